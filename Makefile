@@ -1,0 +1,36 @@
+# The first supported Python on this machine, unless PYTHON says otherwise.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+BIN := .venv/bin
+DEMO := examples/results-in-status
+
+.PHONY: demo test lint benchmark benchmark-diffs
+
+demo: .venv/.dev
+	$(BIN)/trimtab dev $(DEMO)/main.py --once \
+		--apply $(DEMO)/crd.yaml --apply $(DEMO)/sample.yaml --apply $(DEMO)/edited.yaml
+
+# Each worker runs a control plane of its own, and mostly waits for it.
+test: .venv/.test
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.dev .venv/.benchmark
+	$(BIN)/python benchmarks/race.py $(ARGS)
+
+benchmark-diffs: .venv/.benchmark
+	$(BIN)/python benchmarks/diffs.py $(ARGS)
+
+.venv/.dev .venv/.test .venv/.benchmark: .venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Trimtab needs Python 3.11 or newer. Set PYTHON to one."; exit 1; }
+	$(PYTHON) -m venv .venv
