@@ -1,0 +1,204 @@
+"""Trimtab's own format: the state as JSON in the annotation `<name>.trimtab/state`.
+
+Every later release must read what this one writes. `docs/state.md` describes the format.
+"""
+
+import base64
+import zlib
+from dataclasses import dataclass
+from typing import Any, ClassVar, Final
+
+import msgspec
+
+from trimtab.core.digests import MARK
+from trimtab.core.essence import MARKER, Scope
+from trimtab.core.state import (
+    DamagedStateError,
+    NewerStateError,
+    Progress,
+    Reason,
+    Record,
+    State,
+    Subject,
+)
+from trimtab.core.values import UNKNOWN, encode
+
+VERSION: Final = 1
+
+_COMPRESS_ABOVE: Final = 8 * 1024
+_MAX_UNPACKED: Final = 32 * 2**20
+
+
+class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
+    progress: Progress
+    # `baseline`, `old` and `tried` are places in the document's values.
+    baseline: int | None = None
+    reason: Reason | None = None
+    attempts: int = 0
+    started: float | None = None
+    retry_at: float | None = None
+    message: str = ""
+    seen: tuple[str, ...] = ()
+    parent: str | None = None
+    key: str | None = None
+    index: int = 0
+    old: int | None = None
+    tried: int | None = None
+
+
+class _Document(msgspec.Struct, omit_defaults=True, rename="camel"):
+    v: int
+    uid: str
+    revision: int
+    api_version: str
+    # The first is the common baseline.
+    values: list[Any]
+    whole: bool = True
+    fields: tuple[tuple[str, ...], ...] = ()
+    handlers: dict[str, _Handler] = {}
+    succeeded: dict[str, int] = {}
+
+
+class _Envelope(msgspec.Struct, omit_defaults=True):
+    v: int
+    zlib: str | None = None
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_document = msgspec.json.Decoder(_Document).decode
+
+
+@dataclass(frozen=True, slots=True)
+class AnnotationFormat:
+    has_revisions: ClassVar[bool] = True
+
+    prefix: str
+
+    def _key(self, subject: Subject) -> str:
+        # A Deployment's controller keeps copying its annotations over its ReplicaSets' own.
+        inherits = subject.body.get("kind") == "ReplicaSet"
+        return f"{self.prefix}/replicaset-state" if inherits else f"{self.prefix}/state"
+
+    def read(self, subject: Subject) -> State | None:
+        text = subject.annotations.get(self._key(subject))
+        return None if text is None else load(text, subject)
+
+    def write(self, state: State, subject: Subject, limit: int) -> dict[str, str | None]:
+        key = self._key(subject)
+        patch: dict[str, str | None] = {key: "", f"{self.prefix}/{MARKER}": "yes"}
+        # Half of the room stays free, for kubectl's copy of the object and for other operators.
+        return patch | {key: dump(state, subject, min(limit, subject.room(patch) // 2))}
+
+    def erase(self, subject: Subject) -> dict[str, str | None]:
+        keys = (self._key(subject), f"{self.prefix}/{MARKER}")
+        return {key: None for key in keys if key in subject.annotations}
+
+
+def dump(state: State, subject: Subject, limit: int) -> str:
+    """Compress, then keep digests of the largest values, until the text fits or can't shrink."""
+    document, vault = _to_document(state, subject.body["metadata"]["uid"]), subject.vault
+    values = vault.escape(document.values)
+    if subject.hide_values:
+        values = [vault.seal_secret(value) for value in values]
+    document.values = values
+    text = _pack(document, limit)
+    target = len(encode(values)) if len(text) > limit else 0
+    while len(text) > limit and target > 0:
+        target = min(target * 3 // 4, target * limit // len(text))
+        smaller = vault.shrink(values, target)
+        document.values = smaller if isinstance(smaller, list) else list(map(vault.seal, values))
+        text = _pack(document, limit)
+    if len(text) > limit:
+        document.succeeded = {}
+        for handler in document.handlers.values():
+            handler.message = ""
+        text = _pack(document, limit)
+    return text.decode()
+
+
+def _pack(document: _Document, limit: int) -> bytes:
+    plain = encode(document)
+    if len(plain) <= min(limit, _COMPRESS_ABOVE) or len(plain) > _MAX_UNPACKED:
+        return plain
+    packed = encode(_Envelope(VERSION, base64.b64encode(zlib.compress(plain)).decode()))
+    return min(plain, packed, key=len)
+
+
+def _to_document(state: State, uid: str) -> _Document:
+    values = [state.baseline]
+    places = {encode(state.baseline): 0} if state.records else {}
+
+    def place(value: Any) -> int:
+        index = places.setdefault(encode(value), len(values))
+        if index == len(values):
+            values.append(value)
+        return index
+
+    handlers = {}
+    for key, it in state.records.items():
+        item = it.item or {}
+        handlers[key] = _Handler(
+            it.progress,
+            None if it.baseline is None else place(it.baseline),
+            *(it.reason, it.attempts, it.started, it.retry_at, it.message, it.seen, it.parent),
+            key=item.get("key"),
+            index=item.get("index", 0),
+            old=place(item["old"]) if "old" in item else None,
+            tried=place(item["tried"]) if "tried" in item else None,
+        )
+    scope = state.scope
+    header = (VERSION, uid, state.revision, state.api_version)
+    return _Document(*header, values, scope.whole, scope.fields, handlers, dict(state.succeeded))
+
+
+def load(text: str, subject: Subject) -> State | None:
+    """None if the state is another object's: a copy of an object is a new object."""
+    try:
+        data = _unpack(text)
+        document = _decode_document(data)
+        if document.uid != subject.body["metadata"]["uid"]:
+            return None
+        values = document.values
+        if MARK.encode() in data:
+            # A digest may stand for all that is remembered, which is not all of the essence.
+            remembered = Scope(document.whole, document.fields).project(subject.essence)
+            values = subject.vault.restore(values, [subject.essence, remembered])
+        return _from_document(document, values)
+    except (msgspec.MsgspecError, zlib.error, ValueError, IndexError, RecursionError) as error:
+        raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
+
+
+def _unpack(text: str) -> bytes:
+    envelope = _decode_envelope(text)
+    if envelope.v > VERSION:
+        raise NewerStateError(
+            f"Its state has format {envelope.v}, and this release of Trimtab reads format "
+            f"{VERSION}. Upgrade Trimtab, or remove the annotation to start afresh."
+        )
+    if envelope.zlib is None:
+        return text.encode()
+    return zlib.decompressobj().decompress(base64.b64decode(envelope.zlib), _MAX_UNPACKED)
+
+
+def _from_document(document: _Document, values: list[Any]) -> State:
+    def baseline(index: int) -> Any:
+        if not isinstance(values[index], dict) and values[index] is not UNKNOWN:
+            raise ValueError("a baseline is not a mapping")
+        return values[index]
+
+    if not all(document.fields):
+        raise ValueError("a field has no path")
+    records = {}
+    for key, it in document.handlers.items():
+        sides = {"old": it.old, "tried": it.tried}
+        item = {side: values[index] for side, index in sides.items() if index is not None}
+        records[key] = Record(
+            None if it.baseline is None else baseline(it.baseline),
+            it.progress,
+            *(it.reason, it.attempts, it.started, it.retry_at, it.message, it.seen, it.parent),
+            item=None if it.key is None else item | {"key": it.key, "index": it.index},
+        )
+    scope = Scope(document.whole, document.fields)
+    return State(
+        baseline(0), scope, document.api_version, records, document.succeeded, document.revision
+    )

@@ -1,0 +1,44 @@
+"""The errors that handlers raise, and the base of those that Trimtab raises."""
+
+import enum
+
+
+class TrimtabError(Exception):
+    """A problem whose message names the cause and the fix, so commands show no traceback."""
+
+
+class DeclarationError(TrimtabError, TypeError, ValueError):
+    """A mistake in a decorator's arguments or a handler's signature.
+
+    It is a TypeError and a ValueError because Kopf raises those, and callers catch them.
+    """
+
+
+class TemporaryError(Exception):
+    """Raise this in a handler to run it again after `delay` seconds."""
+
+    delay: float | None = 60
+
+    def __init__(self, message: str | None = None, /, delay: float | None = 60) -> None:
+        super().__init__(*(() if message is None else (message,)))
+        self.delay = delay
+
+
+class PermanentError(Exception):
+    """Raise this in a handler when trying again on the same object can't help."""
+
+
+class HandlerTimeoutError(PermanentError):
+    """A handler's `timeout=` has run out."""
+
+
+class HandlerRetriesError(PermanentError):
+    """A handler's `retries=` have run out."""
+
+
+class ErrorsMode(enum.Enum):
+    """What an exception means when it is neither a TemporaryError nor a PermanentError."""
+
+    IGNORED = enum.auto()
+    TEMPORARY = enum.auto()
+    PERMANENT = enum.auto()

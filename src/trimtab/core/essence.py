@@ -1,0 +1,121 @@
+"""The essence of an object: the parts in which an edit counts as a change.
+
+That is all outside `metadata` and `status`, the labels, the annotations that are not some
+operator's bookkeeping, and any field that a handler names.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from trimtab.core.paths import Keys
+from trimtab.core.values import MISSING, UNKNOWN, Json
+
+# Kopf ignores every annotation under a prefix that carries this one, and so do we.
+MARKER: Final = "kopf-managed"
+PREFIX_SUFFIX: Final = ".trimtab"
+KOPF_PREFIX: Final = "kopf.zalando.org"
+
+_LAST_APPLIED: Final = "kubectl.kubernetes.io/last-applied-configuration"
+_ENVELOPE: Final = frozenset({"apiVersion", "kind", "metadata", "status"})
+_USER_METADATA: Final = (("metadata", "labels"), ("metadata", "annotations"))
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What handlers watch, and so what is remembered."""
+
+    whole: bool = True
+    fields: tuple[Keys, ...] = ()
+
+    def essence(self, body: Json, finalizer: str = "") -> Json:
+        """It shares its values with `body`."""
+        essence = {key: value for key, value in body.items() if key not in _ENVELOPE}
+        metadata = body["metadata"]
+        own = {
+            "labels": metadata.get("labels"),
+            "annotations": _user_annotations(metadata.get("annotations") or {}),
+        }
+        if kept := {key: value for key, value in own.items() if value}:
+            essence["metadata"] = kept
+        if outside := [keys for keys in self.fields if not _in_whole(keys)]:
+            # These would make each of our own writes a change.
+            own["resourceVersion"] = own["managedFields"] = None
+            own["finalizers"] = [it for it in metadata.get("finalizers", ()) if it != finalizer]
+            calm = {
+                key: value for key, value in (metadata | own).items() if value or key not in own
+            }
+            for keys in outside:
+                essence = _graft(essence, body | {"metadata": calm}, keys)
+        return essence
+
+    def project(self, essence: Any) -> Any:
+        """The part of an essence to remember."""
+        if self.whole or not isinstance(essence, dict):
+            return essence
+        kept: Json = {}
+        for keys in self.fields:
+            kept = _graft(kept, essence, keys)
+        return kept
+
+    def recall(self, remembered: Any, under: "Scope", current: Json) -> Any:
+        """A full essence from what was remembered `under` this or an earlier scope.
+
+        What nobody watched then is taken from `current`, so that it shows no change.
+        """
+        if remembered is UNKNOWN or (self.whole and under == self):
+            return remembered
+        old = current
+        if under.whole:
+            for key in (current.keys() | remembered.keys()) - _ENVELOPE:
+                old = _graft(old, remembered, (key,))
+        for keys in (*(_USER_METADATA if under.whole else ()), *under.fields):
+            if _in_whole(keys) or any(keys[: len(ours)] == ours for ours in self.fields):
+                old = _graft(old, remembered, keys)
+            else:  # Of a field that is no longer watched, parts may still be.
+                for ours in self.fields:
+                    if ours[: len(keys)] == keys:
+                        old = _graft(old, remembered, ours)
+        return old
+
+
+def _in_whole(keys: Keys) -> bool:
+    return keys[0] not in _ENVELOPE or keys[:2] in _USER_METADATA
+
+
+def _graft(target: Any, source: Any, keys: Keys) -> Any:
+    """A copy of `target` that has at `keys` what `source` has there. A list is taken whole."""
+    if not keys or source is UNKNOWN or isinstance(source, list):
+        return source
+    child = source.get(keys[0], MISSING) if isinstance(source, dict) else MISSING
+    if not isinstance(target, dict):
+        if child is MISSING:
+            return MISSING if isinstance(target, list) else target
+        target = {}
+    grafted = dict(target)
+    before = target.get(keys[0], MISSING)
+    value = _graft(before, child, keys[1:])
+    if value is MISSING or (len(keys) > 1 and value == {} and {} not in (child, before)):
+        grafted.pop(keys[0], None)
+    else:
+        grafted[keys[0]] = value
+    return grafted
+
+
+def marked_prefixes(annotations: Collection[str]) -> set[str]:
+    return {key.partition("/")[0] for key in annotations if key.endswith(f"/{MARKER}")}
+
+
+def _user_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
+    marked = marked_prefixes(annotations)
+    kept = {}
+    for key, value in annotations.items():
+        prefix = key.rpartition("/")[0]
+        if not (
+            prefix in marked
+            or prefix == KOPF_PREFIX
+            or prefix.endswith((PREFIX_SUFFIX, f".{KOPF_PREFIX}"))
+            or key == _LAST_APPLIED
+        ):
+            kept[key] = value
+    return kept

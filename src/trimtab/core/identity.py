@@ -1,0 +1,51 @@
+"""An operator's identity: where it keeps its state, and whose marks it takes over."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from trimtab.core.annotation import AnnotationFormat
+from trimtab.core.errors import TrimtabError
+from trimtab.core.essence import PREFIX_SUFFIX
+from trimtab.core.namespaces import DNS_LABEL
+from trimtab.core.state import StateFormat
+from trimtab.core.values import Json
+
+DEFAULT_NAME: Final = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Predecessor:
+    """An earlier identity of this operator."""
+
+    format: StateFormat | None
+    # Given a finalizer and the object's metadata.
+    owns_finalizer: Callable[[str, Json], bool]
+    # Nobody said that it is ours, so tread lightly: custom resources only, leave its state in
+    # place, and take its finalizer only where we need one.
+    presumed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    name: str
+    format: StateFormat
+    predecessors: tuple[Predecessor, ...] = ()
+
+
+def prefix_of(name: str) -> str:
+    if not DNS_LABEL.fullmatch(name):
+        raise TrimtabError(
+            f"{name!r} can't name an operator. Use at most 63 lower-case letters, digits and '-', "
+            "as in 'db-operator'."
+        )
+    return name + PREFIX_SUFFIX
+
+
+def finalizer_of(name: str) -> str:
+    return f"{prefix_of(name)}/finalizer"
+
+
+def named_predecessor(name: str) -> Predecessor:
+    finalizer = finalizer_of(name)
+    return Predecessor(AnnotationFormat(prefix_of(name)), lambda each, _: each == finalizer)

@@ -1,0 +1,183 @@
+"""Decides which item of an old list is which item of a new one, and which of them moved."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from trimtab.core.paths import Keys
+from trimtab.core.values import canonical, scalar_text
+
+# With repeated items, an exact common subsequence takes a bit of memory for each pair of an old
+# and a new item. Past this many pairs, repeats are paired in order, which can cost extra moves.
+MAX_EXACT_PAIRS: Final = 400_000_000
+
+_NONE: Final = -1
+
+
+@dataclass(slots=True)
+class Matching:
+    # For each new item, its index in the old list, or -1 if it was added.
+    origins: list[int]
+    # The new indexes of the items that moved.
+    moved: set[int]
+    # The old indexes of the items that are gone.
+    removed: list[int]
+    # The new indexes of paired items that may differ from what they were.
+    suspects: Iterable[int]
+
+
+def identities(items: Sequence[Any], fields: Keys) -> list[str] | None:
+    """Each item's key, or None unless all have one and no two share it.
+
+    With no fields, an item is a scalar and its own key.
+    """
+    try:
+        columns = [[item[name] for item in items] for name in fields] or [list(items)]
+    except (KeyError, TypeError):
+        return None
+    for column in columns:
+        if set(map(type, column)) != {str}:
+            column[:] = map(scalar_text, column)
+            if None in column:
+                return None
+    keys = columns[0] if len(columns) == 1 else list(map("/".join, zip(*columns, strict=True)))
+    return keys if len(set(keys)) == len(keys) else None
+
+
+def identify(
+    old: Sequence[Any], new: Sequence[Any], rules: Iterable[Keys]
+) -> tuple[Keys, list[str], list[str]] | None:
+    """The first rule that identifies every item of both lists, with the keys that it gives."""
+    for fields in rules:
+        new_keys = identities(new, fields)
+        old_keys = None if new_keys is None else identities(old, fields)
+        if old_keys is not None and new_keys is not None:
+            return fields, old_keys, new_keys
+    return None
+
+
+def match_items(old: list[Any], new: list[Any], rules: Iterable[Keys]) -> Matching:
+    identified = identify(old, new, rules)
+    if identified is None:
+        return _match_by_content(old, new)
+    _, old_keys, new_keys = identified
+    if old_keys == new_keys:
+        return Matching(list(range(len(new))), set(), [], range(len(new)))
+    places = dict(zip(old_keys, range(len(old)), strict=True))
+    origins = [places.pop(key, _NONE) for key in new_keys]
+    paired = [index for index, origin in enumerate(origins) if origin != _NONE]
+    moved = set(paired).difference(_longest_rising(origins))
+    return Matching(origins, moved, list(places.values()), paired)
+
+
+def _match_by_content(old: list[Any], new: list[Any]) -> Matching:
+    a, b = list(map(canonical, old)), list(map(canonical, new))
+    origins = _common_subsequence(a, b)
+    anchors = [(origin, index) for index, origin in enumerate(origins) if origin != _NONE]
+    moved = _pair_equal_leftovers(a, b, origins)
+    taken = set(origins)
+    changed: list[int] = []
+    last_old = last_new = -1
+    for next_old, next_new in (*anchors, (len(a), len(b))):
+        if next_old - last_old > 1 and next_new - last_new > 1:
+            olds = [i for i in range(last_old + 1, next_old) if i not in taken]
+            news = [j for j in range(last_new + 1, next_new) if origins[j] == _NONE]
+            for i, j in zip(olds, news, strict=False):
+                origins[j] = i
+                changed.append(j)
+        last_old, last_new = next_old, next_new
+    removed = sorted(set(range(len(a))).difference(origins))
+    return Matching(origins, set(moved), removed, changed)
+
+
+def _pair_equal_leftovers(a: list[bytes], b: list[bytes], origins: list[int]) -> list[int]:
+    """Fill `origins` in for unpaired items that have an unpaired equal, and return their places."""
+    free: dict[bytes, list[int]] = {}
+    for i in sorted(set(range(len(a))).difference(origins), reverse=True):
+        free.setdefault(a[i], []).append(i)
+    paired = []
+    for j, origin in enumerate(origins):
+        if origin == _NONE and (candidates := free.get(b[j])):
+            origins[j] = candidates.pop()
+            paired.append(j)
+    return paired
+
+
+def _common_subsequence(a: list[bytes], b: list[bytes]) -> list[int]:
+    """For each item of `b` in a longest common subsequence its index in `a`, else -1."""
+    shorter = min(len(a), len(b))
+    head = next((i for i in range(shorter) if a[i] != b[i]), shorter)
+    tail = next((i for i in range(shorter - head) if a[~i] != b[~i]), shorter - head)
+    old, new = a[head : len(a) - tail], b[head : len(b) - tail]
+    places = dict(zip(old, range(len(old)), strict=True))
+    if len(places) == len(old) and len(set(new)) == len(new):
+        middle = _keep_rising([places.get(item, _NONE) for item in new])
+    elif len(old) * len(new) <= MAX_EXACT_PAIRS:
+        middle = _exact_subsequence(old, new)
+    else:
+        middle = [_NONE] * len(new)
+        _pair_equal_leftovers(old, new, middle)
+        middle = _keep_rising(middle)
+    shifted = [origin if origin == _NONE else origin + head for origin in middle]
+    return [*range(head), *shifted, *range(len(a) - tail, len(a))]
+
+
+def _exact_subsequence(a: list[bytes], b: list[bytes]) -> list[int]:
+    """The classic table, with each row held as the bits of one integer.
+
+    Bit i of a row is 0 where item i of `a` makes the common subsequence longer.
+    """
+    wanted = set(b)
+    places: dict[bytes, int] = {}
+    for i, item in enumerate(a):
+        if item in wanted:
+            places[item] = places.get(item, 0) | 1 << i
+    row = full = (1 << len(a)) - 1
+    rows = []
+    for item in b:
+        if hits := row & places.get(item, 0):
+            row = ((row + hits) | (row - hits)) & full
+        rows.append(row)
+    origins = [_NONE] * len(b)
+    i, j = len(a) - 1, len(b) - 1
+    while i >= 0 and j >= 0:
+        if a[i] == b[j]:
+            origins[j] = i
+            i, j = i - 1, j - 1
+        elif rows[j] >> i & 1:
+            i -= 1
+        else:
+            j -= 1
+    return origins
+
+
+def _keep_rising(origins: list[int]) -> list[int]:
+    kept = [_NONE] * len(origins)
+    for index in _longest_rising(origins):
+        kept[index] = origins[index]
+    return kept
+
+
+def _longest_rising(origins: list[int]) -> list[int]:
+    """The places of a longest rising run among the paired items: those need not move."""
+    ends: list[int] = []  # The smallest origin that ends a run of each length,
+    places: list[int] = []  # and where it stands.
+    previous = [_NONE] * len(origins)
+    for index, origin in enumerate(origins):
+        if origin == _NONE:
+            continue
+        length = len(ends) if not ends or origin > ends[-1] else bisect_left(ends, origin)
+        if length:
+            previous[index] = places[length - 1]
+        if length == len(ends):
+            ends.append(origin)
+            places.append(index)
+        else:
+            ends[length], places[length] = origin, index
+    run = []
+    index = places[-1] if places else _NONE
+    while index != _NONE:
+        run.append(index)
+        index = previous[index]
+    return run

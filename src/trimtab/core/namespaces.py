@@ -1,0 +1,53 @@
+"""Which namespaces an operator serves: all, some by name, or some by pattern."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from trimtab.core.errors import TrimtabError
+
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_GLOB = re.compile(r"!?[-a-z0-9*?]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Namespaces:
+    # Each is a name, or globs like `team-*,!team-test`. None at all means every namespace.
+    patterns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            globs = _globs(pattern)
+            if not all(_GLOB.fullmatch(glob) for glob in globs):
+                raise TrimtabError(
+                    f"{pattern!r} is neither a namespace's name (lower-case letters, digits and "
+                    "'-') nor a pattern like 'team-*,!team-test'."
+                )
+            if len(globs) > 1 and all(DNS_LABEL.fullmatch(glob) for glob in globs):
+                raise TrimtabError(f"To serve several namespaces, write -n {' -n '.join(globs)}.")
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The namespaces to watch one by one, or None if it takes a cluster-wide watch."""
+        if self.patterns and all(DNS_LABEL.fullmatch(pattern) for pattern in self.patterns):
+            return tuple(dict.fromkeys(self.patterns))
+        return None
+
+    def __contains__(self, namespace: str) -> bool:
+        return not self.patterns or any(_matches(namespace, each) for each in self.patterns)
+
+    def __str__(self) -> str:
+        return ", ".join(self.patterns) or "all namespaces"
+
+
+def _globs(pattern: str) -> list[str]:
+    return [glob.strip() for glob in pattern.split(",")]
+
+
+def _matches(namespace: str, pattern: str) -> bool:
+    """The first glob sets the range. Within it, the last glob that matches decides."""
+    globs = _globs(pattern)
+    if not globs[0].startswith("!") and not fnmatchcase(namespace, globs[0]):
+        return False
+    verdicts = [glob for glob in globs if fnmatchcase(namespace, glob.lstrip("!"))]
+    return not verdicts or not verdicts[-1].startswith("!")

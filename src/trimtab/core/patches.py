@@ -1,0 +1,93 @@
+"""JSON merge patches, and their translation into JSON patches that are safe in a race.
+
+A merge patch on a custom resource's `/status` ignores `metadata.uid`, so it can land on a new
+object of the same name. A JSON patch can test the UID, and unlike a resourceVersion that test
+does not fail whenever someone edits another field.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from trimtab.core.paths import Keys
+from trimtab.core.values import MISSING, Json, same
+
+# The server refuses more than 10,000 operations.
+_MAX_OPERATIONS: Final = 5_000
+
+
+def merge(target: Any, patch: Any) -> Any:
+    """Apply a merge patch (RFC 7386). The result shares untouched parts with `target`."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge(merged.get(key), value)
+    return merged
+
+
+def nest(keys: Keys, value: Any) -> Any:
+    for key in reversed(keys):
+        value = {key: value}
+    return value
+
+
+def operations(current: Json, desired: Json, *, exact: bool = False) -> list[Json]:
+    """The JSON patch from `current` to `desired`, or nothing if they are the same.
+
+    It fails on another object, and where it would overwrite a mapping or a finalizer that
+    appeared meanwhile. With `exact`, it fails after any edit at all.
+    """
+    changes = list(_changes(current, desired, ""))
+    if not changes:
+        return []
+    if len(changes) > _MAX_OPERATIONS:
+        exact, changes = True, list(_changes(current, desired, "", descend=False))
+    guard = "resourceVersion" if exact else "uid"
+    return [_test(f"/metadata/{guard}", current["metadata"][guard]), *changes]
+
+
+def _changes(current: Json, desired: Json, at: str, *, descend: bool = True) -> Iterator[Json]:
+    for key in {**current, **desired}:
+        old, new = current.get(key, MISSING), desired.get(key, MISSING)
+        if old is new:
+            continue
+        path = f"{at}/{key.replace('~', '~0').replace('/', '~1')}"
+        if descend and isinstance(old, dict) and isinstance(new, dict):
+            yield from _changes(old, new, path)
+        elif not same(old, new):
+            if path == "/metadata/finalizers" or (old is MISSING and isinstance(new, dict)):
+                # The server takes a test for null as a test for absence.
+                yield _test(path, None if old is MISSING else old)
+            if new is MISSING:
+                yield {"op": "remove", "path": path}
+            else:
+                yield {"op": "add", "path": path, "value": new}
+
+
+def _test(path: str, value: Any) -> Json:
+    return {"op": "test", "path": path, "value": value}
+
+
+def dropped(sent: Any, stored: Any, at: Keys = ()) -> Iterator[Keys]:
+    """The fields that were sent and that the server did not keep."""
+    if isinstance(sent, dict) and isinstance(stored, dict):
+        for key, value in sent.items():
+            if key in stored:
+                yield from dropped(value, stored[key], (*at, key))
+            elif value is not None:
+                yield from leaves(value, (*at, key))
+    elif isinstance(sent, list) and isinstance(stored, list):
+        for index, (item, kept) in enumerate(zip(sent, stored, strict=False)):
+            yield from dropped(item, kept, (*at, str(index)))
+
+
+def leaves(patch: Any, at: Keys = ()) -> Iterator[Keys]:
+    """The paths at which a merge patch sets a value."""
+    if isinstance(patch, dict) and patch:
+        for key, value in patch.items():
+            yield from leaves(value, (*at, key))
+    elif patch is not None:
+        yield at

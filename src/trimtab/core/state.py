@@ -1,0 +1,137 @@
+"""What is remembered about an object between passes, and the contract for storing it."""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Final, Protocol
+
+from trimtab.core.digests import Vault
+from trimtab.core.errors import TrimtabError
+from trimtab.core.essence import Scope
+from trimtab.core.values import Json, same
+
+ANNOTATIONS_LIMIT: Final = 262_144
+
+
+class Reason(enum.StrEnum):
+    """Why a change handler is called."""
+
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+    RESUME = "resume"
+    # Filters see this when they are asked about an object that has not changed.
+    NOOP = "noop"
+
+
+class Progress(enum.StrEnum):
+    WAITING = "waiting"
+    RETRYING = "retrying"
+    FAILED = "failed"
+    # Kept only while a deletion, or a sub-handler's parent, is unfinished.
+    DONE = "done"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A handler that is not simply up to date. Times are seconds since the epoch."""
+
+    # Its next `old`, or None if the creation is still ahead of it.
+    baseline: Any
+    progress: Progress = Progress.WAITING
+    reason: Reason | None = None
+    attempts: int = 0
+    started: float | None = None
+    retry_at: float | None = None
+    message: str = ""
+    # Digests of the essence on which it stopped. Any other essence starts it again.
+    seen: tuple[str, ...] = ()
+    # For a sub-handler or a list's item, the key of the handler that it belongs to.
+    parent: str | None = None
+    # For an item: its `key` and `index`, the `old` item if it had one, and the one last `tried`.
+    item: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    # The baseline of every handler that has no record.
+    baseline: Any
+    scope: Scope
+    api_version: str
+    records: Mapping[str, Record] = field(default_factory=dict)
+    # When each handler last succeeded, for `trimtab explain`.
+    succeeded: Mapping[str, int] = field(default_factory=dict)
+    # Rises with each write, which shows when someone has put an older copy back.
+    revision: int = 0
+
+    def map_baselines(self, change: Callable[[Any], Any]) -> "State":
+        """Records that shared a baseline still do."""
+        changed = {id(None): None}
+
+        def once(baseline: Any) -> Any:
+            if id(baseline) not in changed:
+                changed[id(baseline)] = change(baseline)
+            return changed[id(baseline)]
+
+        records = {key: replace(it, baseline=once(it.baseline)) for key, it in self.records.items()}
+        return State(
+            once(self.baseline),
+            self.scope,
+            self.api_version,
+            records,
+            self.succeeded,
+            self.revision,
+        )
+
+    def says_the_same(self, other: "State") -> bool:
+        return (
+            self.scope == other.scope
+            and self.api_version == other.api_version
+            and same(self.baseline, other.baseline)
+            and self.records == other.records
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """An object whose state is read or written, with what a format must know about it."""
+
+    body: Json
+    essence: Json
+    scope: Scope
+    vault: Vault
+    # The key of each change handler, and the reasons for which it runs.
+    handlers: Mapping[str, frozenset[Reason]]
+    hide_values: bool = False
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.body["metadata"].get("annotations") or {}
+
+    def room(self, replacing: Mapping[str, str | None]) -> int:
+        """The bytes of annotations that are free once `replacing` is merged in."""
+        merged = {**self.annotations, **replacing}
+        used = sum(
+            len(key) + len(text.encode()) for key, text in merged.items() if text is not None
+        )
+        return ANNOTATIONS_LIMIT - used
+
+
+class StateFormat(Protocol):
+    has_revisions: ClassVar[bool]
+
+    def read(self, subject: Subject) -> State | None:
+        """Raises DamagedStateError or NewerStateError."""
+
+    def write(self, state: State, subject: Subject, limit: int) -> dict[str, str | None]:
+        """A merge patch for the annotations, in which the state takes `limit` bytes at most."""
+
+    def erase(self, subject: Subject) -> dict[str, str | None]: ...
+
+
+class DamagedStateError(TrimtabError):
+    """Stored state that can't be parsed."""
+
+
+class NewerStateError(TrimtabError):
+    """State that a later release stored. It must not be overwritten."""

@@ -1,0 +1,67 @@
+"""Makes other people's text safe and short for logs, terminals, events and annotations."""
+
+import base64
+import binascii
+import json
+import re
+from collections.abc import Iterable
+from typing import Final
+
+# Control characters, line separators, direction overrides and lone surrogates.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+# Hiding anything shorter would garble the text and protect nothing.
+_SHORTEST_SECRET: Final = 4
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows rather than obeys."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def printable_lines(text: str, indent: str = "") -> str:
+    """Like `printable`, but lines stay lines. An indent keeps them from posing as log records."""
+    if "\n" not in text:
+        return printable(text)
+    return f"\n{indent}".join(map(printable, text.split("\n")))
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` bytes of valid UTF-8."""
+    data = text.encode(errors="replace")
+    if len(data) <= limit:
+        return data.decode()
+    return data[: limit - 3].decode(errors="ignore") + "..."
+
+
+def redact(text: str, base64_values: Iterable[str]) -> str:
+    """Hide a Secret's values: encoded, decoded, and as `repr` or JSON would quote them."""
+    forms = set()
+    for value in base64_values:
+        try:
+            data = base64.b64decode(value)
+        except (binascii.Error, ValueError):
+            data = b""
+        plain = data.decode(errors="replace")
+        if len(data) >= _SHORTEST_SECRET:
+            forms |= {plain.strip(), repr(plain)[1:-1], repr(data)[2:-1], json.dumps(plain)[1:-1]}
+        forms.add(value)
+    for form in sorted(forms, key=len, reverse=True):
+        if len(form) >= _SHORTEST_SECRET:
+            text = text.replace(form, "[redacted]")
+    return text
+
+
+def duration(seconds: float) -> str:
+    """Like kubectl's ages: `45s`, `3m20s`, `5h2m`, `3d4h`."""
+    whole = max(0, round(seconds))
+    for big, name, small, small_name in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if whole >= big:
+            rest = whole % big // small
+            return f"{whole // big}{name}" + (f"{rest}{small_name}" if rest else "")
+    return f"{whole}s"
