@@ -1,0 +1,1 @@
+"""Credentials, discovery, requests and retries."""

@@ -1,0 +1,151 @@
+"""Learns which resources the cluster serves. A broken API group costs nothing but itself."""
+
+import asyncio
+import difflib
+from collections.abc import Iterator
+from typing import Final
+
+from trimtab.client.errors import APIError, UnknownResourceError, UnreachableError
+from trimtab.client.transport import JSON, Request, Transport
+from trimtab.core.resources import Resource, Selector
+from trimtab.core.values import Json, decode
+
+_AGGREGATED: Final = ",".join(
+    [f"{JSON};g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")]
+    + [JSON]
+)
+_GROUP_TIMEOUT: Final = 5.0
+
+
+class Discovery:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._lock = asyncio.Lock()
+        self._begun = self._finished = 0
+        self._etags: dict[str, str | None] = {}
+        self._by_root: dict[str, list[Resource]] = {}
+        self._found: dict[Selector, Resource] = {}
+        self.resources: list[Resource] = []
+
+    async def refresh(self, max_retries: int | None = None) -> None:
+        """Callers who wait together share one look, begun after all of them asked."""
+        asked = self._begun
+        async with self._lock:
+            if self._finished > asked:
+                return
+            self._begun += 1
+            for root in ("/api", "/apis"):
+                await self._read(root, max_retries)
+            self._finished = self._begun
+
+    async def find(self, selector: Selector) -> Resource:
+        if selector not in self._found:
+            if not selector.select(self.resources):
+                await self.refresh()
+            found = selector.select(self.resources)
+            if len(found) != 1:
+                raise UnknownResourceError(self.explain(selector))
+            self._found[selector] = found[0]
+        return self._found[selector]
+
+    def explain(self, selector: Selector) -> str:
+        """Why a selector does not give exactly one resource, and what to do."""
+        if found := selector.select(self.resources):
+            names = ", ".join(sorted(resource.name for resource in found))
+            return f"The resource {selector} is ambiguous. Use one of: {names}."
+        wanted = str(selector).lower()
+        spellings = {
+            spelling: resource
+            for resource in self.resources
+            for spelling in (resource.plural, resource.singular, resource.name, repr(resource))
+        }
+        close = difflib.get_close_matches(wanted, spellings, n=1, cutoff=0.8)
+        hint = f" (did you mean {spellings[close[0]]!r}?)" if close else ""
+        return f"The cluster has no resource {selector}. Install its CRD, or check the name{hint}."
+
+    async def _read(self, root: str, max_retries: int | None) -> None:
+        etag = self._etags.get(root)
+        request = Request("GET", root, accept=_AGGREGATED, etag=etag, max_retries=max_retries)
+        reply = await self._transport.send(request)
+        if reply.code == 304:
+            return
+        try:
+            document = decode(reply.data)
+            aggregated = document["kind"] == "APIGroupDiscoveryList"
+        except (ValueError, KeyError, TypeError):
+            connection = self._transport.connection
+            raise UnreachableError(
+                f"{connection.server} is not a Kubernetes API server. Check `server` in "
+                f"{connection.source}."
+            ) from None
+        found = list(self._aggregated(document)) if aggregated else await self._plain(document)
+        self._by_root[root] = found
+        self._etags[root] = reply.etag if aggregated else None
+        self.resources = [resource for each in self._by_root.values() for resource in each]
+        self._found.clear()
+
+    def _aggregated(self, document: Json) -> Iterator[Resource]:
+        for group in document.get("items") or ():
+            name = group.get("metadata", {}).get("name", "")
+            seen: set[str] = set()
+            for version in group.get("versions") or ():  # The preferred one comes first.
+                listed = version.get("resources") or ()
+                if version.get("freshness") == "Stale" and not listed:
+                    yield from self._last_known(name, version["version"])
+                for it in listed:
+                    yield Resource(
+                        name,
+                        version["version"],
+                        it["resource"],
+                        (it.get("responseKind") or {}).get("kind", ""),
+                        it.get("singularResource", ""),
+                        frozenset(it.get("shortNames") or ()),
+                        frozenset(it.get("categories") or ()),
+                        frozenset(sub["subresource"] for sub in it.get("subresources") or ()),
+                        namespaced=it["scope"] == "Namespaced",
+                        preferred=it["resource"] not in seen,
+                        verbs=frozenset(it.get("verbs") or ()),
+                    )
+                    seen.add(it["resource"])
+
+    def _last_known(self, group: str, version: str) -> list[Resource]:
+        return [it for it in self.resources if (it.group, it.version) == (group, version)]
+
+    async def _plain(self, document: Json) -> list[Resource]:
+        """Older servers, and some gateways, take one request for each group's version."""
+        versions = [("", version) for version in document.get("versions") or ()]
+        for group in document.get("groups") or ():
+            versions += [(group["name"], version["version"]) for version in group["versions"]]
+        listings = await asyncio.gather(*(self._listing(*each) for each in versions))
+        found: list[Resource] = []
+        seen: set[tuple[str, str]] = set()
+        for (name, version), listing in zip(versions, listings, strict=True):
+            if listing is None:
+                found += self._last_known(name, version)
+                continue
+            paths = [it["name"].partition("/") for it in listing]
+            for it in (each for each in listing if "/" not in each["name"]):
+                resource = Resource(
+                    name,
+                    version,
+                    it["name"],
+                    it["kind"],
+                    it.get("singularName") or it["kind"].lower(),
+                    frozenset(it.get("shortNames") or ()),
+                    frozenset(it.get("categories") or ()),
+                    frozenset(sub for plural, _, sub in paths if plural == it["name"] and sub),
+                    namespaced=it["namespaced"],
+                    preferred=(name, it["name"]) not in seen,
+                    verbs=frozenset(it.get("verbs") or ()),
+                )
+                found.append(resource)
+                seen.add((name, it["name"]))
+        return found
+
+    async def _listing(self, group: str, version: str) -> list[Json] | None:
+        request = Request("GET", Resource(group, version, "").api_path, max_retries=0)
+        try:
+            reply = await asyncio.wait_for(self._transport.send(request), _GROUP_TIMEOUT)
+            return list(decode(reply.data)["resources"] or ())
+        except (APIError, UnreachableError, TimeoutError, ValueError, KeyError):
+            return None

@@ -1,0 +1,153 @@
+"""What can go wrong between us and the API server. No HTTP library's errors get past here."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from trimtab.core.errors import TrimtabError
+from trimtab.core.text import shorten
+from trimtab.core.values import decode
+
+
+class ConfigError(TrimtabError):
+    """There is no usable kubeconfig, or its credentials can't be had."""
+
+
+class UnreachableError(TrimtabError):
+    """The API server did not answer."""
+
+    def __init__(self, message: str, *, sent: bool = True, lasting: bool = False) -> None:
+        super().__init__(message)
+        # Whether the server may have acted on the request.
+        self.sent = sent
+        # Whether trying again at once is pointless, as with a certificate that is not trusted.
+        self.lasting = lasting
+
+
+class UnknownResourceError(TrimtabError, LookupError):
+    """The cluster serves no resource of that name, or several."""
+
+
+class APIError(TrimtabError):
+    """The API server refused a request."""
+
+    advice: ClassVar[str] = ""
+
+    def __init__(
+        self,
+        code: int,
+        message: str,
+        reason: str = "",
+        details: Mapping[str, Any] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.reason = reason
+        self.details = details or {}
+        self.retry_after = retry_after
+
+    @property
+    def causes(self) -> list[dict[str, str]]:
+        """What the server found wrong, each with a `field` and a `message`."""
+        return list(self.details.get("causes") or ())
+
+    def __str__(self) -> str:
+        text = f"{self.message} ({f'{self.code} {self.reason}'.strip()})"
+        return f"{text}. {advice}" if (advice := self._advice()) else text
+
+    def _advice(self) -> str:
+        return self.advice
+
+
+class BadRequestError(APIError):
+    """400, 405, 413 or 415, or a 500 that is the request's fault."""
+
+
+class UnauthorizedError(APIError):
+    """401."""
+
+    advice = "The server did not accept the credentials: log in again, or check the kubeconfig."
+
+
+class ForbiddenError(APIError):
+    """403."""
+
+    def _advice(self) -> str:
+        denied = re.search(r'cannot (\w+) resource "(.+?)" in API group "(.*?)"', self.message)
+        if denied is None:
+            return ""
+        verb, resource, group = denied.groups()
+        verbs = "list, watch" if verb in ("list", "watch") else verb
+        rule = f'{{apiGroups: ["{group}"], resources: ["{resource}"], verbs: [{verbs}]}}'
+        role = "ClusterRole" if "at the cluster scope" in self.message else "Role"
+        return f"Add the rule {rule} to a {role} that is bound to this user."
+
+
+class NotFoundError(APIError):
+    """404."""
+
+
+class ConflictError(APIError):
+    """409: the object changed meanwhile, or exists already."""
+
+
+class GoneError(APIError):
+    """410: that resourceVersion or page is too old."""
+
+
+class InvalidError(APIError):
+    """422."""
+
+
+class TooManyRequestsError(APIError):
+    """429."""
+
+
+class ServerError(APIError):
+    """5xx."""
+
+
+_BY_CODE: dict[int, type[APIError]] = {
+    **dict.fromkeys((400, 405, 413, 415), BadRequestError),
+    401: UnauthorizedError,
+    403: ForbiddenError,
+    404: NotFoundError,
+    409: ConflictError,
+    410: GoneError,
+    422: InvalidError,
+    429: TooManyRequestsError,
+}
+
+# The server answers these with 500 and no reason, but they fail the same way every time.
+_TOO_LARGE = ("request is too large", "larger than max")
+_PERMANENT_500 = (
+    *_TOO_LARGE,
+    "failed to create typed patch object",
+    "failed to convert new object",
+    "invalid group/version",
+)
+
+
+def is_too_large(error: APIError) -> bool:
+    return error.code == 413 or any(text in error.message for text in _TOO_LARGE)
+
+
+def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIError:
+    """`data` is a Status or, from a proxy or for a kind that is not served, plain text."""
+    try:
+        status = decode(data)
+    except (ValueError, RecursionError):
+        status = None
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        status = {"message": shorten(data.decode(errors="replace").strip(), 300)}
+    code = code or status.get("code") or 500
+    message = status.get("message") or "the server gave no reason"
+    details = status.get("details") or {}
+    kind = _BY_CODE.get(code, ServerError if code >= 500 else APIError)
+    if code == 500 and any(text in message for text in _PERMANENT_500):
+        kind = BadRequestError
+    if retry_after is None:
+        retry_after = details.get("retryAfterSeconds")
+    return kind(code, message, status.get("reason", ""), details, retry_after)

@@ -1,0 +1,14 @@
+"""Reads users' files, within the size limit."""
+
+from pathlib import Path
+
+from trimtab.core.documents import MAX_BYTES, DocumentError
+
+
+def read_file(path: Path, what: str) -> bytes:
+    """At most one byte past the limit, so that the parser can refuse it."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise DocumentError(f"Can't read {what} {path}: {error.strerror}.") from None

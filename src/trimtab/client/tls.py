@@ -1,0 +1,67 @@
+"""TLS contexts for the API server."""
+
+import ssl
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from trimtab.client.connection import Connection, Pem
+from trimtab.client.errors import ConfigError
+from trimtab.client.files import read_file
+from trimtab.core.documents import DocumentError
+
+
+class _Context(ssl.SSLContext):
+    """Carries `tls-server-name`, so that it holds on every route, through proxies too."""
+
+    server_name: str | None = None
+
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        if self.server_name:
+            kwargs["server_hostname"] = self.server_name
+        return super().wrap_bio(*args, **kwargs)
+
+
+def read_pem(pem: Pem, what: str) -> bytes:
+    try:
+        return read_file(pem, what) if isinstance(pem, Path) else pem
+    except DocumentError as error:
+        raise ConfigError(str(error)) from None
+
+
+def make_context(connection: Connection, client: tuple[bytes, bytes] | None) -> ssl.SSLContext:
+    """`client` is a certificate and its key."""
+    # Not create_default_context(): its strict mode refuses many clusters' older CAs.
+    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = connection.server_name
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if connection.insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif connection.authority is None:
+        context.load_default_certs()
+    else:
+        pem = read_pem(connection.authority, "the certificate authority")
+        try:
+            context.load_verify_locations(cadata=pem.decode("ascii", errors="ignore") or " ")
+        except ssl.SSLError:
+            raise ConfigError(
+                f"The certificate authority in {connection.source} is not a PEM certificate."
+            ) from None
+    if client is not None:
+        _load_client(context, b"\n".join(client), connection.source)
+    return context
+
+
+def _load_client(context: ssl.SSLContext, pem: bytes, source: str) -> None:
+    # The ssl module reads keys only from files. This one is private, and gone at once.
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "client.pem")
+        file.write_bytes(pem)
+        try:
+            context.load_cert_chain(file, password=b"")
+        except ssl.SSLError:
+            raise ConfigError(
+                f"The client certificate and key in {source} are not a matching, unencrypted "
+                "PEM pair. Get new ones from the cluster's administrator."
+            ) from None

@@ -1,0 +1,279 @@
+"""Sends requests, and repeats those that are safe to repeat, a bounded number of times."""
+
+import asyncio
+import itertools
+import logging
+import random
+import re
+import ssl
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, Final
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from trimtab.client.connection import Connection
+from trimtab.client.credentials import Authenticator
+from trimtab.client.errors import (
+    APIError,
+    ConfigError,
+    ServerError,
+    TooManyRequestsError,
+    UnreachableError,
+    from_reply,
+)
+from trimtab.core.settings import OperatorSettings
+
+JSON: Final = "application/json"
+JSON_PATCH: Final = "application/json-patch+json"
+MERGE_PATCH: Final = "application/merge-patch+json"
+
+_LONGEST_RETRY_AFTER: Final = 300.0
+_WATCH_OPENS_WITHIN: Final = 30.0
+_MAX_REQUESTS: Final = 100
+_MAX_LINE: Final = 64 * 2**20
+_NETWORK_ERRORS: Final = (aiohttp.ClientError, OSError, EOFError)
+
+logger = logging.getLogger("trimtab.client")
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str
+    params: Mapping[str, object] | None = None
+    body: bytes | None = None
+    content_type: str = JSON
+    accept: str = JSON
+    etag: str | None = None
+    # If not, it is repeated only when the server has surely not acted on it.
+    repeatable: bool = True
+    max_retries: int | None = None
+    log_warnings: bool = True
+
+
+@dataclass(slots=True)
+class Reply:
+    code: int
+    data: bytes
+    etag: str | None
+
+
+class Transport:
+    """It connects at the first request, so that startup handlers can change settings first."""
+
+    def __init__(self, find: Callable[[], Connection], settings: OperatorSettings) -> None:
+        self.settings = settings
+        self._find = find
+        self._connection: Connection | None = None
+        self._link: _Link | None = None
+        self._slots = asyncio.Semaphore(_MAX_REQUESTS)
+        self._warned: set[str] = set()
+
+    @property
+    def connection(self) -> Connection:
+        if self._connection is None:
+            self._connection = self._find()
+        return self._connection
+
+    async def close(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            await link.session.close()
+
+    async def send(self, request: Request) -> Reply:
+        backoffs: Iterator[float] | None = None
+        while True:
+            try:
+                return await self._send_once(request)
+            except (TooManyRequestsError, ServerError, UnreachableError) as error:
+                backoffs = backoffs or itertools.islice(self._backoffs(), request.max_retries)
+                delay = next(backoffs, None) if _may_repeat(request, error) else None
+                if delay is None:
+                    raise
+                delay = max(float(delay), retry_after(error)) * random.uniform(1, 1.2)
+                logger.debug("Retrying %s %s in %.1f s.", request.method, request.path, delay)
+                await asyncio.sleep(delay)
+
+    def _backoffs(self) -> Iterator[float]:
+        backoffs = self.settings.networking.error_backoffs
+        return iter((backoffs,) if isinstance(backoffs, int | float) else backoffs)
+
+    async def _send_once(self, request: Request) -> Reply:
+        networking = self.settings.networking
+        timeout = aiohttp.ClientTimeout(
+            total=networking.request_timeout, sock_connect=networking.connect_timeout
+        )
+        try:
+            async with self._slots, await self._open(request, timeout) as response:
+                data = await response.read()
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from None
+        if request.log_warnings and "Warning" in response.headers:
+            self._warn(request, response.headers.getall("Warning"))
+        return Reply(response.status, data, response.headers.get("ETag"))
+
+    async def lines(self, request: Request) -> AsyncGenerator[list[bytes], None]:
+        """The lines of a watch, as they come. The first batch is empty: the server accepted it.
+
+        It ends when the server ends it, or when nothing has arrived for too long.
+        """
+        watching = self.settings.watching
+        timeout = aiohttp.ClientTimeout(
+            total=watching.client_timeout,
+            sock_connect=watching.connect_timeout or self.settings.networking.connect_timeout,
+            sock_read=watching.inactivity_timeout,
+        )
+        response = None
+        try:
+            response = await asyncio.wait_for(self._open(request, timeout), _WATCH_OPENS_WITHIN)
+            async with response:
+                yield []
+                # aiohttp's own line reader refuses lines as long as a large object.
+                pending = bytearray()
+                async for chunk in response.content.iter_any():
+                    *whole, rest = chunk.split(b"\n")
+                    if whole:
+                        whole[0] = b"".join((pending, whole[0]))
+                        pending.clear()
+                        yield whole
+                    pending += rest
+                    if len(pending) > _MAX_LINE:
+                        raise UnreachableError("A watch event is longer than 64 MiB.")
+        except _NETWORK_ERRORS as error:
+            if response is None or not isinstance(error, TimeoutError):
+                raise self._unreachable(error) from None
+            logger.debug("The watch of %s has gone silent.", request.path)
+
+    async def _open(
+        self, request: Request, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        link = self._link = self._link or _Link(self.connection)
+        url = link.base + request.path
+        if request.params:
+            given = {key: value for key, value in request.params.items() if value is not None}
+            url += f"?{urlencode(given, quote_via=quote)}"
+        headers = [("Accept", request.accept)]
+        if request.body is not None:
+            headers.append(("Content-Type", request.content_type))
+        if request.etag:
+            headers.append(("If-None-Match", request.etag))
+        credentials = await link.authenticator.get()
+        for is_last in (False, True):
+            response = await link.session.request(
+                request.method,
+                URL(url, encoded=True),
+                data=request.body,
+                headers=[*headers, *credentials.headers],
+                ssl=credentials.tls,
+                proxy=link.http_proxy,
+                timeout=timeout,
+                allow_redirects=False,
+            )
+            if response.status < 300 or response.status == 304:
+                return response
+            async with response:
+                data = await response.read()
+            if response.status != 401 or is_last:
+                break
+            link.authenticator.reject(credentials)
+            rejected, credentials = credentials, await link.authenticator.get()
+            if (rejected.headers, rejected.tls) == (credentials.headers, credentials.tls):
+                break
+        raise from_reply(response.status, data, _seconds(response.headers.get("Retry-After")))
+
+    def _warn(self, request: Request, headers: list[str]) -> None:
+        for header in headers:
+            text = re.sub(r'^\d+ \S+ "(.*)"$', r"\1", header).replace('\\"', '"')
+            if text not in self._warned and len(self._warned) < 1000:
+                self._warned.add(text)
+                logger.warning(
+                    "The API server warns of %s %s: %s", request.method, request.path, text
+                )
+
+    def _unreachable(self, error: BaseException) -> UnreachableError:
+        server = f"the API server at {self.connection.server} ({self.connection.source})"
+        cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return UnreachableError(
+                f"Can't trust {server}: {cause.verify_message.rstrip('.')}. Check the cluster's "
+                "certificate-authority and tls-server-name.",
+                sent=False,
+                lasting=True,
+            )
+        if isinstance(error, aiohttp.ClientResponseError):  # Its text may hold a proxy's password.
+            why = f"the answer was {error.status} {error.message}"
+        elif isinstance(error, TimeoutError):
+            why = "it timed out"
+        elif isinstance(cause, ConnectionRefusedError):
+            why = "the connection was refused"
+        else:
+            why = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+        route = " through its proxy" if self.connection.proxy else ""
+        unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+        return UnreachableError(
+            f"Can't reach {server}{route}: {why}. Check it with `kubectl cluster-info`.",
+            sent=not isinstance(error, unsent),
+        )
+
+
+class _Link:
+    def __init__(self, connection: Connection) -> None:
+        self.base = str(URL(connection.server)).rstrip("/")
+        self.authenticator = Authenticator(connection)
+        socks = connection.proxy if (connection.proxy or "").startswith("socks5:") else None
+        self.http_proxy = None if socks else connection.proxy
+        # No limit here: watches hold their connections, and must not starve requests.
+        self.session = aiohttp.ClientSession(
+            connector=_socks_connector(socks) if socks else aiohttp.TCPConnector(limit=0),
+            # The server names the manager of our fields after this.
+            headers={"User-Agent": "trimtab"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+
+def _socks_connector(url: str) -> aiohttp.BaseConnector:
+    try:
+        import aiohttp_socks as socks
+    except ImportError:
+        raise ConfigError(
+            "The kubeconfig names a SOCKS proxy. Install the package aiohttp-socks to use it."
+        ) from None
+
+    class Connector(socks.ProxyConnector):
+        async def connect(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return await super().connect(*args, **kwargs)
+            except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError) as error:
+                raise OSError(str(error)) from None
+
+    return Connector.from_url(url, rdns=True, limit=0)
+
+
+def _may_repeat(request: Request, error: Exception) -> bool:
+    if isinstance(error, UnreachableError):
+        return not error.lasting and (request.repeatable or not error.sent)
+    return request.repeatable or isinstance(error, TooManyRequestsError)
+
+
+def retry_after(error: BaseException) -> float:
+    """How long the server has asked us to wait."""
+    asked = error.retry_after if isinstance(error, APIError) else None
+    return min(asked or 0, _LONGEST_RETRY_AFTER)
+
+
+def _seconds(header: str | None) -> float | None:
+    if header is None:
+        return None
+    try:
+        return (
+            int(header)
+            if header.isdigit()
+            else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    except ValueError:
+        return None
