@@ -1,0 +1,1 @@
+"""The watcher, the store and the queue. Nothing here knows of handlers."""

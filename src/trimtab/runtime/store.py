@@ -1,0 +1,75 @@
+"""The newest known bytes of each watched object, by UID.
+
+The reply to a write goes in at once. Until the watch has delivered that version, the older
+events that it still brings are passed on but not stored, so a reader never goes back in time.
+"""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from trimtab.client.wire import Header
+
+
+class Entry:
+    """One object. Subclasses add what they remember about it, and react to the watch."""
+
+    __slots__ = ("ahead", "gone", "header", "raw", "watched_version")
+
+    def __init__(self, header: Header, raw: bytes) -> None:
+        self.header = header
+        self.raw = raw
+        self.watched_version = header.resource_version
+        self.ahead = False
+        self.gone = False
+
+    def overlay(self, header: Header, raw: bytes) -> bool:
+        """Take a version that was written or read directly, unless a later one is known."""
+        if not is_later(header.resource_version, self.header.resource_version):
+            return False
+        self.header, self.raw, self.ahead = header, raw, True
+        return True
+
+    def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
+        """Called for every event. It is None in the first list, as for raw event handlers."""
+
+
+def is_later(version: str, than: str) -> bool:
+    """Versions are rising numbers. Where an extension server's are not, arrival decides."""
+    if version.isdecimal() and than.isdecimal():
+        return int(version) > int(than)
+    return version != than
+
+
+_E = TypeVar("_E", bound=Entry)
+
+
+class Store(Generic[_E]):
+    def __init__(self, admit: Callable[[Header, bytes], _E | None]) -> None:
+        self._admit = admit
+        self.entries: dict[str, _E] = {}
+
+    def begin_list(self) -> None:
+        """A list holds every write made before it, even if the server's history was rewound."""
+        for entry in self.entries.values():
+            entry.ahead = False
+
+    def put(self, header: Header, raw: bytes, *, initial: bool = False) -> None:
+        entry, version = self.entries.get(header.uid), header.resource_version
+        if entry is None:
+            if (entry := self._admit(header, raw)) is not None:
+                self.entries[header.uid] = entry
+                entry.observed(None if initial else "ADDED", raw, True)
+            return
+        held = entry.header.resource_version
+        entry.ahead = entry.ahead and is_later(held, version) and held.isdecimal()
+        is_news = not entry.ahead and version != held
+        if is_news:
+            entry.header, entry.raw = header, raw
+        if is_news or version != entry.watched_version:
+            entry.watched_version = version
+            entry.observed("MODIFIED", raw, is_news)
+
+    def remove(self, uid: str, raw: bytes | None = None) -> None:
+        if (entry := self.entries.pop(uid, None)) is not None:
+            entry.gone = True
+            entry.observed("DELETED", raw or entry.raw, True)

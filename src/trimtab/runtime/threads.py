@@ -1,0 +1,82 @@
+"""Runs blocking functions in threads: fresh work first, and none that can block the exit."""
+
+import asyncio
+import contextlib
+import contextvars
+import itertools
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from trimtab.core.settings import ExecutionSettings
+from trimtab.runtime.queue import Priority
+
+_Work = Callable[[], None]
+
+
+class Threads:
+    """The standard pool has no priorities, and makes the interpreter wait for stuck threads."""
+
+    def __init__(self, settings: ExecutionSettings) -> None:
+        self._settings = settings
+        self._queue: queue.PriorityQueue[tuple[int, int, _Work | None]] = queue.PriorityQueue()
+        self._order = itertools.count()
+        self._threads = 0
+        self._unfinished = 0
+
+    async def run(self, function: Callable[[], Any], priority: Priority) -> Any:
+        future, work = _prepare(function)
+        self._queue.put((priority, next(self._order), work))
+        self._unfinished += 1
+        if self._threads < min(self._unfinished, self._settings.max_workers):
+            self._threads += 1
+            threading.Thread(target=self._serve, name="trimtab-handler", daemon=True).start()
+        try:
+            return await future
+        finally:
+            self._unfinished -= 1
+
+    async def run_alone(self, function: Callable[[], Any]) -> Any:
+        """In a thread of its own, for what may run as long as the operator."""
+        future, work = _prepare(function)
+        threading.Thread(target=work, name="trimtab-daemon", daemon=True).start()
+        return await future
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._queue.put((-1, next(self._order), None))
+        self._threads = 0
+
+    def _serve(self) -> None:
+        while work := self._queue.get()[2]:
+            work()
+            del work  # Or an idle thread would keep the last object alive.
+
+
+def _prepare(function: Callable[[], Any]) -> tuple[asyncio.Future[Any], _Work]:
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    future = loop.create_future()
+
+    def settle(result: Any, error: BaseException | None) -> None:
+        if future.cancelled():
+            return
+        if error is None:
+            future.set_result(result)
+        elif isinstance(error, StopIteration):  # A future can't carry this one.
+            future.set_exception(RuntimeError("the function raised StopIteration"))
+        else:
+            future.set_exception(error)
+
+    def work() -> None:
+        if future.cancelled():
+            return
+        result = failure = None
+        try:
+            result = context.run(function)
+        except BaseException as error:
+            failure = error
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(settle, result, failure)
+
+    return future, work

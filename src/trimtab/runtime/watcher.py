@@ -1,0 +1,151 @@
+"""Keeps a store true to the cluster, for one resource in one namespace or in all.
+
+It lists, then watches from the list's version, and never gives up:
+
+    the watch ends or goes silent   watch again from the last version seen
+    410, or history was rewound     list again; what the list lacks was deleted meanwhile
+    404                             the CRD may be gone: ask for discovery, and list again
+    any other error                 say so in `problem`, back off, and go on where we were
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, Final
+
+from trimtab.client.collection import Collection, reread
+from trimtab.client.errors import ForbiddenError, GoneError, NotFoundError, TooManyRequestsError
+from trimtab.client.transport import retry_after
+from trimtab.client.wire import GarbledError, parse_header
+from trimtab.core.errors import TrimtabError
+from trimtab.core.retries import growing_delay
+from trimtab.runtime.store import Store, is_later
+
+_LONGEST_BACKOFF: Final = 10.0
+_REPEAT_PROBLEM: Final = 300.0
+
+logger = logging.getLogger("trimtab.watch")
+
+
+class Watcher:
+    def __init__(
+        self, collection: Collection, store: Store[Any], kind_may_have_changed: Callable[[], None]
+    ) -> None:
+        self.store = store
+        self.problem: str | None = "not started yet"
+        self.tried = asyncio.Event()
+        self._collection = collection
+        self._kind_may_have_changed = kind_may_have_changed
+        self._version: str | None = None
+        self._listed = False
+        self._failures = 0
+        self._reported: tuple[type, float] | None = None
+
+    def __str__(self) -> str:
+        namespace = self._collection.namespace
+        return self._collection.resource.name + (f" in {namespace}" if namespace else "")
+
+    async def run(self) -> None:
+        while True:
+            delay = self._collection.transport.settings.watching.reconnect_backoff
+            try:
+                await self._list_and_watch()
+                self._failures = 0
+                # The server ends a CRD's watches when the CRD is edited.
+                self._kind_may_have_changed()
+            except GoneError:
+                logger.debug("The watch of %s has expired; listing again.", self)
+                self._version = None
+                self._failures += 1
+                delay = max(delay, growing_delay(self._failures, 0.05, _LONGEST_BACKOFF))
+            except Exception as error:
+                delay = max(delay, self._fail(error))
+            await asyncio.sleep(delay * random.uniform(1, 1.2))
+
+    async def _list_and_watch(self) -> None:
+        if self._version is not None and self.problem:
+            # After a restore from backup, a watch from our version would stay silent for good.
+            latest = await self._collection.latest_version()
+            if latest.isdecimal() and is_later(self._version, latest):
+                self._version = None
+        if self._version is None:
+            await self._list()
+        if self._version is not None:
+            await self._watch(self._version)
+
+    async def _list(self) -> None:
+        self.store.begin_list()
+        missing, version = set(self.store.entries), None
+        async for page in self._collection.pages(max_retries=None if self._listed else 1):
+            version = page.metadata.version
+            for item in page.items or ():
+                header = parse_header(raw := bytes(item))
+                missing.discard(header.uid)
+                self.store.put(header, raw, initial=not self._listed)
+        self._listed = True
+        for uid in missing:
+            if not await self._remove(uid, None):
+                return
+        self._version = version
+
+    async def _watch(self, since: str) -> None:
+        async with aclosing(self._collection.events(since)) as batches:
+            async for events in batches:
+                if self.problem:
+                    self._recover()
+                for kind, header, raw in events:
+                    if kind == "DELETED":
+                        if not await self._remove(header.uid, raw):
+                            return
+                    elif kind != "BOOKMARK":
+                        self.store.put(header, raw)
+                    self._version, self._failures = header.resource_version, 0
+
+    async def _remove(self, uid: str, raw: bytes | None) -> bool:
+        """False if the object is still there, and has only lost the labels that we select."""
+        collection, entry = self._collection, self.store.entries.get(uid)
+        if (
+            entry
+            and collection.labels
+            and await reread(collection.transport, collection.resource, entry.header)
+        ):
+            # Its later edits must still be seen, to be skipped. So labels are matched here now.
+            logger.debug("An object has left the selector of %s; watching without it.", self)
+            self._collection, self._version = replace(collection, labels=None), None
+            return False
+        self.store.remove(uid, raw)
+        return True
+
+    def _recover(self) -> None:
+        if self._reported:
+            logger.info("Watching %s again.", self)
+        self.problem = self._reported = None
+        self.tried.set()
+
+    def _fail(self, error: Exception) -> float:
+        self._failures += 1
+        self.problem = str(error) or type(error).__name__
+        if isinstance(error, ForbiddenError) and "cluster scope" in error.message:
+            if self._collection.resource.namespaced:
+                self.problem += " Or serve one namespace, with -n."
+        elif isinstance(error, GarbledError):  # Watching again might bring the same line.
+            self._version = None
+        elif isinstance(error, NotFoundError):
+            self._version = None
+            self._kind_may_have_changed()
+        # A CRD that is new or on its way out answers like this for a moment.
+        passing = isinstance(error, TooManyRequestsError | NotFoundError) and self._failures < 4
+        kind, when = self._reported or (None, 0)
+        if not passing and (kind is not type(error) or time.monotonic() > when + _REPEAT_PROBLEM):
+            self._reported = (type(error), time.monotonic())
+            surprise = None if isinstance(error, TrimtabError) else error
+            logger.error(
+                "Can't watch %s; will keep trying. %s", self, self.problem, exc_info=surprise
+            )
+        if not passing:
+            self.tried.set()
+        return max(growing_delay(self._failures, 0.25, _LONGEST_BACKOFF), retry_after(error))

@@ -1,0 +1,130 @@
+"""Runs queued jobs, a bounded number at a time. The bound is on work, not on waiting.
+
+A job holds one of a few permits while it works. It gives the permit up while it waits for
+something of unknown length, and gets one back ahead of jobs that have not started.
+"""
+
+import asyncio
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Awaitable
+from typing import Final, Protocol, TypeVar
+
+from trimtab.core.settings import QueueingSettings
+from trimtab.runtime.queue import Priority, WorkQueue
+
+_T = TypeVar("_T")
+
+# A job that holds a permit for this long is waiting for the API server, not working.
+_LONGEST_HOLD: Final = 1.0
+
+logger = logging.getLogger("trimtab.runtime")
+
+
+class Job(Protocol):
+    async def run(self, turn: "Turn") -> None: ...
+
+
+class Turn:
+    """One run of one job."""
+
+    __slots__ = ("_waits", "_workers", "priority")
+
+    def __init__(self, workers: "Workers | None", priority: Priority) -> None:
+        self._workers = workers
+        self._waits = 0
+        self.priority = priority
+
+    async def wait(self, awaitable: Awaitable[_T]) -> _T:
+        """Await something without holding a permit."""
+        workers = self._workers
+        if workers is None:
+            return await awaitable
+        self._waits += 1
+        workers._release(self)
+        try:
+            return await awaitable
+        finally:
+            self._waits -= 1
+            if not self._waits and (granted := workers._reclaim(self)) is not None:
+                await granted
+
+
+class Workers:
+    def __init__(self, settings: QueueingSettings) -> None:
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        # Each job starts from this, not from the context of whichever handler woke it.
+        self._context = contextvars.copy_context()
+        self._queue: WorkQueue[Job] = WorkQueue()
+        self._holders: dict[Turn, float] = {}  # And since when; the oldest is first.
+        self._returning: deque[tuple[Turn, asyncio.Future[None]]] = deque()
+        self._dispatch_due = False
+        self._expiry: asyncio.TimerHandle | None = None
+        self.running: dict[Job, asyncio.Task[None]] = {}
+        self.closed = False
+
+    def add(self, job: Job, priority: Priority) -> None:
+        self._queue.add(job, priority)
+        self._dispatch_soon()
+
+    def close(self) -> None:
+        """Start no more jobs."""
+        self.closed = True
+
+    def _release(self, turn: Turn) -> None:
+        self._holders.pop(turn, None)
+        self._dispatch_soon()
+
+    def _reclaim(self, turn: Turn) -> asyncio.Future[None] | None:
+        if len(self._holders) < self._settings.workers:
+            self._holders[turn] = self._loop.time()
+            return None
+        granted = self._loop.create_future()
+        self._returning.append((turn, granted))
+        self._dispatch_soon()
+        return granted
+
+    def _dispatch_soon(self) -> None:
+        # Deferred, so that a wait which ends without suspending gets its own permit back.
+        if not self._dispatch_due and (self._returning or self._queue):
+            self._dispatch_due = True
+            self._loop.call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
+        limit, now = self._settings.worker_limit, self._loop.time()
+        while len(self._holders) < self._settings.workers:
+            if self._returning:
+                turn, granted = self._returning.popleft()
+                if granted.cancelled():
+                    continue
+                granted.set_result(None)
+            elif self._queue and not self.closed and (limit is None or len(self.running) < limit):
+                job, priority = self._queue.take()
+                turn = Turn(self, priority)
+                self.running[job] = self._loop.create_task(
+                    self._run(job, turn), context=self._context.copy()
+                )
+            else:
+                return
+            self._holders[turn] = now
+        if self._expiry is None:
+            self._expiry = self._loop.call_later(_LONGEST_HOLD / 4, self._expire)
+
+    def _expire(self) -> None:
+        self._expiry = None
+        oldest = self._loop.time() - _LONGEST_HOLD
+        self._holders = {turn: since for turn, since in self._holders.items() if since > oldest}
+        self._dispatch_soon()
+
+    async def _run(self, job: Job, turn: Turn) -> None:
+        try:
+            await job.run(turn)
+        except Exception:
+            logger.exception("%s failed unexpectedly. Please report this.", job)
+        finally:
+            del self.running[job]
+            self._queue.done(job)
+            self._release(turn)
