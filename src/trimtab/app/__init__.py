@@ -1,0 +1,1 @@
+"""Assembles one operator from a registry and settings, starts it and stops it."""

@@ -1,0 +1,52 @@
+"""Answers liveness and readiness probes."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from trimtab.core.errors import TrimtabError
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    host: str
+    port: int
+    path: str
+
+    @classmethod
+    def parse(cls, url: str) -> "Endpoint":
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme == "http" and parts.path != "/readyz":
+                return cls(parts.hostname or "localhost", parts.port or 80, parts.path or "/")
+        raise TrimtabError(f"-L takes a URL like http://0.0.0.0:8080/healthz, not {url!r}.")
+
+
+@contextlib.asynccontextmanager
+async def serve_health(
+    endpoint: Endpoint, problems: Callable[[], dict[str, str]]
+) -> AsyncIterator[None]:
+    from aiohttp import web
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        if request.path not in (endpoint.path, "/readyz"):
+            return web.Response(status=404)
+        down = problems()
+        # A restart cures neither a 403 nor an outage, so those fail readiness, not liveness.
+        is_unready = down and request.path == "/readyz"
+        return web.json_response({"down": down} if down else {}, status=503 if is_unready else 200)
+
+    runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, endpoint.host, endpoint.port).start()
+        except OSError as error:
+            raise TrimtabError(
+                f"Can't listen on {endpoint.host}:{endpoint.port}: {error.strerror}. "
+                "Give -L another port."
+            ) from None
+        yield
+    finally:
+        await runner.cleanup()

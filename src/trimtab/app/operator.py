@@ -1,0 +1,165 @@
+"""One operator, from its startup handlers to its cleanup handlers."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from trimtab.app.health import Endpoint, serve_health
+from trimtab.app.serving import Serving
+from trimtab.client.api import Client
+from trimtab.core.errors import TrimtabError
+from trimtab.core.identity import Identity
+from trimtab.core.namespaces import Namespaces
+from trimtab.core.settings import OperatorSettings
+from trimtab.core.views import Memo
+from trimtab.engine.activities import run_activity
+from trimtab.engine.posting import EventPoster, current_poster
+from trimtab.engine.services import Observer, Services
+from trimtab.engine.writer import ObjectGoneError, send
+from trimtab.registry.handlers import OperatorRegistry, Role
+from trimtab.runtime.threads import Threads
+from trimtab.runtime.workers import Workers
+
+# The variable by which the test kit names a file to create once the watches are open.
+STARTED_FILE: Final = "_TRIMTAB_STARTED_FILE"
+
+# A daemon is told to stop, so unlike a handler it has no work that it must finish.
+_DAEMON_GRACE: Final = 5.0
+_LAST_WRITES: Final = 2.0
+
+logger = logging.getLogger("trimtab.app")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    registry: OperatorRegistry
+    settings: OperatorSettings
+    identity: Identity
+    namespaces: Namespaces = field(default_factory=Namespaces)
+    kubeconfig: str | None = None
+    context: str | None = None
+    health: Endpoint | None = None
+    observer: Observer | None = None
+    # Called once every watch is open or has reported why it is not.
+    on_started: Callable[[Serving], None] | None = None
+
+
+class Operator:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._handlers = list(config.registry.handlers)
+        self._stopping = asyncio.Event()
+        self._phase = "starting"
+        client = Client(config.kubeconfig, context=config.context, settings=config.settings)
+        poster = EventPoster(client._transport, config.identity.name)
+        current_poster.set(poster)
+        self._services = Services(
+            config.settings,
+            config.identity,
+            client,
+            Memo(),
+            Workers(config.settings.queueing),
+            Threads(config.settings.execution),
+            poster,
+            asyncio.get_running_loop(),
+            config.observer,
+        )
+        self._serving = Serving(self._handlers, self._services, config.namespaces)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self) -> None:
+        services = self._services
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(services.client)
+            stack.callback(services.threads.close)
+            stack.callback(asyncio.create_task(services.poster.run()).cancel)
+            if self._config.health:
+                await stack.enter_async_context(serve_health(self._config.health, self._problems))
+            if await self._until_stopped(run_activity(Role.STARTUP, self._handlers, services)):
+                try:
+                    await self._until_stopped(self._serve())
+                finally:
+                    await self._shut_down()
+
+    def _problems(self) -> dict[str, str]:
+        return self._serving.problems() | ({"operator": self._phase} if self._phase else {})
+
+    async def _until_stopped(self, work: Coroutine[Any, Any, None]) -> bool:
+        """Whether the work came to its end first."""
+        task, stopping = asyncio.create_task(work), asyncio.create_task(self._stopping.wait())
+        try:
+            await asyncio.wait([task, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                task.result()
+            return task.done()
+        finally:
+            stopping.cancel()
+            task.cancel()
+
+    async def _serve(self) -> None:
+        await self._serving.start()
+        self._phase = ""
+        announcing = asyncio.create_task(self._announce())
+        try:
+            await self._serving.follow()
+        finally:
+            announcing.cancel()
+
+    async def _announce(self) -> None:
+        for watcher in self._serving.watchers:
+            await watcher.tried.wait()
+        logger.info("The operator has started.")
+        if self._config.on_started:
+            self._config.on_started(self._serving)
+
+    async def _shut_down(self) -> None:
+        services, process = self._services, self._config.settings.process
+        self._phase = "stopping"
+        services.workers.close()
+        await self._serving.stop()
+        handlers = dict(services.workers.running)
+        if handlers or services.daemons:
+            logger.info("Stopping. Running handlers have %g s to finish.", process.grace_period)
+        await asyncio.gather(
+            _finish(handlers, process.grace_period),
+            _finish(
+                {it: it.task for it in services.daemons}, min(process.grace_period, _DAEMON_GRACE)
+            ),
+        )
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._send_leftovers(), _LAST_WRITES)
+        try:
+            await asyncio.wait_for(
+                run_activity(Role.CLEANUP, self._handlers, services), process.cleanup_timeout
+            )
+        except TimeoutError:
+            logger.warning(
+                "The cleanup handlers did not finish within settings.process.cleanup_timeout."
+            )
+        finally:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(services.poster.flush(), _LAST_WRITES)
+
+    async def _send_leftovers(self) -> None:
+        for served in self._serving.kinds.values():
+            for entry in served.objects():
+                if entry.outbox is not None:
+                    with contextlib.suppress(TrimtabError, ObjectGoneError):
+                        await send(entry, entry.outbox)
+
+
+async def _finish(tasks: dict[Any, asyncio.Task[None]], grace: float) -> None:
+    if not tasks:
+        return
+    _, late = await asyncio.wait(tasks.values(), timeout=grace)
+    for owner, task in tasks.items():
+        if task in late:
+            logger.warning("Gave up waiting for %s after %g s.", owner, grace)
+            task.cancel()
+    if late:
+        await asyncio.wait(late, timeout=1)

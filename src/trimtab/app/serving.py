@@ -1,0 +1,226 @@
+"""Keeps the watchers in step with the resources that the cluster serves.
+
+It polls discovery, which costs a 304 and needs no right to watch CRDs.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from trimtab.client.collection import Collection
+from trimtab.client.errors import ServerError, TooManyRequestsError
+from trimtab.client.wire import Header
+from trimtab.core.errors import TrimtabError
+from trimtab.core.labels import holds, label_selector
+from trimtab.core.namespaces import Namespaces
+from trimtab.core.resources import Resource, Selector
+from trimtab.engine.objects import WatchedObject
+from trimtab.engine.roster import Roster
+from trimtab.engine.services import Kind, Services
+from trimtab.registry.handlers import Handler, Role
+from trimtab.runtime.store import Store
+from trimtab.runtime.watcher import Watcher
+
+# Seconds between looks: while a named resource is missing, with selectors that new CRDs may
+# match, and otherwise. A watch that ends or gets a 404 asks for a look too.
+_WHILE_MISSING: Final = 1.0
+_WITH_WILDCARDS: Final = 3.0
+_OTHERWISE: Final = 60.0
+_SHORTEST_GAP: Final = 0.2
+
+logger = logging.getLogger("trimtab.app")
+
+
+class ServedKind:
+    def __init__(self, kind: Kind, namespaces: Namespaces, look_again: asyncio.Event) -> None:
+        self.kind = kind
+        self._namespaces = namespaces
+        self._look_again = look_again
+        services, resource = kind.services, kind.resource
+        self._labels = (
+            kind.roster.common_labels if services.settings.watching.filter_on_server else {}
+        )
+        self.stores: list[Store[WatchedObject]] = []
+        self.watchers: list[Watcher] = []
+        for namespace in (resource.namespaced and namespaces.names) or (None,):
+            collection = Collection(
+                services.client._transport, resource, namespace, label_selector(self._labels)
+            )
+            self.stores.append(Store(self._admit))
+            self.watchers.append(Watcher(collection, self.stores[-1], self._may_have_changed))
+        self._tasks = [asyncio.create_task(watcher.run()) for watcher in self.watchers]
+
+    def objects(self) -> Iterator[WatchedObject]:
+        return (entry for store in self.stores for entry in store.entries.values())
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        for entry in self.objects():
+            entry.retire()
+
+    def _admit(self, header: Header, raw: bytes) -> WatchedObject | None:
+        if header.namespace and header.namespace not in self._namespaces:
+            return None
+        labels = header.labels or {}
+        if not all(holds(test, labels.get(key)) for key, test in self._labels.items()):
+            return None
+        return WatchedObject(self.kind, header, raw)
+
+    def _may_have_changed(self) -> None:
+        self.kind.schema_may_have_changed()
+        if self.kind.resource.is_custom:
+            self._look_again.set()
+
+
+class Serving:
+    def __init__(self, handlers: list[Handler], services: Services, namespaces: Namespaces) -> None:
+        self.kinds: dict[Resource, ServedKind] = {}
+        # What can't be served, and why.
+        self._problems: dict[str, str] = {}
+        self._handlers = [handler for handler in handlers if handler.selector]
+        self._selectors = list(dict.fromkeys(it.selector for it in handlers if it.selector))
+        self._services = services
+        self._namespaces = namespaces
+        self._discovery = services.client._discovery
+        self._look_again = asyncio.Event()
+        self._seen: list[Resource] | None = None
+
+    @property
+    def watchers(self) -> list[Watcher]:
+        return [watcher for served in self.kinds.values() for watcher in served.watchers]
+
+    def problems(self) -> dict[str, str]:
+        return self._problems | {str(it): it.problem for it in self.watchers if it.problem}
+
+    async def start(self) -> None:
+        """Raises if the cluster can't be reached: at the start, that is likely a mistake."""
+        try:
+            await self._discovery.refresh(max_retries=3)
+        except (TooManyRequestsError, ServerError):  # It is there, but busy or still starting.
+            await self._discovery.refresh()
+        await self._adjust()
+
+    async def follow(self) -> None:
+        has_wildcards = not all(selector.names_one_kind for selector in self._selectors)
+        while not self._services.settings.scanning.disabled:
+            wait = (
+                _WHILE_MISSING
+                if self._problems
+                else _WITH_WILDCARDS
+                if has_wildcards
+                else _OTHERWISE
+            )
+            began = time.monotonic()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._look_again.wait(), wait)
+            await asyncio.sleep(max(0.0, began + _SHORTEST_GAP - time.monotonic()))
+            self._look_again.clear()
+            try:
+                await self._discovery.refresh()
+            except TrimtabError as error:
+                logger.debug("Discovery failed; keeping what it last said. %s", error)
+            else:
+                await self._adjust()
+        await asyncio.Future()
+
+    async def stop(self) -> None:
+        for served in self.kinds.values():
+            await served.stop()
+
+    async def _adjust(self) -> None:
+        if self._seen is self._discovery.resources:
+            return
+        self._seen = self._discovery.resources
+        problems: dict[str, str] = {}
+        wanted = self._one_version_each(self._resolve(problems), problems)
+        for name in problems.keys() - self._problems.keys():
+            logger.warning("%s", problems[name])
+        self._problems = problems
+        for resource, served in list(self.kinds.items()):
+            if wanted.get(resource) != served.kind.roster.handlers:
+                logger.info("No longer serving %r.", resource)
+                await self._drop(
+                    self.kinds.pop(resource),
+                    is_deleted=all(it.name != resource.name for it in self._seen),
+                )
+        for resource, handlers in wanted.items():
+            if resource in self.kinds:
+                self.kinds[resource].kind.resource = resource
+            else:
+                logger.info("Serving %r.", resource)
+                kind = Kind(resource, Roster(handlers, self._services.settings), self._services)
+                self.kinds[resource] = ServedKind(kind, self._namespaces, self._look_again)
+
+    async def _drop(self, served: ServedKind, *, is_deleted: bool) -> None:
+        await served.stop()
+        if is_deleted:
+            for store in served.stores:
+                for uid in list(store.entries):
+                    store.remove(uid)
+            return
+        # Its objects live on under another version, and must never be in two passes at once.
+        running = self._services.workers.running
+        while busy := [running[entry] for entry in served.objects() if entry in running]:
+            for entry in served.objects():
+                entry.gone = entry.gone or entry not in running
+            await asyncio.wait(busy)
+        for entry in served.objects():
+            entry.gone = True
+            entry.retire()
+
+    def _resolve(self, problems: dict[str, str]) -> dict[Resource, list[Handler]]:
+        selected = {selector: self._select(selector, problems) for selector in self._selectors}
+        wanted: dict[Resource, list[Handler]] = {}
+        for handler in self._handlers:
+            assert handler.selector is not None
+            for resource in selected[handler.selector]:
+                if (
+                    handler.role is Role.EVENT
+                    or "patch" in resource.verbs
+                    or resource in self.kinds
+                ):
+                    wanted.setdefault(resource, []).append(handler)
+                elif handler.selector.names_one_kind:
+                    problems[str(handler.selector)] = (
+                        f"{resource.name} can't be patched, so only on.event works for it."
+                    )
+        return wanted
+
+    def _select(self, selector: Selector, problems: dict[str, str]) -> list[Resource]:
+        found = selector.select(self._discovery.resources)
+        if selector.names_one_kind and len(found) != 1:
+            # A namesake that appears later must not take away what is being served.
+            if found := [resource for resource in found if resource in self.kinds]:
+                return found
+            waiting = "" if self._services.settings.scanning.disabled else " Waiting for it."
+            problems[str(selector)] = self._discovery.explain(selector) + waiting
+        watchable = [resource for resource in found if {"list", "watch"} <= resource.verbs]
+        if selector.names_one_kind and found and not watchable:
+            problems[str(selector)] = (
+                f"{found[0].name} can't be watched, so its handlers never run."
+            )
+        return watchable
+
+    def _one_version_each(
+        self, wanted: dict[Resource, list[Handler]], problems: dict[str, str]
+    ) -> dict[Resource, list[Handler]]:
+        """An object has one state and one finalizer, so one version of its kind must own them."""
+        owners: dict[str, Resource] = {}
+        for resource in sorted(wanted, key=lambda it: not it.preferred):
+            stateful = [it for it in wanted[resource] if it.role is not Role.EVENT]
+            if not stateful or (owner := owners.setdefault(resource.name, resource)) is resource:
+                continue
+            covered = {(it.id, it.role) for it in wanted[owner]}
+            if lost := [it.id for it in stateful if (it.id, it.role) not in covered]:
+                problems[repr(resource)] = (
+                    f"The handlers {', '.join(lost)} do not run, because {resource.name} is "
+                    f"handled at {owner.version}. Every object is seen at that version, so "
+                    "declare them for it."
+                )
+            wanted[resource] = [it for it in wanted[resource] if it not in stateful]
+        return {resource: handlers for resource, handlers in wanted.items() if handlers}

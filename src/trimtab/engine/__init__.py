@@ -1,0 +1,1 @@
+"""The pass over one object, and what runs beside it."""

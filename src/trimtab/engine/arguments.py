@@ -1,0 +1,120 @@
+"""Builds the arguments that a function names, and no others."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final
+
+from trimtab.client.blocking import BlockingClient
+from trimtab.core.differ import Change, DiffRules, compare
+from trimtab.core.listkeys import NO_KEYS
+from trimtab.core.state import Reason
+from trimtab.core.values import MISSING, Json, clone, decode, encode
+from trimtab.core.views import Body, Meta, Patch, Source, Spec, Status, View
+from trimtab.engine.services import Services
+from trimtab.engine.tracked import Tracked
+from trimtab.registry.callees import Callee
+from trimtab.registry.handlers import Handler, Role
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of a handler, or of its filters."""
+
+    handler: Handler
+    tracked: Tracked
+    body: Source
+    reason: Reason = Reason.NOOP
+    # The two essences. `old` is None before the creation is handled.
+    old: Any = None
+    new: Any = None
+    attempts: int = 0
+    started: float = 0.0
+    # Ready-made arguments, which win over the usual ones.
+    given: Mapping[str, Any] = field(default_factory=dict)
+    patch: Patch | None = None
+    _change: Change | None = None
+
+    @property
+    def change(self) -> Change:
+        """The engine's own values: not for handlers, who may edit what they get."""
+        if self._change is None:
+            self._change = self._compare(MISSING if self.old is None else self.old, self.new)
+        return self._change
+
+    @property
+    def rules(self) -> DiffRules:
+        handler, settings = self.handler, self.tracked.kind.services.settings.diffs
+        if handler.lists or handler.key or handler.role is Role.ITEM:
+            return DiffRules(handler.lists != "whole", handler.key, settings.loose)
+        return DiffRules(settings.lists == "items" or None, (), settings.loose)
+
+    def _compare(self, old: Any, new: Any) -> Change:
+        keys = self.tracked.kind.list_keys or NO_KEYS
+        return compare(old, new, self.handler.path, self.rules, keys)
+
+    def arguments(self, callee: Callee) -> Json:
+        given = self.given
+        arguments = {
+            name: given[name] if name in given else _BUILDERS[name](self)
+            for name in callee.arguments
+            if name not in _SIDES or name in given
+        }
+        if len(arguments) < len(callee.arguments):
+            old = MISSING if self.old is None else clone(self.old)
+            for name, value in zip(_SIDES, self._compare(old, clone(self.new)), strict=True):
+                if name in callee.arguments and name not in given:
+                    arguments[name] = None if value is MISSING else value
+        return arguments
+
+    def own_patch(self) -> Patch:
+        if self.patch is None:
+            self.patch = Patch()
+        return self.patch
+
+
+def snapshot(body: Json) -> Source:
+    """A copy for a handler to read and scribble on, made only if it looks."""
+    copy: Json | None = None
+
+    def source() -> Json:
+        nonlocal copy
+        if copy is None:
+            copy = decode(encode(body))
+        return copy
+
+    return source
+
+
+def client_for(callee: Callee, services: Services, namespace: str | None) -> object:
+    client = services.client.in_namespace(namespace)
+    return client if callee.is_async else BlockingClient(client, services.loop)
+
+
+_SIDES: Final = ("old", "new", "diff")
+
+_BUILDERS: Final[dict[str, Callable[[Call], Any]]] = {
+    "body": lambda call: Body(call.body),
+    "spec": lambda call: Spec(call.body, ("spec",)),
+    "meta": lambda call: Meta(call.body, ("metadata",)),
+    "status": lambda call: Status(call.body, ("status",)),
+    "labels": lambda call: View(call.body, ("metadata", "labels")),
+    "annotations": lambda call: View(call.body, ("metadata", "annotations")),
+    "uid": lambda call: call.tracked.header.uid,
+    "name": lambda call: call.tracked.header.name,
+    "namespace": lambda call: call.tracked.header.namespace,
+    "resource": lambda call: call.tracked.kind.resource,
+    "logger": lambda call: call.tracked.logger,
+    "memo": lambda call: call.tracked.memo,
+    "patch": Call.own_patch,
+    "param": lambda call: call.handler.param,
+    "reason": lambda call: call.reason,
+    "retry": lambda call: call.attempts,
+    "started": lambda call: datetime.fromtimestamp(call.started or time.time(), UTC),
+    "runtime": lambda call: timedelta(seconds=call.started and max(0, time.time() - call.started)),
+    "settings": lambda call: call.tracked.kind.services.settings,
+    "client": lambda call: client_for(
+        call.handler.callee, call.tracked.kind.services, call.tracked.header.namespace
+    ),
+}

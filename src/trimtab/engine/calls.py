@@ -1,0 +1,173 @@
+"""Calls a handler once, and turns what it returned or raised into an outcome."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from trimtab.core.errors import PermanentError, TemporaryError, TrimtabError
+from trimtab.core.patches import nest
+from trimtab.core.paths import Keys
+from trimtab.core.retries import RetryPolicy, Verdict, judge
+from trimtab.core.state import Progress
+from trimtab.core.text import shorten
+from trimtab.core.values import Json, NotJsonError, to_json
+from trimtab.engine.arguments import Call
+from trimtab.engine.filters import FilterError
+from trimtab.engine.logs import Logger
+from trimtab.engine.services import Services
+from trimtab.engine.writer import Edit
+from trimtab.registry.callees import Callee
+from trimtab.runtime.workers import Turn
+
+_MAX_MESSAGE = 500
+
+
+class SubhandlersPendingError(TemporaryError):
+    """Ends a parent's call while some of its sub-handlers wait to retry."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    verdict: Verdict
+    edits: list[Edit] = field(default_factory=list)
+    # It did not fail itself, but waits for its sub-handlers.
+    is_waiting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    call: Call
+    # How logs name it, and where its result lands under `status`.
+    title: str
+    result_at: Keys | None
+    success_level: int = logging.INFO
+
+    async def make(self, run: Callable[[], Awaitable[Any]]) -> Outcome:
+        call, policy = self.call, self.call.handler.policy
+        call.started = call.started or time.time()
+        try:
+            # An operator that was down may find that the time has run out meanwhile.
+            if call.attempts and (
+                why := policy.exhausted(call.attempts, time.time() - call.started)
+            ):
+                raise PermanentError(why)
+            result = await run()
+            outcome = Outcome(Verdict(Progress.DONE), [*self._patch(), *self._result(result)])
+        except SubhandlersPendingError as error:
+            verdict = Verdict(Progress.RETRYING, error.delay or 0, str(error))
+            return Outcome(verdict, self._patch_if_valid(), is_waiting=True)
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            return self.failed(error)
+        call.tracked.logger.log(self.success_level, "%s succeeded.", self.title)
+        return outcome
+
+    def failed(self, error: BaseException) -> Outcome:
+        call, tracked = self.call, self.call.tracked
+        call.started = call.started or time.time()
+        tried = (call.attempts + 1, time.time() - call.started)
+        verdict = verdict_of(error, call.handler.policy, tried, tracked.kind.services)
+        message = shorten(tracked.redact(verdict.message), _MAX_MESSAGE)
+        verdict = Verdict(verdict.progress, verdict.delay, message)
+        text = log_failure(tracked.logger, self.title, verdict, error)
+        if verdict.progress is not Progress.DONE:
+            is_final = verdict.progress is Progress.FAILED
+            tracked.post_warning("HandlerFailed" if is_final else "HandlerRetrying", text)
+        return Outcome(verdict, self._patch_if_valid())
+
+    def _result(self, result: Any) -> list[Edit]:
+        if result is None or self.result_at is None:
+            return []
+        try:
+            value = to_json(result, "result")
+        except NotJsonError as error:
+            raise PermanentError(f"its {error}") from None
+        if not self.result_at and not isinstance(value, dict):
+            raise PermanentError(
+                f"it returned a {type(result).__name__}, but with status_prefix=False the result "
+                "is merged into `status`, so it must be a mapping. Return {'field': value}, or "
+                "name the field with status_prefix='field'"
+            )
+        return [Edit(self.title, nest(("status", *self.result_at), value))]
+
+    def _patch(self) -> list[Edit]:
+        patch = self.call.patch
+        if not patch:
+            return []
+        try:
+            return [Edit(self.title, to_json(patch, "patch"), tuple(patch.fns))]
+        except NotJsonError as error:
+            patch.clear()
+            raise PermanentError(f"its {error}") from None
+
+    def _patch_if_valid(self) -> list[Edit]:
+        try:
+            return self._patch()
+        except PermanentError as error:
+            self.call.tracked.logger.error("%s's patch is dropped: %s", self.title, error)
+            return []
+
+
+async def invoke(callee: Callee, arguments: Json, services: Services, turn: Turn) -> Any:
+    call = functools.partial(callee.function, **arguments)
+    result = (
+        call() if callee.is_async else await turn.wait(services.threads.run(call, turn.priority))
+    )
+    return await turn.wait(result) if inspect.isawaitable(result) else result
+
+
+async def invoke_call(call: Call, turn: Turn) -> Any:
+    callee = call.handler.callee
+    return await invoke(callee, call.arguments(callee), call.tracked.kind.services, turn)
+
+
+def is_interruption(error: BaseException) -> bool:
+    """A handler's own `sys.exit()`, or a cancellation that it let out, is only a failure."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+def verdict_of(
+    error: BaseException, policy: RetryPolicy, tried: tuple[int, float], services: Services
+) -> Verdict:
+    return judge(error, policy, *tried, services.settings.execution.default_backoff)
+
+
+def log_failure(
+    logger: Logger,
+    title: str,
+    verdict: Verdict,
+    error: BaseException,
+) -> str:
+    what = {
+        Progress.RETRYING: f"will run again in {verdict.delay:g} s",
+        Progress.FAILED: "failed permanently",
+        Progress.DONE: "failed, which is ignored",
+    }[verdict.progress]
+    text = f"{title} {what}: {verdict.message}"
+    is_routine = isinstance(error, TemporaryError) and verdict.progress is Progress.RETRYING
+    logger.log(logging.WARNING if is_routine else logging.ERROR, "%s", text, exc_info=_trace(error))
+    return text
+
+
+def _trace(error: BaseException) -> BaseException | None:
+    """The error with our own frames left out, or None if its message says it all."""
+    if isinstance(error, TemporaryError | PermanentError | TrimtabError):
+        return None
+    error = error.__cause__ if isinstance(error, FilterError) and error.__cause__ else error
+    trace = error.__traceback__
+    while (
+        trace
+        and trace.tb_next
+        and trace.tb_frame.f_globals.get("__name__", "").startswith("trimtab.")
+    ):
+        trace = trace.tb_next
+    return error.with_traceback(trace)

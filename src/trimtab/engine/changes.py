@@ -1,0 +1,153 @@
+"""Runs a change handler if it is due, and the sub-handlers that it declares."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from trimtab.core.errors import PermanentError
+from trimtab.core.state import Progress, Reason, Record
+from trimtab.engine.arguments import Call
+from trimtab.engine.calls import Attempt, SubhandlersPendingError, invoke_call
+from trimtab.engine.cycle import Cycle, Step
+from trimtab.engine.filters import (
+    FilterError,
+    has_changed,
+    passes_when,
+    selects_change,
+    selects_metadata,
+)
+from trimtab.engine.planning import Situation, candidates
+from trimtab.engine.roster import Slot
+from trimtab.registry.decorators import current_parent
+from trimtab.registry.handlers import Handler, Role
+
+
+async def run_slot(cycle: Cycle, slot: Slot, situation: Situation) -> None:
+    ledger = cycle.ledger
+    found = candidates(slot, ledger, situation)
+    if found is None:
+        return
+    reason, handlers = found
+    record, old = ledger.records.get(slot.key), ledger.baseline(slot)
+    if record and reason is Reason.DELETE and record.reason is not Reason.DELETE:
+        # A deletion cuts short the wait for a retry.
+        record = None
+        ledger.forget_children(slot.key)
+    for handler in handlers:
+        call = cycle.call(handler, reason, old, record)
+        is_deletion = handler.role is Role.DELETE
+        done = Record(ledger.essence, Progress.DONE, reason) if is_deletion else None
+        attempt = Attempt(call, str(handler), handler.result_at)
+        step = Step(slot.key, attempt, Record(old, reason=reason), done)
+        if await _run_if_selected(
+            cycle, step, record, keeps_baselines=Reason.UPDATE in slot.reasons
+        ):
+            return
+    cycle.settle(slot.key)
+
+
+async def _run_if_selected(
+    cycle: Cycle, step: Step, record: Record | None, *, keeps_baselines: bool
+) -> bool:
+    """False if its filters skip the change."""
+    call = step.attempt.call
+    try:
+        if not (selects_change(call, cycle.body) or _has_outdated_steps(cycle, step, record)):
+            return False
+    except FilterError as error:
+        if not cycle.must_wait(record):
+            await cycle.book_filter_error(step, error)
+        return True
+    if not cycle.must_wait(record):
+        await cycle.run(step, _Parent(cycle, step, keeps_baselines).run)
+    return True
+
+
+def _has_outdated_steps(cycle: Cycle, step: Step, record: Record | None) -> bool:
+    """An edit that was undone is no change to a parent, but is to a step that acted on it."""
+    call = step.attempt.call
+    if record is None or record.progress is Progress.WAITING or call.reason is not Reason.UPDATE:
+        return False
+    records = cycle.ledger.records
+    family, outdated = [step.key], False
+    for key in family:
+        for name in cycle.ledger.children(key).keys() - family:
+            family.append(name)
+            since = cycle.call(call.handler, call.reason, records[name].baseline, None)
+            outdated = outdated or (records[name].progress is Progress.DONE and has_changed(since))
+    return (
+        outdated
+        and not has_changed(call)
+        and selects_metadata(call, cycle.body)
+        and passes_when(call)
+    )
+
+
+class _Parent:
+    """A running change handler, which may declare sub-handlers."""
+
+    def __init__(self, cycle: Cycle, step: Step, keeps_baselines: bool) -> None:
+        self.handler = step.attempt.call.handler
+        self.declared: list[Handler] = []
+        self._cycle = cycle
+        self._step = step
+        self._keeps_baselines = keeps_baselines
+
+    async def run(self) -> Any:
+        token = current_parent.set(self)
+        try:
+            result = await invoke_call(self._step.attempt.call, self._cycle.turn)
+        finally:
+            current_parent.reset(token)
+        if self.declared:
+            await self.run_subhandlers(self.declared)
+        return result
+
+    async def run_subhandlers(self, handlers: list[Handler]) -> None:
+        cycle, records = self._cycle, self._cycle.ledger.records
+        keys: dict[str, Handler] = {}
+        for handler in handlers:
+            key = self._step.key + handler.id.removeprefix(self.handler.id)
+            if keys.setdefault(key, handler).callee.function != handler.callee.function:
+                raise PermanentError(
+                    f"two sub-handlers have the id {handler.id!r}; give each its own id="
+                )
+        for key, handler in keys.items():
+            if cycle.is_interrupted:
+                raise SubhandlersPendingError("its sub-handlers were interrupted", delay=0)
+            await self._run_subhandler(key, handler)
+        unfinished = {key: records[key] for key in keys if key in records}
+        if retries := {key: it.retry_at for key, it in unfinished.items() if it.retry_at}:
+            delay = max(0.0, min(retries.values()) - time.time())
+            raise SubhandlersPendingError(f"waiting for {', '.join(retries)}", delay=delay)
+        for key, record in unfinished.items():
+            if record.progress is Progress.FAILED:
+                raise PermanentError(f"its sub-handler {key!r} failed: {record.message}")
+
+    async def _run_subhandler(self, key: str, handler: Handler) -> None:
+        cycle, ledger, parent = self._cycle, self._cycle.ledger, self._step
+        reason, record = parent.attempt.call.reason, ledger.records.get(key)
+        old = record.baseline if record and self._keeps_baselines else parent.attempt.call.old
+        call = cycle.call(handler, reason, old, record)
+        if record is not None and record.progress is Progress.DONE:
+            if not self._is_outdated(call, record):
+                return
+            ledger.forget_children(key)
+            record = None
+        pending = Record(old, reason=reason, parent=parent.key)
+        done = replace(
+            pending, baseline=ledger.essence, progress=Progress.DONE, seen=(ledger.fingerprint,)
+        )
+        step = Step(key, Attempt(call, str(handler), handler.result_at), pending, done, parent)
+        if not await _run_if_selected(cycle, step, record, keeps_baselines=self._keeps_baselines):
+            cycle.settle(key, done)
+
+    def _is_outdated(self, call: Call, record: Record) -> bool:
+        """A finished step runs again if the object was edited before its parent finished."""
+        if call.reason not in (Reason.CREATE, Reason.UPDATE):
+            return False
+        return (
+            has_changed(call)
+            if self._keeps_baselines
+            else self._cycle.ledger.is_edited_since(record)
+        )

@@ -1,0 +1,203 @@
+"""What the handlers of one pass share: the body as edited so far, the ledger and the outbox."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from trimtab.core.digests import digest
+from trimtab.core.errors import TrimtabError
+from trimtab.core.patches import merge
+from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.values import Json
+from trimtab.engine.arguments import Call, snapshot
+from trimtab.engine.calls import Attempt, Outcome
+from trimtab.engine.filters import FilterError
+from trimtab.engine.ledger import Ledger
+from trimtab.engine.logs import ObjectLogger, diffs_logger
+from trimtab.engine.planning import attempts_so_far, is_due
+from trimtab.engine.tracked import Tracked
+from trimtab.engine.writer import Edit, ObjectGoneError, Outbox, send
+from trimtab.registry.handlers import Handler
+from trimtab.runtime.workers import Turn
+
+# What finished handlers did is written after this long, if another is still running.
+_EARLY_WRITE: Final = 1.0
+# So that `delay=0` can't spin.
+_SHORTEST_RETRY: Final = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A handler, sub-handler or item whose turn it is."""
+
+    key: str
+    attempt: Attempt
+    # Its record while it is unfinished, and once it has succeeded.
+    pending: Record
+    done: Record | None = None
+    parent: "Step | None" = None
+
+
+class Cycle:
+    def __init__(
+        self, tracked: Tracked, body: Json, ledger: Ledger, outbox: Outbox, turn: Turn
+    ) -> None:
+        self.tracked = tracked
+        self.body = body
+        self.ledger = ledger
+        self.outbox = outbox
+        self.turn = turn
+        self.deleting = tracked.deleting
+        self.next_retry: float | None = None
+        self.failures: list[str] = []
+        self._is_unwritten = False
+        self._early_timer: asyncio.TimerHandle | None = None
+        self._early_write: asyncio.Task[None] | None = None
+
+    @property
+    def is_interrupted(self) -> bool:
+        """No further handler may start. Their records stay, so nothing is lost."""
+        tracked = self.tracked
+        is_closing = tracked.kind.services.workers.closed
+        return is_closing or tracked.gone or tracked.deleting != self.deleting
+
+    def call(self, handler: Handler, reason: Reason, old: Any, record: Record | None) -> Call:
+        essence = self.ledger.essence
+        return Call(
+            handler,
+            self.tracked,
+            snapshot(self.body),
+            reason,
+            old,
+            essence,
+            *attempts_so_far(record),
+        )
+
+    def must_wait(self, record: Record | None) -> bool:
+        if is_due(record, self.ledger, time.time()):
+            return False
+        self._wake_for(record)
+        return True
+
+    async def run(self, step: Step, run: Callable[[], Awaitable[Any]]) -> Outcome:
+        if self._is_unwritten and self._early_timer is None:
+            self._early_timer = self.tracked.kind.services.loop.call_later(
+                _EARLY_WRITE, self._write_early
+            )
+        self._log_diff(step)
+        outcome = await step.attempt.make(run)
+        await self.book(step, outcome)
+        return outcome
+
+    async def book_filter_error(self, step: Step, error: FilterError) -> None:
+        """It counts as a failed attempt, which an edit may cure."""
+        outcome = step.attempt.failed(error)
+        outcome.is_waiting = True
+        await self.book(step, outcome)
+
+    async def book(self, step: Step, outcome: Outcome) -> None:
+        await self.join_early_write()
+        for edit in outcome.edits:
+            if outcome.verdict.progress is Progress.DONE:
+                edit.on_refusal = lambda reason: self._fail_late(step, reason)
+            self.add(edit)
+        self._is_unwritten = True
+        verdict, now = outcome.verdict, time.time()
+        if verdict.progress is Progress.FAILED:
+            self._fail(step, verdict.message)
+        elif verdict.progress is Progress.RETRYING:
+            record = self.ledger.records[step.key] = replace(
+                self._tried(step, Progress.RETRYING, verdict.message),
+                retry_at=round(now + max(verdict.delay, _SHORTEST_RETRY), 3),
+                seen=self._fingerprints() if outcome.is_waiting else (),
+            )
+            self._wake_for(record)
+        else:
+            self.settle(step.key, step.done)
+            if step.attempt.call.reason is not Reason.RESUME:
+                self.ledger.succeeded[step.pending.parent or step.key] = int(now)
+
+    def add(self, edit: Edit) -> None:
+        """Queue an edit. Later handlers see it in the body, as if it were written."""
+        self.outbox.edits.append(edit)
+        self.body = merge(self.body, edit.patch)
+
+    def settle(self, key: str, record: Record | None = None) -> None:
+        if record is None:
+            self.ledger.records.pop(key, None)
+        else:
+            self.ledger.records[key] = record
+        if self.tracked.resuming:
+            self.tracked.resuming.discard(key)
+
+    async def join_early_write(self) -> None:
+        """A checkpoint in flight must not count a handler whose result it does not carry."""
+        while self._early_write is not None:
+            await self._early_write
+
+    def stop_early_writes(self) -> None:
+        if self._early_timer is not None:
+            self._early_timer.cancel()
+
+    def _tried(self, step: Step, progress: Progress, message: str) -> Record:
+        call = step.attempt.call
+        started = round(call.started, 3)
+        return replace(
+            step.pending,
+            progress=progress,
+            attempts=call.attempts + 1,
+            started=started,
+            message=message,
+        )
+
+    def _fail(self, step: Step, message: str) -> None:
+        self.failures.append(f"{step.key}: {message}")
+        if self.tracked.kind.services.settings.execution.rerun_failed:
+            failed = self._tried(step, Progress.FAILED, message)
+            self.ledger.records[step.key] = replace(failed, seen=self._fingerprints())
+        else:
+            self.settle(step.key, step.done)
+
+    def _fail_late(self, step: Step, reason: str) -> None:
+        """The server refused what a handler wrote, so it has failed, and so have its parents."""
+        self._fail(step, reason)
+        self.ledger.succeeded.pop(step.key, None)
+        if step.parent is not None and self.ledger.records.get(step.parent.key) == step.parent.done:
+            self._fail_late(step.parent, reason)
+
+    def _fingerprints(self) -> tuple[str, ...]:
+        """The essence now, and with this pass's patches: those are no reason to try again."""
+        tracked = self.tracked
+        finalizer = tracked.kind.services.settings.persistence.finalizer
+        patched = digest(
+            tracked.kind.roster.scope.essence(self.body, finalizer), tracked.header.uid
+        )
+        return tuple(dict.fromkeys((self.ledger.fingerprint, patched)))
+
+    def _wake_for(self, record: Record | None) -> None:
+        if record is not None and record.retry_at is not None:
+            self.next_retry = min(self.next_retry or record.retry_at, record.retry_at)
+
+    def _write_early(self) -> None:
+        async def write() -> None:
+            try:
+                # The write at the end of the pass meets the same error, and reports it.
+                with contextlib.suppress(TrimtabError, ObjectGoneError):
+                    await send(self.tracked, self.outbox)
+            finally:
+                self._early_timer = self._early_write = None
+
+        self._is_unwritten = False
+        self._early_write = self.tracked.kind.services.loop.create_task(write())
+
+    def _log_diff(self, step: Step) -> None:
+        call = step.attempt.call
+        if diffs_logger.isEnabledFor(logging.DEBUG) and call.old is not None:
+            diff = call.given.get("diff") or call.change.diff
+            if lines := diff.describe(values=not self.tracked.kind.resource.is_secret):
+                logger = ObjectLogger(self.tracked, diffs_logger)
+                logger.debug("%s gets: %s", step.attempt.title, "; ".join(lines))

@@ -1,0 +1,139 @@
+"""Decides whether a handler is for an object, and for a change to it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from trimtab.core.labels import ABSENT, PRESENT
+from trimtab.core.paths import Each
+from trimtab.core.state import Reason
+from trimtab.core.values import MISSING, UNKNOWN, Json, clone
+from trimtab.engine.arguments import Call
+from trimtab.registry.callees import Callee
+from trimtab.registry.handlers import Role
+
+
+class FilterError(Exception):
+    """A user's filter function raised. The cause is what it raised."""
+
+
+def selects_object(call: Call, body: Json) -> bool:
+    """Every filter, asked about the object as it stands."""
+    path = call.handler.path
+    return (
+        selects_metadata(call, body)
+        and (path is None or _holds(call, _value_test(call), path.values(body)))
+        and passes_when(call)
+    )
+
+
+def selects_change(call: Call, body: Json) -> bool:
+    """Every filter, asked about the step from `call.old` to `call.new`."""
+    return selects_metadata(call, body) and _selects_field(call) and passes_when(call)
+
+
+def is_interested(call: Call, body: Json) -> bool:
+    """Whether to start keeping state for a new object, for this handler's sake.
+
+    An update handler needs a baseline even though its tests of a change can't hold yet.
+    """
+    handler, filters = call.handler, call.handler.filters
+    if handler.role is Role.ITEM:
+        return selects_metadata(call, body) and _passes_when_about_object(call)
+    if handler.role not in (Role.UPDATE, Role.FIELD):
+        return selects_object(call, body)
+    needs_field = filters.value is not None or (handler.role is Role.FIELD and filters.old is None)
+    return (
+        selects_metadata(call, body)
+        and not (
+            needs_field
+            and handler.path
+            and not _holds(call, _value_test(call), handler.path.values(body))
+        )
+        and _passes_when_about_object(call)
+    )
+
+
+def selects_metadata(call: Call, body: Json) -> bool:
+    filters, metadata = call.handler.filters, body["metadata"]
+    return _all_hold(call, filters.labels, metadata.get("labels")) and _all_hold(
+        call, filters.annotations, metadata.get("annotations")
+    )
+
+
+def passes_when(call: Call) -> bool:
+    when = call.handler.filters.when
+    return when is None or _ask(call, when)
+
+
+def _passes_when_about_object(call: Call) -> bool:
+    when = call.handler.filters.when
+    about_change = {"old", "diff", "reason", "op", "key", "index"}
+    if when is not None and (call.handler.role is Role.ITEM or about_change & when.named):
+        return True
+    return passes_when(call)
+
+
+def _selects_field(call: Call) -> bool:
+    handler, filters, path = call.handler, call.handler.filters, call.handler.path
+    needs_change = handler.role in (Role.UPDATE, Role.FIELD) or (
+        handler.role is Role.SUBHANDLER and call.reason is Reason.UPDATE
+    )
+    if needs_change and not has_changed(call):
+        return False
+    if path is None:
+        return True
+    olds, news = path.values(call.old), path.values(call.new)
+    if Each() in path.steps:
+        # An item that came or went was absent on the other side.
+        operations = {entry.op for entry in call.change.diff}
+        olds += [MISSING] * ("add" in operations)
+        news += [MISSING] * ("remove" in operations)
+    either = news if call.old is None else news + olds
+    return (
+        ((needs_change and filters.value is None) or _holds(call, _value_test(call), either))
+        and (filters.old is None or _holds(call, filters.old, olds))
+        and (filters.new is None or _holds(call, filters.new, news))
+    )
+
+
+def has_changed(call: Call) -> bool:
+    return call.old is not call.new and bool(call.change.diff)
+
+
+def _value_test(call: Call) -> Any:
+    value = call.handler.filters.value
+    return PRESENT if value is None else value
+
+
+def _all_hold(call: Call, tests: Mapping[str, Any], values: Mapping[str, str] | None) -> bool:
+    return not tests or all(
+        _holds(call, test, [(values or {}).get(key, MISSING)]) for key, test in tests.items()
+    )
+
+
+def _holds(call: Call, test: Any, values: Iterable[Any]) -> bool:
+    """Whether it holds for some value. An UNKNOWN may have been anything, so it passes."""
+    for value in values:
+        if test is PRESENT or test is ABSENT:
+            found = (value is MISSING) == (test is ABSENT)
+        elif value is UNKNOWN:
+            found = True
+        elif isinstance(test, Callee):
+            found = _ask(call, test, None if value is MISSING else clone(value))
+        else:
+            found = value == test
+        if found:
+            return True
+    return False
+
+
+def _ask(call: Call, callee: Callee, *value: Any) -> bool:
+    try:
+        return bool(callee.function(*value, **call.arguments(callee)))
+    except Exception as error:
+        raise FilterError(f"its filter raised {type(error).__name__}: {error}") from error
+
+
+def report(call: Call, error: FilterError) -> None:
+    """For where there is no attempt to count it against."""
+    call.tracked.logger.error("%s is skipped: %s", call.handler, error, exc_info=error.__cause__)

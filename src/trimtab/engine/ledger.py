@@ -1,0 +1,79 @@
+"""Each handler's progress during a pass. At any moment it makes a state that is safe to store."""
+
+from trimtab.core.digests import digest
+from trimtab.core.essence import Scope
+from trimtab.core.state import Progress, Reason, Record, State
+from trimtab.core.values import Json, same
+from trimtab.engine.roster import Roster, Slot
+from trimtab.registry.handlers import Role
+
+
+class Ledger:
+    """The common baseline is always the essence in hand. Whoever is behind it has a record."""
+
+    def __init__(self, state: State | None, essence: Json, roster: Roster, uid: str) -> None:
+        self.essence = essence
+        self.records: dict[str, Record] = {}
+        self.succeeded = dict(state.succeeded) if state else {}
+        # What the handlers that have no baseline of their own get as `old`.
+        self.previous = (
+            essence if state is None or same(state.baseline, essence) else state.baseline
+        )
+        self._roster = roster
+        self._uid = uid
+        self._fingerprint = ""
+        if state is not None:
+            self.records = dict(state.records)
+        for slot in roster.slots:
+            if state is None and Reason.CREATE in slot.reasons:
+                self.records[slot.key] = Record(None)
+            elif self.previous is not essence and Reason.UPDATE in slot.reasons:
+                self.records.setdefault(slot.key, Record(self.previous))
+
+    @property
+    def fingerprint(self) -> str:
+        self._fingerprint = self._fingerprint or digest(self.essence, self._uid)
+        return self._fingerprint
+
+    def is_edited_since(self, record: Record) -> bool:
+        return bool(record.seen) and self.fingerprint not in record.seen
+
+    def baseline(self, slot: Slot) -> Json | None:
+        record = self.records.get(slot.key)
+        if record is not None:
+            return record.baseline  # type: ignore[no-any-return]
+        return self.essence if Reason.UPDATE in slot.reasons else self.previous
+
+    def is_creating(self) -> bool:
+        """Whether a creation handler has yet to finish. One that has failed for good has."""
+        for slot in self._roster.slots:
+            record = self.records.get(slot.key) if Role.CREATE in slot.roles else None
+            if record is None or record.baseline is not None:
+                continue
+            if record.progress is not Progress.FAILED or self.is_edited_since(record):
+                return True
+        return False
+
+    def children(self, key: str) -> dict[str, Record]:
+        return {name: record for name, record in self.records.items() if record.parent == key}
+
+    def forget_children(self, key: str) -> None:
+        for name in self.children(key):
+            self.forget_children(name)
+            del self.records[name]
+
+    def state(self, scope: Scope, api_version: str) -> State:
+        """Without the records of handlers that no longer exist, or of finished parents' steps."""
+        records = {key: record for key, record in self.records.items() if self._is_live(key)}
+        succeeded = {key: at for key, at in self.succeeded.items() if key in self._roster.reasons}
+        return State(self.essence, scope, api_version, records, succeeded)
+
+    def _is_live(self, key: str) -> bool:
+        for _ in self.records:  # Bounded, in case a damaged state makes a record its own parent.
+            record = self.records[key]
+            if record.parent is None or record.item is not None:
+                return (record.parent or key) in self._roster.reasons
+            parent = self.records.get(key := record.parent)
+            if parent is None or parent.progress is Progress.DONE:
+                break
+        return False

@@ -1,0 +1,157 @@
+"""Turns what the watch reports about an object into jobs: passes, and raw event handlers."""
+
+import logging
+from collections import deque
+from typing import Final
+
+from trimtab.client.wire import Header, TooDeepError, parse_body
+from trimtab.core.errors import TrimtabError
+from trimtab.core.state import NewerStateError
+from trimtab.engine import filters
+from trimtab.engine.arguments import Call, snapshot
+from trimtab.engine.background import stop_runners
+from trimtab.engine.calls import Attempt, invoke_call
+from trimtab.engine.passes import Pass
+from trimtab.engine.services import Kind, Report
+from trimtab.engine.tracked import Tracked
+from trimtab.engine.writer import ObjectGoneError, backoff, send_patiently
+from trimtab.runtime.queue import Priority
+from trimtab.runtime.workers import Turn
+
+_WRITES_PER_EVENT: Final = 5
+# Past this many unhandled events for one object, the newest takes the place of the last.
+_MAX_EVENTS: Final = 1000
+
+
+class WatchedObject(Tracked):
+    __slots__ = ("_events", "_failures", "_is_due")
+
+    def __init__(self, kind: Kind, header: Header, raw: bytes) -> None:
+        super().__init__(kind, header, raw)
+        self._events: _RawEvents | None = None
+        self._failures = 0
+        self._is_due = False
+
+    def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
+        priority = Priority.FRESH if event else Priority.BACKGROUND
+        self.was_listed = self.was_listed or event is None
+        if self.kind.roster.events:
+            self._events = self._events or _RawEvents(self)
+            self._events.add(event, raw, priority)
+        if self.gone:
+            self.retire()
+            self._report(Report())
+        elif is_news:
+            if self.deleting:
+                stop_runners(self)
+            self.wake(priority)
+
+    def wake(self, priority: Priority = Priority.FRESH) -> None:
+        if not self.gone:
+            self._is_due = True
+            self.kind.services.workers.add(self, priority)
+
+    def retire(self) -> None:
+        """Stop whatever is scheduled for it."""
+        self._set_alarm(None)
+        stop_runners(self)
+
+    async def run(self, turn: Turn) -> None:
+        self._is_due = False
+        if self.gone or self.released:
+            return
+        this = Pass(self, turn)
+        try:
+            await this.run()
+        except ObjectGoneError:
+            return
+        except Exception as error:
+            self._fail(error)
+        else:
+            self._failures = 0
+            self._set_alarm(this.delay)
+            self._report(this.report)
+
+    def _fail(self, error: Exception) -> None:
+        if isinstance(error, RecursionError):
+            error = TooDeepError()
+        self._failures += 1
+        if isinstance(error, TooDeepError | NewerStateError):
+            delay, text = None, f"It is not handled. {error}"
+        else:
+            delay = backoff(self._failures, error)
+            text = f"Can't finish with it; will try again in {delay:g} s. {error}"
+        self._set_alarm(delay)
+        # The first failure and then ever fewer, since an outage fails every object alike.
+        if self._failures & (self._failures - 1) == 0:
+            self.logger.error(
+                "%s", text, exc_info=None if isinstance(error, TrimtabError) else error
+            )
+        if delay is None or self._failures == 4:
+            self.post_warning("NotHandled", text)
+        self._report(Report(problem=self.redact(text)))
+
+    def _set_alarm(self, delay: float | None) -> None:
+        if self.alarm is not None:
+            self.alarm.cancel()
+        loop = self.kind.services.loop
+        self.alarm = None if delay is None or self.gone else loop.call_later(delay, self.wake)
+
+    def _report(self, report: Report) -> None:
+        if (observer := self.kind.services.observer) is not None:
+            report.has_more_work = self._is_due or self._events is not None
+            observer(self, report)
+
+
+class _RawEvents:
+    """An object's unhandled events. They run in order, beside its passes."""
+
+    def __init__(self, tracked: WatchedObject) -> None:
+        self._tracked = tracked
+        self._queue: deque[tuple[str | None, bytes]] = deque()
+
+    def __str__(self) -> str:
+        return f"An event handler of {self._tracked}"
+
+    def add(self, event: str | None, raw: bytes, priority: Priority) -> None:
+        tracked = self._tracked
+        if len(self._queue) >= _MAX_EVENTS:
+            self._queue.pop()
+            if tracked.kind.is_first("events are merged"):
+                tracked.logger.warning("Its event handlers can't keep up, so they skip events.")
+        self._queue.append((event, raw))
+        tracked.kind.services.workers.add(self, priority)
+
+    async def run(self, turn: Turn) -> None:
+        tracked, workers = self._tracked, self._tracked.kind.services.workers
+        if not self._queue:
+            return
+        try:
+            await self._handle(*self._queue.popleft(), turn)
+        except (TooDeepError, RecursionError):
+            tracked.logger.error("An event is not handled. %s", TooDeepError())
+        if self._queue:
+            workers.add(self, Priority.FRESH)
+        else:
+            tracked._events = None
+            if tracked.kind.services.observer is not None:
+                tracked.wake()
+
+    async def _handle(self, event: str | None, raw: bytes, turn: Turn) -> None:
+        tracked = self._tracked
+        body, edits = parse_body(raw, tracked.kind.resource), []
+        for slot in tracked.kind.roster.events:
+            source = snapshot(body)
+            for handler in slot.handlers:
+                given = {"type": event, "event": {"type": event, "object": source()}}
+                call = Call(handler, tracked, source, given=given)
+                try:
+                    if not filters.selects_object(call, body):
+                        continue
+                except filters.FilterError as error:
+                    filters.report(call, error)
+                    continue
+                attempt = Attempt(call, str(handler), handler.result_at, logging.DEBUG)
+                edits += (await attempt.make(lambda call=call: invoke_call(call, turn))).edits  # type: ignore[misc]
+                break
+        await send_patiently(tracked, edits, turn, _WRITES_PER_EVENT)

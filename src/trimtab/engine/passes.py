@@ -1,0 +1,249 @@
+"""One pass over one object: finalizer, timers and daemons, change handlers, status, checkpoint.
+
+It starts from the newest body and the stored state, so it is safe to run at any time.
+"""
+
+import time
+
+from trimtab.client.wire import parse_body
+from trimtab.core.errors import TrimtabError
+from trimtab.core.state import NewerStateError, Progress, Reason, Record, State
+from trimtab.core.values import Json
+from trimtab.engine import background, filters, finalizers
+from trimtab.engine.arguments import Call, snapshot
+from trimtab.engine.changes import run_slot
+from trimtab.engine.cycle import Cycle
+from trimtab.engine.items import run_items
+from trimtab.engine.ledger import Ledger
+from trimtab.engine.planning import Situation, blocks_deletion
+from trimtab.engine.services import Report
+from trimtab.engine.storage import Storage
+from trimtab.engine.tracked import Tracked
+from trimtab.engine.writer import Outbox, send, write
+from trimtab.registry.handlers import Role
+from trimtab.runtime.workers import Turn
+
+
+class Pass:
+    def __init__(self, tracked: Tracked, turn: Turn) -> None:
+        self.tracked = tracked
+        self.turn = turn
+        self.roster = tracked.kind.roster
+        self.finalizer = tracked.kind.services.settings.persistence.finalizer
+        self.report = Report()
+        # The seconds until a handler wants to run again.
+        self.delay: float | None = None
+
+    async def run(self) -> None:
+        tracked = self.tracked
+        await self._send_leftovers()
+        self._read()
+        needs_finalizer = await self._prepare()
+        held = (
+            finalizers.ours(tracked, self.body, is_needed=needs_finalizer)
+            if tracked.deleting
+            else []
+        )
+        if tracked.deleting and not held:
+            return
+        storage = Storage(tracked, self.essence)
+        ledger = self._open_ledger(storage) if self.roster.slots else None
+        if ledger is None and not held:
+            return
+        ledger = ledger or Ledger(
+            State(self.essence, self.roster.scope, ""),
+            self.essence,
+            self.roster,
+            tracked.header.uid,
+        )
+        cycle = Cycle(tracked, self.body, ledger, Outbox(), self.turn)
+        await self._handle(cycle, storage, set(held))
+
+    def _read(self) -> None:
+        self.body = self.tracked.body()
+        self.essence = self.roster.scope.essence(self.body, self.finalizer)
+
+    async def _send_leftovers(self) -> None:
+        """What handlers did must be written before they are asked again, or they would repeat."""
+        tracked = self.tracked
+        if tracked.outbox is None:
+            return
+        try:
+            await send(tracked, tracked.outbox)
+        except TrimtabError:
+            if not tracked.deleting or tracked.outbox.is_for_deletion:
+                raise
+        tracked.outbox = None
+
+    async def _prepare(self) -> bool:
+        """Get the finalizer right before anything runs that would need cleaning up after."""
+        tracked, roster = self.tracked, self.roster
+        wanted = background.wanted_runners(tracked, self.body) if roster.background else {}
+        is_needed = bool(wanted) or self._has_deletion_handler()
+        is_winding_down = not is_needed and background.has_busy_runners(tracked)
+        if (
+            not is_winding_down
+            and finalizers.with_finalizer(tracked, self.body, is_needed=is_needed) is not self.body
+        ):
+            taken = set(finalizers.ours(tracked, self.body, is_needed=is_needed)) - {self.finalizer}
+            await write(
+                tracked, lambda body: finalizers.with_finalizer(tracked, body, is_needed=is_needed)
+            )
+            tracked.took_finalizer = tracked.took_finalizer or bool(taken and not tracked.deleting)
+            self._read()
+        if roster.background and not tracked.kind.services.workers.closed:
+            background.sync_runners(tracked, {} if tracked.deleting else wanted, self.essence)
+        return is_needed
+
+    def _has_deletion_handler(self) -> bool:
+        source = snapshot(self.body)
+        for handler in self.roster.finalizing:
+            call = Call(handler, self.tracked, source, Reason.NOOP, self.essence, self.essence)
+            try:
+                if filters.selects_object(call, self.body):
+                    return True
+            except filters.FilterError as error:
+                filters.report(call, error)
+                if self.finalizer in self.body["metadata"].get("finalizers", ()):
+                    return True
+        return False
+
+    def _open_ledger(self, storage: Storage) -> Ledger | None:
+        """None for an object that no handler has ever been interested in: it is left unmarked."""
+        tracked, roster = self.tracked, self.roster
+        try:
+            state = storage.load(self.body)
+        except NewerStateError:
+            if not tracked.deleting:
+                raise
+            state = None
+        interested = self._interested_roles() if state is None and not tracked.deleting else None
+        if interested is not None and not interested:
+            tracked.last_raw, tracked.was_listed = tracked.raw, False
+            return None
+        ledger = Ledger(state, self.essence, roster, tracked.header.uid)
+        if interested and Role.CREATE not in interested and tracked.last_raw:
+            # The edit that made it interesting is a change too.
+            before = roster.scope.essence(
+                parse_body(tracked.last_raw, tracked.kind.resource), self.finalizer
+            )
+            for slot in roster.slots:
+                if Reason.UPDATE in slot.reasons:
+                    ledger.records.setdefault(slot.key, Record(before))
+        if tracked.was_listed:
+            tracked.was_listed = False
+            if (state is not None or not roster.keeps_state) and not ledger.is_creating():
+                self._begin_resuming(ledger)
+        return ledger
+
+    def _interested_roles(self) -> set[Role]:
+        roles, source = set(), snapshot(self.body)
+        for handler in (it for slot in self.roster.slots for it in slot.handlers):
+            call = Call(handler, self.tracked, source, Reason.CREATE, None, self.essence)
+            try:
+                if handler.role not in roles and filters.is_interested(call, self.body):
+                    roles.add(handler.role)
+            except filters.FilterError as error:
+                filters.report(call, error)
+        return roles
+
+    def _begin_resuming(self, ledger: Ledger) -> None:
+        keys = {slot.key for slot in self.roster.slots if Role.RESUME in slot.roles}
+        self.tracked.resuming = keys or None
+        for key in keys:
+            record = ledger.records.get(key)
+            is_failed = record is not None and record.progress is Progress.FAILED
+            if record and is_failed and record.baseline is not None and not self.tracked.deleting:
+                ledger.records[key] = Record(record.baseline)
+
+    async def _handle(self, cycle: Cycle, storage: Storage, held: set[str]) -> None:
+        tracked, ledger, outbox = self.tracked, cycle.ledger, cycle.outbox
+        is_over = False
+
+        def state() -> State:
+            return ledger.state(self.roster.scope, tracked.kind.resource.api_version)
+
+        def may_release() -> bool:
+            is_blocked = any(blocks_deletion(slot, ledger) for slot in self.roster.slots)
+            return (
+                bool(held)
+                and is_over
+                and not is_blocked
+                and not background.has_busy_runners(tracked)
+            )
+
+        def bookkeeping(body: Json, frugal: bool) -> Json:
+            if not may_release():
+                return storage.save(state(), body, frugal=frugal) if self.roster.slots else body
+            # No state is written with it: nothing about that must keep the object from going.
+            return finalizers.without(body, held)
+
+        def confirm(raw: bytes) -> None:
+            storage.confirm(raw)
+            tracked.released = may_release()
+
+        outbox.bookkeeping, outbox.on_sent, outbox.is_for_deletion = (
+            bookkeeping,
+            confirm,
+            cycle.deleting,
+        )
+        try:
+            is_over = await self._run_handlers(cycle)
+        finally:
+            cycle.stop_early_writes()
+        await cycle.join_early_write()
+        self.report = Report(final := state(), cycle.failures)
+        if (
+            outbox.edits
+            or may_release()
+            or (self.roster.slots and not storage.is_current(final, self.body))
+        ):
+            tracked.outbox = outbox
+            await send(tracked, outbox)
+            tracked.outbox = None
+            self.report.state = state()
+        if cycle.next_retry is not None:
+            self.delay = max(0.0, cycle.next_retry - time.time())
+        if cycle.failures and held and not tracked.released:
+            self._explain_hold(ledger)
+
+    async def _run_handlers(self, cycle: Cycle) -> bool:
+        """Whether every handler has had its turn."""
+        tracked, ledger = self.tracked, cycle.ledger
+        if not (ledger.records or tracked.resuming or cycle.deleting):
+            return True
+        if self._needs_list_keys(ledger):
+            await tracked.kind.load_list_keys()
+        situation = Situation(cycle.deleting, ledger.is_creating(), tracked.resuming or ())
+        for slot in self.roster.slots:
+            if cycle.is_interrupted:
+                return False
+            if Role.ITEM in slot.roles:
+                await run_items(cycle, slot)
+            else:
+                await run_slot(cycle, slot, situation)
+        return True
+
+    def _needs_list_keys(self, ledger: Ledger) -> bool:
+        """The schema is read only once some handler would see the difference."""
+        roster = self.roster
+        return roster.has_item_handlers or (
+            roster.looks_into_lists
+            and (
+                ledger.previous is not ledger.essence
+                or any(it.baseline for it in ledger.records.values())
+            )
+        )
+
+    def _explain_hold(self, ledger: Ledger) -> None:
+        for slot in self.roster.slots:
+            if (
+                blocks_deletion(slot, ledger)
+                and ledger.records[slot.key].progress is Progress.FAILED
+            ):
+                self.tracked.logger.error(
+                    "It is not deleted, because %r has failed. Edit or annotate it to run the "
+                    "handler again, or remove the finalizer %s to let it go.",
+                    slot.key,
+                    self.finalizer,
+                )

@@ -1,0 +1,186 @@
+"""Posts Kubernetes events in the background, at a limited rate. They never delay a handler."""
+
+import asyncio
+import logging
+import secrets
+import sys
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Final
+
+from trimtab.client.errors import ForbiddenError, NotFoundError
+from trimtab.client.transport import MERGE_PATCH, Request, Transport
+from trimtab.core.errors import TrimtabError
+from trimtab.core.resources import Resource
+from trimtab.core.text import redact, shorten
+from trimtab.core.values import Json, encode
+
+_EVENTS: Final = Resource("", "v1", "events")
+# Each object may have this many at once, and then one more in each interval.
+_BURST: Final = 25
+_INTERVAL: Final = 60.0
+_PER_SECOND: Final = 50
+_MAX_QUEUED: Final = 1000
+_MAX_REMEMBERED: Final = 4096
+
+logger = logging.getLogger("trimtab.events")
+
+current_poster: ContextVar["EventPoster"] = ContextVar("trimtab.poster")
+
+Objects = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+
+@dataclass(slots=True)
+class _Series:
+    """An event and its repeats, which are counted rather than posted anew."""
+
+    body: Json
+    count: int = 0
+    is_posted: bool = False
+    is_queued: bool = False
+
+
+class EventPoster:
+    def __init__(self, transport: Transport, operator_name: str) -> None:
+        self.settings = transport.settings.posting
+        self._transport = transport
+        self._operator_name = operator_name
+        self._loop = asyncio.get_running_loop()
+        self._queue: asyncio.Queue[_Series] = asyncio.Queue(_MAX_QUEUED)
+        self._series: OrderedDict[object, _Series] = OrderedDict()
+        # For each object, the time at which its allowance is full again.
+        self._full_at: OrderedDict[object, float] = OrderedDict()
+        self._complaints: set[type] = set()
+
+    def post(self, reference: Json, kind: str, reason: str, message: str) -> None:
+        """Safe to call from any thread."""
+        if self.settings.enabled and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(
+                self._accept, reference, kind, shorten(reason, 128), shorten(message, 1024)
+            )
+
+    async def run(self) -> None:
+        while True:
+            series = await self._queue.get()
+            series.is_queued = False
+            try:
+                await self._send(series)
+            except TrimtabError as error:
+                self._complain(error)
+            self._queue.task_done()
+            await asyncio.sleep(1 / _PER_SECOND)
+
+    async def flush(self) -> None:
+        await asyncio.sleep(0)
+        await self._queue.join()
+
+    def _accept(self, reference: Json, kind: str, reason: str, message: str) -> None:
+        subject, now = tuple(reference.values()), time.monotonic()
+        key = (subject, kind, reason, message)
+        series = self._series.get(key) or _Series(self._body(reference, kind, reason, message))
+        _remember(self._series, key, series)
+        series.count += 1
+        if series.is_queued:
+            return
+        full_at = max(self._full_at.get(subject, now), now) + _INTERVAL
+        if full_at > now + _BURST * _INTERVAL or self._queue.full():
+            logger.debug("Too many events; dropped one about %s.", reference["name"])
+            return
+        _remember(self._full_at, subject, full_at)
+        series.is_queued = True
+        self._queue.put_nowait(series)
+
+    def _body(self, reference: Json, kind: str, reason: str, message: str) -> Json:
+        return {
+            # Not named after the object: some objects' names are not legal for an event.
+            "metadata": {"name": f"trimtab-{secrets.token_hex(8)}"},
+            "involvedObject": reference,
+            "type": kind,
+            "reason": reason,
+            "message": message,
+            "source": {"component": self.settings.reporting_component},
+            "reportingComponent": self.settings.reporting_component,
+            "reportingInstance": self._operator_name,
+            "firstTimestamp": _now(),
+        }
+
+    async def _send(self, series: _Series) -> None:
+        namespace = series.body["involvedObject"].get("namespace") or "default"
+        latest = {"count": series.count, "lastTimestamp": _now()}
+        metadata = series.body["metadata"]
+        if series.is_posted:
+            path = _EVENTS.path(namespace, metadata["name"])
+            try:
+                await self._transport.send(
+                    Request("PATCH", path, None, encode(latest), MERGE_PATCH)
+                )
+            except (NotFoundError, ForbiddenError):  # It has expired, or we may only create.
+                metadata["name"] = f"trimtab-{secrets.token_hex(8)}"
+            else:
+                return
+        body = encode(series.body | latest)
+        await self._transport.send(Request("POST", _EVENTS.path(namespace), None, body))
+        series.is_posted = True
+
+    def _complain(self, error: TrimtabError) -> None:
+        is_routine = type(error) in self._complaints or "being terminated" in str(error)
+        if not is_routine:
+            self._complaints.add(type(error))
+        logger.log(
+            logging.DEBUG if is_routine else logging.WARNING, "Can't post an event: %s", error
+        )
+
+
+def _remember(recent: OrderedDict[object, Any], key: object, value: object) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > _MAX_REMEMBERED:
+        recent.popitem(last=False)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def event(objs: Objects, *, type: str, reason: str, message: str = "") -> None:
+    """Post an event about an object, or about each of several."""
+    poster = _poster()
+    for body in [objs] if isinstance(objs, Mapping) else objs:
+        metadata = body.get("metadata", {})
+        reference = {key: body.get(key) for key in ("apiVersion", "kind")}
+        reference |= {key: metadata.get(key) for key in ("name", "uid", "namespace")}
+        hidden = (body.get("data") or {}).values() if body.get("kind") == "Secret" else ()
+        poster.post(reference, type, redact(str(reason), hidden), redact(str(message), hidden))
+
+
+def info(objs: Objects, *, reason: str, message: str = "") -> None:
+    """Post a Normal event."""
+    if _poster().settings.level <= logging.INFO:
+        event(objs, type="Normal", reason=reason, message=message)
+
+
+def warn(objs: Objects, *, reason: str, message: str = "") -> None:
+    """Post a Warning event."""
+    if _poster().settings.level <= logging.WARNING:
+        event(objs, type="Warning", reason=reason, message=message)
+
+
+def exception(
+    objs: Objects, *, reason: str = "", message: str = "", exc: BaseException | None = None
+) -> None:
+    """Post an Error event about `exc`, or about the exception that is being handled."""
+    exc = exc or sys.exception()
+    if _poster().settings.level <= logging.ERROR:
+        message = f"{message} {exc or ''}".strip()
+        event(objs, type="Error", reason=reason or type(exc).__name__, message=message)
+
+
+def _poster() -> EventPoster:
+    try:
+        return current_poster.get()
+    except LookupError:
+        raise TrimtabError("Events can be posted only from an operator's handlers.") from None

@@ -1,0 +1,103 @@
+"""The handlers of one resource, sorted by what they do, and what follows from them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Final
+
+from trimtab.core.essence import Scope
+from trimtab.core.labels import Requirements, is_legal
+from trimtab.core.settings import OperatorSettings
+from trimtab.core.state import Reason
+from trimtab.registry.handlers import Handler, Role
+
+REASONS: Final = {
+    Role.CREATE: {Reason.CREATE},
+    Role.UPDATE: {Reason.UPDATE},
+    Role.DELETE: {Reason.DELETE},
+    Role.RESUME: {Reason.RESUME},
+    Role.FIELD: {Reason.CREATE, Reason.UPDATE},
+    Role.ITEM: {Reason.CREATE, Reason.UPDATE},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One function under one id. However many decorators it has, it has one baseline."""
+
+    key: str
+    handlers: tuple[Handler, ...]
+    roles: frozenset[Role]
+    reasons: frozenset[Reason]
+
+
+class Roster:
+    def __init__(self, handlers: Iterable[Handler], settings: OperatorSettings) -> None:
+        self.handlers = handlers = list(handlers)
+        self.slots = _slots(it for it in handlers if it.role in REASONS)
+        self.events = _slots(it for it in handlers if it.role is Role.EVENT)
+        self.background = _slots(it for it in handlers if it.role in (Role.TIMER, Role.DAEMON))
+        self.reasons = {slot.key: slot.reasons for slot in self.slots}
+        self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]
+        self.has_idle_timers = any(it.timing.idle is not None for it in handlers)
+        everything = settings.persistence.remember == "everything"
+        roles = {it.role for it in handlers}
+        self.has_item_handlers = Role.ITEM in roles
+        self.looks_into_lists = any(_looks_into_lists(it, settings) for it in handlers)
+        self.keeps_state = bool(self.slots) and (
+            everything or bool(roles & {Role.CREATE, Role.UPDATE, Role.FIELD, Role.ITEM})
+        )
+        whole = everything or any(it.role is Role.UPDATE and not it.path for it in handlers)
+        anchors = {
+            it.path.anchor for it in handlers if it.path and (everything or it.role in REASONS)
+        }
+        self.scope = Scope(whole, tuple(sorted(anchors)))
+
+    @property
+    def common_labels(self) -> Requirements:
+        """What every handler demands, if objects without it can safely stay unseen.
+
+        They can't where a finalizer may have to come off one.
+        """
+        if self.finalizing or self.background:
+            return {}
+        first, *others = (it.filters.labels for it in self.handlers)
+        return {
+            key: test
+            for key, test in first.items()
+            if is_legal(key, test) and all(labels.get(key) == test for labels in others)
+        }
+
+
+def _looks_into_lists(handler: Handler, settings: OperatorSettings) -> bool:
+    """Whether the way that items are matched can make a difference to it."""
+    by_item = (handler.lists or settings.diffs.lists) == "items" or handler.key
+    has_list_path = handler.path is not None and (
+        handler.path.has_list_brackets or any(key.isdigit() for key in handler.path.anchor)
+    )
+    return handler.role in REASONS and bool(by_item or has_list_path)
+
+
+def _slots(handlers: Iterable[Handler]) -> list[Slot]:
+    groups: dict[str, list[Handler]] = {}
+    for handler in handlers:
+        key, number = handler.id, 1
+        # Different functions may share an id, and so a place in `status`, but never progress.
+        while key in groups and not _belong_together(groups[key][0], handler):
+            number += 1
+            key = f"{handler.id}~{number}"
+        groups.setdefault(key, []).append(handler)
+    return [
+        Slot(
+            key,
+            tuple(group),
+            frozenset(it.role for it in group),
+            frozenset(reason for it in group for reason in REASONS.get(it.role, ())),
+        )
+        for key, group in groups.items()
+    ]
+
+
+def _belong_together(a: Handler, b: Handler) -> bool:
+    if Role.ITEM in (a.role, b.role) and (a.role, a.path) != (b.role, b.path):
+        return False
+    return a.callee.function == b.callee.function

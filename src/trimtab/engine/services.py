@@ -1,0 +1,94 @@
+"""What all handlers of one operator share, and what those of one resource do."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from trimtab.client.api import Client
+from trimtab.client.schemas import read_list_keys
+from trimtab.core.identity import Identity
+from trimtab.core.listkeys import ListKeys
+from trimtab.core.resources import Resource
+from trimtab.core.settings import OperatorSettings
+from trimtab.core.state import State
+from trimtab.core.views import Memo
+from trimtab.engine.posting import EventPoster
+from trimtab.engine.roster import Roster
+from trimtab.runtime.threads import Threads
+from trimtab.runtime.workers import Workers
+
+if TYPE_CHECKING:
+    from trimtab.engine.background import Daemon
+    from trimtab.engine.tracked import Tracked
+
+_MAX_WARNINGS = 1000
+
+
+@dataclass(slots=True)
+class Report:
+    """What came of a pass."""
+
+    state: State | None = None
+    # Handlers that failed for good in it, whether or not the state keeps that.
+    failures: list[str] = field(default_factory=list)
+    # What kept it from finishing.
+    problem: str = ""
+    has_more_work: bool = False
+
+
+Observer = Callable[["Tracked", Report], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    settings: OperatorSettings
+    identity: Identity
+    client: Client
+    memo: Memo
+    workers: Workers
+    threads: Threads
+    poster: EventPoster
+    loop: asyncio.AbstractEventLoop
+    observer: Observer | None = None
+    daemons: set["Daemon"] = field(default_factory=set)
+
+
+class Kind:
+    """One resource that the operator serves."""
+
+    def __init__(self, resource: Resource, roster: Roster, services: Services) -> None:
+        self.resource = resource
+        self.roster = roster
+        self.services = services
+        self.list_keys: ListKeys | None = None
+        self._keys_are_stale = True
+        self._keys_lock = asyncio.Lock()
+        self._warnings: set[object] = set()
+
+    def is_first(self, warning: object) -> bool:
+        """True once for each warning, so that a thousand objects don't repeat it."""
+        if warning in self._warnings or len(self._warnings) >= _MAX_WARNINGS:
+            return False
+        self._warnings.add(warning)
+        return True
+
+    def schema_may_have_changed(self) -> None:
+        self._keys_are_stale = self._keys_are_stale or self.resource.is_custom
+
+    async def load_list_keys(self) -> None:
+        async with self._keys_lock:
+            if self._keys_are_stale:
+                transport = self.services.client._transport
+                self.list_keys = await read_list_keys(transport, self.resource)
+                self._keys_are_stale = False
+
+    async def status_has_moved(self) -> bool:
+        """Whether the CRD has gained or lost its status subresource since we last looked."""
+        had = "status" in self.resource.subresources
+        discovery = self.services.client._discovery
+        await discovery.refresh()
+        self.resource = next(
+            (it for it in discovery.resources if it == self.resource), self.resource
+        )
+        return had != ("status" in self.resource.subresources)

@@ -1,0 +1,127 @@
+"""Loads an object's state for a pass, and makes the annotations that save it."""
+
+from dataclasses import replace
+from typing import Final
+
+from trimtab.client.wire import parse_body
+from trimtab.core.digests import Vault
+from trimtab.core.identity import Predecessor
+from trimtab.core.patches import merge
+from trimtab.core.state import DamagedStateError, State, StateFormat, Subject
+from trimtab.core.values import Json
+from trimtab.engine.logs import objects_logger
+from trimtab.engine.tracked import Tracked
+
+_LIMIT: Final = 256 * 1024
+# For an object so large that the server has no room for more.
+_FRUGAL_LIMIT: Final = 1024
+
+
+def predecessors(tracked: Tracked) -> list[Predecessor]:
+    kind = tracked.kind
+    return [
+        it
+        for it in kind.services.identity.predecessors
+        if kind.resource.is_custom or not it.presumed
+    ]
+
+
+class Storage:
+    def __init__(self, tracked: Tracked, essence: Json) -> None:
+        self._tracked = tracked
+        self._essence = essence
+        self._format = tracked.kind.services.identity.format
+        self._vault = Vault(tracked.header.uid, dict(tracked.digested or {}))
+        # What is on the object in our format, if it can be trusted.
+        self._stored: State | None = None
+        self._written: tuple[State | None, Vault] | None = None
+
+    def load(self, body: Json) -> State | None:
+        """The state, with whole essences for baselines. Raises NewerStateError."""
+        tracked = self._tracked
+        state = self._stored = self._read(self._format, body)
+        if tracked.last_raw and (state.revision if state else 0) < tracked.revision:
+            # `kubectl replace`, or applying an export, has wiped the state or put an old one back.
+            state = self._read(self._format, parse_body(tracked.last_raw, tracked.kind.resource))
+            self._stored = None
+        elif state is not None:
+            tracked.last_raw, tracked.revision = tracked.raw, state.revision
+        for predecessor in predecessors(tracked) if state is None else ():
+            if predecessor.format and (state := self._read(predecessor.format, body)):
+                tracked.logger.debug("Taking over the state that an earlier identity left.")
+                break
+        tracked.digested = self._vault.values or None
+        if state is None:
+            return None
+        scope, under = tracked.kind.roster.scope, state.scope
+        return state.map_baselines(lambda baseline: scope.recall(baseline, under, self._essence))
+
+    def is_current(self, state: State, body: Json) -> bool:
+        stored, wanted = self._stored, self._to_store(state)
+        if wanted is None or stored is None:
+            return wanted is stored and not self._leftovers(body)
+        return wanted.says_the_same(stored)
+
+    def save(self, state: State, body: Json, *, frugal: bool) -> Json:
+        """`body` with the state on it. Call `confirm` once the server has it."""
+        if self.is_current(state, body):
+            return body
+        wanted, vault = self._to_store(state), Vault(self._tracked.header.uid)
+        annotations = self._leftovers(body)
+        subject = self._subject(merge(body, {"metadata": {"annotations": annotations}}), vault)
+        if wanted is None:
+            annotations |= self._format.erase(subject)
+        else:
+            self._warn_of_secret(subject)
+            wanted = replace(wanted, revision=self._tracked.revision + 1)
+            annotations |= self._format.write(wanted, subject, _FRUGAL_LIMIT if frugal else _LIMIT)
+        self._written = (wanted, vault)
+        saved: Json = (
+            merge(body, {"metadata": {"annotations": annotations}}) if annotations else body
+        )
+        return saved
+
+    def confirm(self, raw: bytes) -> None:
+        if self._written is not None:
+            tracked, (self._stored, vault), self._written = self._tracked, self._written, None
+            keeps_revision = self._stored is not None and self._format.has_revisions
+            tracked.revision = tracked.revision + 1 if keeps_revision else 0
+            tracked.last_raw, tracked.digested = raw, vault.values or None
+
+    def _to_store(self, state: State) -> State | None:
+        roster = self._tracked.kind.roster
+        return (
+            state.map_baselines(roster.scope.project)
+            if roster.keeps_state or state.records
+            else None
+        )
+
+    def _leftovers(self, body: Json) -> dict[str, str | None]:
+        """A patch that removes the state of identities that we were told are ours."""
+        patch: dict[str, str | None] = {}
+        for predecessor in predecessors(self._tracked):
+            if predecessor.format and not predecessor.presumed:
+                patch |= predecessor.format.erase(self._subject(body, self._vault))
+        return patch
+
+    def _read(self, stored_as: StateFormat, body: Json) -> State | None:
+        try:
+            return stored_as.read(self._subject(body, self._vault))
+        except DamagedStateError as error:
+            self._tracked.logger.warning("Its stored state is ignored, because %s.", error)
+            return None
+
+    def _subject(self, body: Json, vault: Vault) -> Subject:
+        kind = self._tracked.kind
+        hide = (
+            kind.resource.is_secret and not kind.services.settings.persistence.store_secret_values
+        )
+        return Subject(body, self._essence, kind.roster.scope, vault, kind.roster.reasons, hide)
+
+    def _warn_of_secret(self, subject: Subject) -> None:
+        kind = self._tracked.kind
+        if kind.resource.is_secret and not subject.hide_values and kind.is_first("secret values"):
+            objects_logger.warning(
+                "Secrets' values are copied into an annotation, as Kopf does. To store digests "
+                "instead, set settings.persistence.store_secret_values = False at startup."
+            )

@@ -1,0 +1,126 @@
+"""One object as the engine holds it: the store's entry, and what is known only in memory."""
+
+import asyncio
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from trimtab.client.wire import Header, parse_body
+from trimtab.core.text import redact
+from trimtab.core.values import Json
+from trimtab.core.views import Memo
+from trimtab.engine.logs import ObjectLogger
+from trimtab.engine.services import Kind
+from trimtab.runtime.store import Entry
+
+if TYPE_CHECKING:
+    from trimtab.engine.background import Runner
+    from trimtab.engine.writer import Outbox
+
+
+class Tracked(Entry):
+    """There are many of these and most are idle, so whatever is rare is None until needed."""
+
+    __slots__ = (
+        "_memo",
+        "alarm",
+        "changed_at",
+        "digested",
+        "fingerprint",
+        "kind",
+        "last_raw",
+        "outbox",
+        "released",
+        "resuming",
+        "revision",
+        "runners",
+        "took_finalizer",
+        "was_listed",
+    )
+
+    def __init__(self, kind: Kind, header: Header, raw: bytes) -> None:
+        super().__init__(header, raw)
+        self.kind = kind
+        self._memo: Memo | None = None
+        # It was there before the operator started, and has had no pass yet.
+        self.was_listed = False
+        # The keys of the resume handlers that have yet to succeed.
+        self.resuming: set[str] | None = None
+        # The object with our newest state on it, and that state's revision. These are mostly
+        # the very bytes that are in the store, so they cost nothing.
+        self.last_raw: bytes | None = None
+        self.revision = 0
+        self.digested: dict[str, Any] | None = None
+        # What a pass could not write. It goes first in the next one.
+        self.outbox: Outbox | None = None
+        self.alarm: asyncio.TimerHandle | None = None
+        self.runners: dict[str, Runner] | None = None
+        # For idle timers: the essence's digest, and when it last changed.
+        self.fingerprint = ""
+        self.changed_at = 0.0
+        self.took_finalizer = False
+        # The reply to removing the last finalizer still shows it, so this says that it is off.
+        self.released = False
+
+    @property
+    def deleting(self) -> bool:
+        return self.header.deletion_timestamp is not None
+
+    @property
+    def memo(self) -> Memo:
+        if self._memo is None:
+            self._memo = copy.copy(self.kind.services.memo)
+        return self._memo
+
+    @property
+    def logger(self) -> ObjectLogger:
+        return ObjectLogger(self)
+
+    def wake(self) -> None:
+        """Ask for a pass."""
+
+    def body(self) -> Json:
+        """The newest body, decoded afresh, so that the caller may keep or change it."""
+        return parse_body(self.raw, self.kind.resource)
+
+    def live_body(self) -> Callable[[], Json]:
+        """A source for views that follow the object while a timer or daemon runs."""
+        raw: bytes | None = None
+        body: Json = {}
+
+        def newest() -> Json:
+            nonlocal raw, body
+            if raw is not (latest := self.raw):
+                body, raw = parse_body(latest, self.kind.resource), latest
+            return body
+
+        return newest
+
+    def reference(self) -> Json:
+        resource, header = self.kind.resource, self.header
+        return {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "name": header.name,
+            "uid": header.uid,
+            "namespace": header.namespace,
+        }
+
+    def redact(self, text: str) -> str:
+        """Hide this object's values, present and remembered, if it is a Secret."""
+        if not self.kind.resource.is_secret:
+            return text
+        values = [value for value in (self.digested or {}).values() if isinstance(value, str)]
+        for raw in filter(None, {self.raw, self.last_raw}):
+            values += (parse_body(raw, self.kind.resource).get("data") or {}).values()
+        return redact(text, values)
+
+    def post_warning(self, reason: str, message: str) -> None:
+        services = self.kind.services
+        posting = services.settings.posting
+        if posting.failures and not posting.loggers and not self.gone:
+            services.poster.post(self.reference(), "Warning", reason, self.redact(message))
+
+    def __str__(self) -> str:
+        name = "/".join(filter(None, (self.header.namespace, self.header.name)))
+        return f"{self.kind.resource.kind} {name}"

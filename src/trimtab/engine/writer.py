@@ -1,0 +1,317 @@
+"""Writes to an object: handlers' edits in the order they were made, then our bookkeeping.
+
+Status goes first, so that a crash in between repeats a handler and loses nothing. Each write
+is worked out from the newest body, and one that would change nothing is not sent.
+"""
+
+import asyncio
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from trimtab.client.collection import reread
+from trimtab.client.errors import (
+    APIError,
+    BadRequestError,
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    is_too_large,
+)
+from trimtab.client.transport import JSON_PATCH, Request, retry_after
+from trimtab.client.wire import parse_body, parse_header
+from trimtab.core.errors import TrimtabError
+from trimtab.core.patches import dropped, leaves, merge, operations
+from trimtab.core.paths import Keys, parse_path
+from trimtab.core.retries import growing_delay
+from trimtab.core.text import shorten
+from trimtab.core.values import MISSING, Json, clone, encode, to_json
+from trimtab.core.views import PatchFn
+from trimtab.engine.tracked import Tracked
+from trimtab.runtime.workers import Turn
+
+_RACES: Final = 10
+_LONGEST_BACKOFF: Final = 30.0
+
+
+class ObjectGoneError(Exception):
+    """There is nothing left to write to."""
+
+
+class ContendedError(TrimtabError):
+    def __init__(self) -> None:
+        super().__init__("Others keep editing the same fields of this object.")
+
+
+class _FunctionError(Exception):
+    """One of `patch.fns` raised."""
+
+
+@dataclass(slots=True, eq=False)
+class Edit:
+    """One handler's result or patch."""
+
+    author: str
+    patch: Json
+    fns: tuple[PatchFn, ...] = ()
+    # Called with the reason if the server refuses it.
+    on_refusal: Callable[[str], None] | None = None
+    status_is_sent: bool = False
+
+    def apply(self, body: Json) -> Json:
+        body = merge(body, self.patch)
+        return self._run_fns(clone(body)) if self.fns else body
+
+    def _run_fns(self, body: Json) -> Json:
+        try:
+            for fn in self.fns:
+                fn(body)
+            edited: Json = to_json(body, "body")
+        except Exception as error:
+            raise _FunctionError(f"patch.fns raised {type(error).__name__}: {error}") from error
+        return edited
+
+
+@dataclass(slots=True)
+class Outbox:
+    """What is yet to be written. Sending it again after an error goes on where it stopped."""
+
+    edits: list[Edit] = field(default_factory=list)
+    # Given the body, and whether to take as little room as possible.
+    bookkeeping: Callable[[Json, bool], Json] | None = None
+    # Called with the stored bytes once the bookkeeping is on them.
+    on_sent: Callable[[bytes], None] | None = None
+    # Anything else that can't be written is given up once the object is being deleted.
+    is_for_deletion: bool = False
+
+
+async def send(tracked: Tracked, outbox: Outbox) -> None:
+    while not await _Delivery(tracked, outbox).run():
+        pass
+
+
+async def send_patiently(tracked: Tracked, edits: list[Edit], turn: Turn, attempts: float) -> None:
+    """For handlers outside the pass. Errors are logged, never raised."""
+    outbox, failures = Outbox(edits), 0
+    while outbox.edits and not tracked.gone:
+        try:
+            await send(tracked, outbox)
+        except ObjectGoneError:
+            return
+        except TrimtabError as error:
+            failures += 1
+            again = failures < attempts and not tracked.kind.services.workers.closed
+            plan = "will try again" if again else "giving up"
+            tracked.logger.error("Can't write for %s; %s. %s", edits[0].author, plan, error)
+            if not again:
+                return
+            await turn.wait(asyncio.sleep(backoff(failures, error)))
+
+
+def backoff(failures: int, error: BaseException) -> float:
+    return max(growing_delay(failures, 0.25, _LONGEST_BACKOFF), retry_after(error))
+
+
+async def write(
+    tracked: Tracked, change: Callable[[Json], Json], *, status: bool = False, exact: bool = False
+) -> tuple[Json, bytes]:
+    """Make the object what `change` makes of it. Returns that, and what the server stored."""
+    resource, transport = tracked.kind.resource, tracked.kind.services.client._transport
+    for _ in range(_RACES):
+        if tracked.gone:
+            raise ObjectGoneError
+        header, raw, current = tracked.header, tracked.raw, tracked.body()
+        desired = change(current)
+        if not (patch := operations(current, desired, exact=exact)):
+            return desired, raw
+        path = resource.path(header.namespace, header.name, "status" if status else None)
+        # Not repeated here: an object that keeps failing must not sit on a worker.
+        request = Request(
+            "PATCH", path, None, encode(patch), JSON_PATCH, repeatable=False, log_warnings=False
+        )
+        try:
+            stored = (await transport.send(request)).data
+        except (InvalidError, NotFoundError, ConflictError) as error:
+            # A failed test and a deleted object look like other refusals, so go and see.
+            newest = await reread(transport, resource, header)
+            if newest is None:
+                tracked.gone = True
+                raise ObjectGoneError from None
+            _take(tracked, newest)
+            has_moved = tracked.header.resource_version != header.resource_version
+            # Causes mean that the tests held. Only a deletion can have made the patch wrong.
+            is_final = (
+                error.causes and tracked.header.deletion_timestamp == header.deletion_timestamp
+            )
+            if not has_moved or is_final or isinstance(error, NotFoundError):
+                raise
+        else:
+            _take(tracked, stored)
+            return desired, stored
+    raise ContendedError
+
+
+def _take(tracked: Tracked, raw: bytes) -> None:
+    # The watch's echo of it will be no news, but it may hold someone else's edit too.
+    if tracked.overlay(parse_header(raw), raw):
+        tracked.wake()
+
+
+class _Delivery:
+    def __init__(self, tracked: Tracked, outbox: Outbox) -> None:
+        self.tracked = tracked
+        self.outbox = outbox
+        self.is_split = "status" in tracked.kind.resource.subresources
+        self.is_frugal = False
+        self.status_was_dropped = False
+
+    async def run(self) -> bool:
+        """False if the status subresource has come or gone, and it must be done again."""
+        edits, kind = self.outbox.edits, self.tracked.kind
+        if self.is_split:
+            todo = [
+                it for it in edits if not it.status_is_sent and (it.fns or "status" in it.patch)
+            ]
+            try:
+                await self.send_all(todo, status=True)
+            except NotFoundError:
+                if await kind.status_has_moved() or "status" not in kind.resource.subresources:
+                    return False
+                raise
+            for edit in todo:
+                edit.status_is_sent = True
+        todo = [it for it in edits if not self.is_split or it.fns or it.patch.keys() - {"status"}]
+        await self.send_all(todo, status=False)
+        if self.status_was_dropped:
+            return False
+        edits.clear()
+        return True
+
+    async def send_all(self, edits: list[Edit], *, status: bool) -> None:
+        """Send them together. Leave out those that the server refuses, and send the rest."""
+        is_last = not status and self.outbox.bookkeeping is not None
+        edits = list(edits)
+        while edits or is_last:
+            try:
+                return await self.send_together(edits, status=status, is_last=is_last)
+            except (InvalidError, BadRequestError, ConflictError, _FunctionError) as error:
+                if (
+                    is_last
+                    and not self.is_frugal
+                    and isinstance(error, APIError)
+                    and is_too_large(error)
+                ):
+                    self.is_frugal = True
+                    continue
+                if not edits:
+                    raise
+                suspect = edits[0] if len(edits) == 1 else _blame(edits, error)
+                if suspect is None:
+                    for edit in edits:
+                        await self.send_alone(edit, status=status)
+                    edits = []
+                else:
+                    self.refuse(suspect, error)
+                    edits.remove(suspect)
+        return None
+
+    async def send_alone(self, edit: Edit, *, status: bool) -> None:
+        try:
+            await self.send_together([edit], status=status, is_last=False)
+        except (InvalidError, BadRequestError, ConflictError, _FunctionError) as error:
+            self.refuse(edit, error)
+
+    async def send_together(self, edits: list[Edit], *, status: bool, is_last: bool) -> None:
+        outbox = self.outbox
+
+        def change(current: Json) -> Json:
+            desired = functools.reduce(lambda body, edit: edit.apply(body), edits, current)
+            if self.is_split and edits:
+                desired = _with_status(*((current, desired) if status else (desired, current)))
+            if desired.get("status") == {} and "status" not in current:
+                desired = _with_status(desired, current)
+            if is_last and outbox.bookkeeping:
+                desired = outbox.bookkeeping(desired, self.is_frugal)
+            return desired
+
+        exact = any(edit.fns for edit in edits)
+        desired, stored = await write(self.tracked, change, status=status, exact=exact)
+        if is_last and outbox.on_sent:
+            outbox.on_sent(stored)
+        if edits and not self.tracked.deleting:
+            await self.warn_of_dropped(edits, desired, stored, status=status)
+
+    async def warn_of_dropped(
+        self, edits: list[Edit], desired: Json, stored: bytes, *, status: bool
+    ) -> None:
+        tracked, kind = self.tracked, self.tracked.kind
+        # A Secret's `stringData` is write-only, and the server sets parts of `metadata`.
+        sections = {"status"} if status else desired.keys() - {"metadata", "stringData"}
+        sent = {key: desired[key] for key in sections if key in desired}
+        lost: dict[str, list[str]] = {}
+        for keys in dropped(sent, parse_body(stored, kind.resource)):
+            author = next(
+                (
+                    it.author
+                    for it in reversed(edits)
+                    if it.fns or _at(it.patch, keys) is not MISSING
+                ),
+                None,
+            )
+            # Built-in kinds leave out what is zero or empty.
+            if (
+                author
+                and (kind.resource.is_custom or _at(sent, keys))
+                and kind.is_first((author, keys))
+            ):
+                lost.setdefault(author, []).append(".".join(keys))
+        if lost and not self.is_split and await kind.status_has_moved():
+            self.status_was_dropped = True
+            return
+        for author, fields in lost.items():
+            fix = (
+                "Add it to the CRD's schema, or choose another place with status_prefix=."
+                if kind.resource.is_custom
+                else f"A {kind.resource.kind} has no such field; return None instead."
+            )
+            text = (
+                f"{author} wrote {shorten(', '.join(fields), 500)}, which the server dropped. {fix}"
+            )
+            tracked.logger.warning("%s", text)
+            tracked.post_warning("FieldDropped", text)
+
+    def refuse(self, edit: Edit, error: Exception) -> None:
+        tracked, reason = self.tracked, str(error)
+        if isinstance(error, APIError):
+            if tracked.kind.resource.is_secret:  # The server quotes the values that it refuses.
+                reason = ", ".join(
+                    [f"{error.code} {error.reason}", *(it.get("field", "") for it in error.causes)]
+                )
+            reason = f"the server refused what it wrote: {reason}"
+        reason = shorten(tracked.redact(reason), 1000)
+        tracked.logger.error("%s failed: %s", edit.author, reason)
+        tracked.post_warning("HandlerFailed", f"{edit.author} failed: {reason}")
+        self.outbox.edits.remove(edit)
+        if edit.on_refusal:
+            edit.on_refusal(reason)
+
+
+def _with_status(body: Json, source: Json) -> Json:
+    rest = {key: value for key, value in body.items() if key != "status"}
+    return rest | {"status": source["status"]} if "status" in source else rest
+
+
+def _at(document: Json, keys: Keys) -> Any:
+    return parse_path(keys).values(document)[0]
+
+
+def _blame(edits: Sequence[Edit], error: Exception) -> Edit | None:
+    """The last edit that set a field which the server complains about."""
+    causes = error.causes if isinstance(error, APIError) else []
+    for field_name in (cause.get("field", "") for cause in causes):
+        for edit in reversed(edits):
+            for leaf in map(".".join, leaves(edit.patch)):
+                if field_name == leaf or field_name.startswith((f"{leaf}.", f"{leaf}[")):
+                    return edit
+    return None

@@ -1,0 +1,1 @@
+"""Decorators and the handlers that they declare."""

@@ -1,0 +1,125 @@
+"""Inspects a user's function once, to learn which arguments to build for it."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Final
+
+from trimtab.core.errors import DeclarationError
+
+ATTEMPT: Final = frozenset({"param", "retry", "started", "runtime"})
+ACTIVITY: Final = ATTEMPT | {"logger", "memo", "settings", "activity"}
+OBJECT: Final = ATTEMPT | {
+    *("body", "spec", "meta", "status", "uid", "name", "namespace", "labels", "annotations"),
+    *("resource", "logger", "patch", "memo"),
+}
+CHANGE: Final = OBJECT | {"reason", "old", "new", "diff"}
+ITEM: Final = CHANGE | {"op", "key", "index"}
+EVENT: Final = OBJECT | {"type", "event"}
+BACKGROUND: Final = OBJECT | {"stopped"}
+# These stay out of `**kwargs`, which operators pass on to code that does not expect them.
+ON_REQUEST: Final = frozenset({"client", "settings"})
+
+_Parameter = inspect.Parameter
+
+
+@dataclass(frozen=True, slots=True)
+class Callee:
+    function: Callable[..., Any]
+    arguments: tuple[str, ...]
+    # Those of them that it names, as opposed to taking them in `**kwargs`.
+    named: frozenset[str]
+    is_async: bool
+
+
+def inspect_handler(function: Any, offered: frozenset[str]) -> Callee:
+    return _inspect(function, offered, ON_REQUEST, leading=0)
+
+
+def inspect_filter(function: Any, offered: frozenset[str], option: str, leading: int = 0) -> Callee:
+    """`leading` values are passed by position, before the named arguments."""
+    try:
+        callee = _inspect(function, offered, frozenset({"settings"}), leading)
+    except DeclarationError as error:
+        raise DeclarationError(f"in {option}=, {error}") from None
+    if callee.is_async:
+        raise DeclarationError(f"{option}= takes a plain function, not an `async def`")
+    return callee
+
+
+def _inspect(function: Any, offered: frozenset[str], extra: frozenset[str], leading: int) -> Callee:
+    if not callable(function):
+        raise DeclarationError(f"expected a function, not {function!r}")
+    layers = _layers(function)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DeclarationError("a function with `yield` would never run; use `return`")
+    known = offered | extra
+    names, is_open = _parameters(function, known, leading, strict=True)
+    # A wrapper that takes **kwargs passes them on, so what it wraps decides.
+    for wrapped in (layer.__wrapped__ for layer in layers if hasattr(layer, "__wrapped__")):
+        if is_open:
+            more, is_open = _parameters(wrapped, known, leading, strict=False)
+            names |= more
+    is_async = any(
+        inspect.iscoroutinefunction(layer) or inspect.iscoroutinefunction(type(layer).__call__)
+        for layer in layers
+    )
+    return Callee(
+        function, tuple(sorted(names | offered if is_open else names)), frozenset(names), is_async
+    )
+
+
+def _layers(function: Any) -> list[Any]:
+    """The function, and those that it wraps."""
+    if isinstance(function, functools.partial):
+        return [function, *_layers(function.func)]
+    return [function, *(_layers(function.__wrapped__) if hasattr(function, "__wrapped__") else ())]
+
+
+def _parameters(
+    function: Any, known: frozenset[str], leading: int, *, strict: bool
+) -> tuple[set[str], bool]:
+    """The known names that it takes, and whether it takes any others."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # Built-in functions like `bool` have none.
+        return set(), False
+    try:
+        positional = signature.bind_partial(*[None] * leading).arguments
+    except TypeError:
+        if strict:
+            raise DeclarationError(
+                "the function must take the value as its first argument"
+            ) from None
+        positional = {}
+    names, is_open = set(), False
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is _Parameter.VAR_KEYWORD:
+            is_open = True
+        elif parameter.kind is _Parameter.VAR_POSITIONAL or name in positional:
+            continue
+        elif name in known and parameter.kind is not _Parameter.POSITIONAL_ONLY:
+            names.add(name)
+        elif strict and parameter.default is _Parameter.empty:
+            raise DeclarationError(_no_such_argument(name, known))
+    return names, is_open
+
+
+def _no_such_argument(name: str, known: frozenset[str]) -> str:
+    if name in known:
+        return f"arguments are passed by name, so {name!r} can't stand before a '/'"
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+    hint = f"did you mean {close[0]!r}?" if close else f"there are: {', '.join(sorted(known))}"
+    return f"there is no argument {name!r} to pass; {hint}"
+
+
+def function_id(function: Any) -> str:
+    """A name that is the same on every start."""
+    inner = _layers(function)[-1]
+    if getattr(inner, "__name__", "") == "<lambda>":
+        return f"lambda:{inner.__code__.co_filename}:{inner.__code__.co_firstlineno}"
+    if not hasattr(inner, "__qualname__"):
+        raise DeclarationError("it has no name of its own, so give it one with id=")
+    return str(inner.__qualname__)

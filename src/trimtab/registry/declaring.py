@@ -1,0 +1,222 @@
+"""Checks a decorator's arguments and makes a Handler of them, so that mistakes fail at import."""
+
+import difflib
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any, Final
+
+from trimtab.core.differ import check_lists, parse_key
+from trimtab.core.errors import DeclarationError, ErrorsMode
+from trimtab.core.labels import Presence
+from trimtab.core.paths import Each, Key, Keys, Path, parse_path
+from trimtab.core.resources import SELECTOR_KEYWORDS, SelectorPart, parse_selector
+from trimtab.core.retries import RetryPolicy
+from trimtab.registry import callees
+from trimtab.registry import options as typed
+from trimtab.registry.callees import function_id, inspect_filter, inspect_handler
+from trimtab.registry.handlers import Filters, Handler, Role, Timing
+
+Options = Mapping[str, Any]
+
+# The options that each role takes, and the arguments that its handlers can take.
+_ROLES: Final[dict[Role, tuple[type, frozenset[str]]]] = {
+    Role.CREATE: (typed.CreateOptions, callees.CHANGE),
+    Role.UPDATE: (typed.UpdateOptions, callees.CHANGE),
+    Role.DELETE: (typed.DeleteOptions, callees.CHANGE),
+    Role.RESUME: (typed.ResumeOptions, callees.CHANGE),
+    Role.FIELD: (typed.UpdateOptions, callees.CHANGE),
+    Role.ITEM: (typed.ItemOptions, callees.ITEM),
+    Role.SUBHANDLER: (typed.SubhandlerOptions, callees.CHANGE),
+    Role.EVENT: (typed.EventOptions, callees.EVENT),
+    Role.TIMER: (typed.TimerOptions, callees.BACKGROUND),
+    Role.DAEMON: (typed.DaemonOptions, callees.BACKGROUND),
+    Role.STARTUP: (typed.ActivityOptions, callees.ACTIVITY),
+    Role.CLEANUP: (typed.ActivityOptions, callees.ACTIVITY),
+}
+_ACTIVITIES: Final = (Role.STARTUP, Role.CLEANUP)
+
+
+def check_parentheses(role: Role, parts: tuple[SelectorPart, ...]) -> None:
+    """`@on.create` with no call would take the handler for a selector, and declare nothing."""
+    if len(parts) == 1 and inspect.isfunction(function := parts[0]):
+        names = list(inspect.signature(function).parameters)
+        is_selector = len(names) == 1 and names[0] not in _ROLES[role][1] - {"resource"}
+        has_options = function.__code__.co_flags & (inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE)
+        if role in _ACTIVITIES or has_options or not is_selector:
+            arguments = "" if role in _ACTIVITIES else "'example.com', 'v1', 'widgets'"
+            raise DeclarationError(
+                f"Handler {function.__name__!r}: call the decorator, as in @on.{role}({arguments})"
+            )
+
+
+def declare(
+    role: Role,
+    function: Any,
+    parts: tuple[SelectorPart, ...],
+    options: Options,
+    parent: Handler | None = None,
+) -> Handler:
+    try:
+        return _declare(role, function, parts, options, parent)
+    except DeclarationError as error:
+        name = getattr(function, "__name__", None) or options.get("id") or function
+        raise DeclarationError(f"Handler {name!r} (on.{role}): {error}") from None
+
+
+def _declare(
+    role: Role,
+    function: Any,
+    parts: tuple[SelectorPart, ...],
+    options: Options,
+    parent: Handler | None,
+) -> Handler:
+    known, offered = _ROLES[role]
+    _check_names(options, set(known.__annotations__))
+    callee = inspect_handler(function, offered)
+    selector = None
+    if role not in _ACTIVITIES and parent is None:
+        selector = parse_selector(parts, **{key: options.get(key) for key in SELECTOR_KEYWORDS})
+    elif parts:
+        raise DeclarationError("it takes no resource")
+    path = _path(role, options)
+    name = function_id(function) if options.get("id") is None else options["id"]
+    if not isinstance(name, str) or not name:
+        raise DeclarationError(f"id= must be a non-empty string, not {name!r}")
+    lists = options.get("lists") and check_lists(options["lists"])
+    key = parse_key(options.get("key"), lists)
+    if parent is not None:
+        name, path = f"{parent.id}/{name}", _within(parent.path, path)
+        lists, key = lists or parent.lists, key or parent.key
+    elif path is not None and role is not Role.ITEM:
+        name = f"{name}/{path.text}"
+    if options.get("lists") == "whole" and path and Each() in path.steps:
+        raise DeclarationError("[] looks at items, which lists='whole' turns off; drop one")
+    return Handler(
+        id=name,
+        role=role,
+        callee=callee,
+        selector=selector,
+        path=path,
+        filters=_filters(options, offered),
+        policy=_policy(role, options),
+        timing=_timing(options),
+        param=options.get("param"),
+        result_at=_result_keys(options.get("status_prefix", True), name),
+        lists=lists,
+        key=key,
+        optional=bool(options.get("optional")),
+        deleted=bool(options.get("deleted")),
+    )
+
+
+def _check_names(options: Options, known: set[str]) -> None:
+    for name in options.keys() - known:
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+        hint = f"did you mean {close[0]}=?" if close else f"there are: {', '.join(sorted(known))}"
+        raise DeclarationError(f"there is no option {name}=; {hint}")
+
+
+def _path(role: Role, options: Options) -> Path | None:
+    if options.get("field") is None:
+        if role in (Role.FIELD, Role.ITEM):
+            raise DeclarationError("it needs field=, as in field='spec.size'")
+        return None
+    path = parse_path(options["field"])
+    if role is Role.ITEM:
+        steps = path.steps[:-1] if path.steps[-1] == Each() else path.steps
+        if Each() in steps:
+            raise DeclarationError("field= must name one list, so [] can't stand in the middle")
+        return Path(path.text.removesuffix("[]"), steps, has_list_brackets=True)
+    return path
+
+
+def _within(outer: Path | None, inner: Path | None) -> Path | None:
+    """A sub-handler's field starts at its parent's."""
+    if outer is None or inner is None:
+        return outer or inner
+    has_brackets = outer.has_list_brackets or inner.has_list_brackets
+    return Path(f"{outer.text}.{inner.text}", outer.steps + inner.steps, has_brackets)
+
+
+def _result_keys(prefix: Any, handler_id: str) -> Keys:
+    if isinstance(prefix, bool):
+        return (handler_id,) if prefix else ()
+    if not prefix or not isinstance(prefix, str | tuple | list):
+        raise DeclarationError(
+            f"status_prefix= is True, False or a path like 'db.primary', not {prefix!r}"
+        )
+    path = parse_path(prefix)
+    if path.has_list_brackets:
+        raise DeclarationError("status_prefix= can't reach into a list; name a mapping's key")
+    return tuple(step.name for step in path.steps if isinstance(step, Key))
+
+
+def _filters(options: Options, offered: frozenset[str]) -> Filters:
+    def test(option: str, given: Any) -> Any:
+        return inspect_filter(given, offered, option, leading=1) if callable(given) else given
+
+    def metadata(option: str) -> dict[str, Any]:
+        given = options.get(option) or {}
+        if not isinstance(given, Mapping):
+            raise DeclarationError(f"{option}= is a mapping, like {{'tier': 'gold'}}")
+        for name, value in given.items():
+            if not isinstance(name, str) or not (
+                isinstance(value, str | Presence) or callable(value)
+            ):
+                raise DeclarationError(
+                    f"in {option}=, {name!r} must map to a string, PRESENT, ABSENT or a function, "
+                    f"not {value!r}"
+                )
+        return {name: test(option, value) for name, value in given.items()}
+
+    values = {
+        name: test(name, options[name])
+        for name in ("value", "old", "new")
+        if options.get(name) is not None
+    }
+    if values and options.get("field") is None:
+        raise DeclarationError(f"{next(iter(values))}= needs field=, to say which value it tests")
+    if "value" in values and len(values) > 1:
+        raise DeclarationError("give either value=, or old= and new=")
+    when = None if options.get("when") is None else inspect_filter(options["when"], offered, "when")
+    return Filters(metadata("labels"), metadata("annotations"), when, **values)
+
+
+def _policy(role: Role, options: Options) -> RetryPolicy:
+    errors = options.get("errors") or (
+        ErrorsMode.PERMANENT if role is Role.EVENT else ErrorsMode.TEMPORARY
+    )
+    if not isinstance(errors, ErrorsMode):
+        raise DeclarationError(f"errors= is a member of trimtab.ErrorsMode, not {errors!r}")
+    retries = options.get("retries")
+    if retries is not None and (type(retries) is not int or retries < 1):
+        raise DeclarationError(f"retries= counts all attempts, so it is 1 or more, not {retries!r}")
+    timeout = _seconds(options, "timeout", positive=True)
+    return RetryPolicy(errors, timeout, retries, _seconds(options, "backoff"))
+
+
+def _timing(options: Options) -> Timing:
+    interval = _seconds(options, "interval", positive=True)
+    if options.get("sharp") and interval is None:
+        raise DeclarationError("sharp= needs interval=")
+    delay = options.get("initial_delay")
+    return Timing(
+        inspect_filter(delay, callees.BACKGROUND, "initial_delay")
+        if callable(delay)
+        else _seconds(options, "initial_delay"),
+        interval,
+        bool(options.get("sharp")),
+        _seconds(options, "idle"),
+        _seconds(options, "cancellation_backoff"),
+        _seconds(options, "cancellation_timeout"),
+    )
+
+
+def _seconds(options: Options, name: str, *, positive: bool = False) -> float | None:
+    value = options.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value < math.inf or (positive and not value):
+        raise DeclarationError(f"{name}= must be a positive number of seconds, not {value!r}")
+    return float(value)

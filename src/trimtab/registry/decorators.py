@@ -1,0 +1,148 @@
+"""The decorators. Each returns the function unchanged, so they stack."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar, Unpack
+
+from trimtab.core.errors import DeclarationError
+from trimtab.core.resources import SelectorPart
+from trimtab.registry.declaring import check_parentheses, declare
+from trimtab.registry.handlers import Handler, Role, default_registry
+from trimtab.registry.options import (
+    ActivityOptions,
+    CreateOptions,
+    DaemonOptions,
+    DeleteOptions,
+    EventOptions,
+    ItemOptions,
+    ResumeOptions,
+    SubhandlerOptions,
+    TimerOptions,
+    UpdateOptions,
+)
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Decorator(Protocol):
+    def __call__(self, function: _F, /) -> _F: ...
+
+
+class Parent(Protocol):
+    """A change handler that is running, and collects sub-handlers."""
+
+    handler: Handler
+    declared: list[Handler]
+
+    async def run_subhandlers(self, handlers: list[Handler]) -> None: ...
+
+
+current_parent: ContextVar[Parent | None] = ContextVar("trimtab.parent", default=None)
+
+
+def running_parent() -> Parent:
+    parent = current_parent.get()
+    if parent is None:
+        raise DeclarationError(
+            "Sub-handlers belong inside a running create, update, delete, resume or field handler."
+        )
+    return parent
+
+
+def _on(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]) -> Decorator:
+    check_parentheses(role, parts)
+
+    def decorate(function: _F, /) -> _F:
+        default_registry.handlers.append(declare(role, function, parts, options))
+        return function
+
+    return decorate
+
+
+def create(*resource: SelectorPart, **options: Unpack[CreateOptions]) -> Decorator:
+    """Run once for each new object."""
+    return _on(Role.CREATE, resource, options)
+
+
+def update(*resource: SelectorPart, **options: Unpack[UpdateOptions]) -> Decorator:
+    """Run when an object changes or, with `field=`, when that field does."""
+    return _on(Role.UPDATE, resource, options)
+
+
+def delete(*resource: SelectorPart, **options: Unpack[DeleteOptions]) -> Decorator:
+    """Run before an object goes. A finalizer holds it until the handler has succeeded."""
+    return _on(Role.DELETE, resource, options)
+
+
+def resume(*resource: SelectorPart, **options: Unpack[ResumeOptions]) -> Decorator:
+    """Run at the operator's start, for each object that it has handled before."""
+    return _on(Role.RESUME, resource, options)
+
+
+def field(*resource: SelectorPart, **options: Unpack[UpdateOptions]) -> Decorator:
+    """Run when `field=` changes, and when an object is created with it."""
+    return _on(Role.FIELD, resource, options)
+
+
+def item(*resource: SelectorPart, **options: Unpack[ItemOptions]) -> Decorator:
+    """Run for each item that is added to, changed in or removed from the list at `field=`."""
+    return _on(Role.ITEM, resource, options)
+
+
+def event(*resource: SelectorPart, **options: Unpack[EventOptions]) -> Decorator:
+    """Run for every watch event, with no stored state and no retries."""
+    return _on(Role.EVENT, resource, options)
+
+
+def timer(*resource: SelectorPart, **options: Unpack[TimerOptions]) -> Decorator:
+    """Run every `interval=` seconds for each object."""
+    return _on(Role.TIMER, resource, options)
+
+
+def daemon(*resource: SelectorPart, **options: Unpack[DaemonOptions]) -> Decorator:
+    """Run beside each object until it goes. The argument `stopped` says when to return."""
+    return _on(Role.DAEMON, resource, options)
+
+
+def startup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
+    """Run before any resource is watched. This is the place to change `settings`."""
+    return _on(Role.STARTUP, _, options)
+
+
+def cleanup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
+    """Run at the operator's exit, after the other handlers have ended."""
+    return _on(Role.CLEANUP, _, options)
+
+
+def subhandler(**options: Unpack[SubhandlerOptions]) -> Decorator:
+    """Inside a change handler, declare a step that has its own retries and result."""
+
+    def decorate(function: _F, /) -> _F:
+        parent = running_parent()
+        parent.declared.append(declare(Role.SUBHANDLER, function, (), options, parent.handler))
+        return function
+
+    return decorate
+
+
+def register(fn: _F, **options: Unpack[SubhandlerOptions]) -> _F:
+    """`subhandler` as a plain call."""
+    return subhandler(**options)(fn)
+
+
+async def execute(
+    *, fns: Mapping[str, Callable[..., Any]] | list[Callable[..., Any]] | None = None
+) -> None:
+    """Run `fns` as sub-handlers or, without it, those declared so far.
+
+    It returns once all have succeeded. Until then it raises, and the parent runs again later.
+    """
+    parent = running_parent()
+    if fns is None:
+        handlers, parent.declared = parent.declared, []
+    else:
+        named = fns.items() if isinstance(fns, Mapping) else [(None, fn) for fn in fns]
+        handlers = [
+            declare(Role.SUBHANDLER, fn, (), {"id": name}, parent.handler) for name, fn in named
+        ]
+    await parent.run_subhandlers(handlers)

@@ -1,0 +1,103 @@
+"""The decorators' options, each declared once."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from trimtab.core.differ import KeySpec, Lists
+from trimtab.core.errors import ErrorsMode
+from trimtab.core.labels import Presence
+from trimtab.core.paths import FieldSpec
+
+MetaFilter = Mapping[str, str | Presence | Callable[..., object]]
+
+
+class _Named(TypedDict, total=False):
+    id: str | None
+    param: Any
+
+
+class _Retried(TypedDict, total=False):
+    errors: ErrorsMode | None
+    timeout: float | None
+    retries: int | None
+    backoff: float | None
+
+
+class _OnObject(_Named, total=False):
+    status_prefix: bool | FieldSpec
+    labels: MetaFilter | None
+    annotations: MetaFilter | None
+    when: Callable[..., object] | None
+
+
+class _OnResource(_OnObject, total=False):
+    group: str | None
+    version: str | None
+    kind: str | None
+    plural: str | None
+    singular: str | None
+    shortcut: str | None
+    category: str | None
+
+
+class _OnField(TypedDict, total=False):
+    field: FieldSpec | None
+    value: Any
+
+
+class _Diffed(TypedDict, total=False):
+    lists: Lists | None
+    key: KeySpec | None
+
+
+class _OnTransition(TypedDict, total=False):
+    old: Any
+    new: Any
+
+
+class _Background(_OnResource, _OnField, _Retried, total=False):
+    initial_delay: float | Callable[..., float] | None
+
+
+class ActivityOptions(_Named, _Retried, total=False):
+    pass
+
+
+class EventOptions(_OnResource, _OnField, total=False):
+    pass
+
+
+class CreateOptions(_OnResource, _OnField, _Retried, _Diffed, total=False):
+    pass
+
+
+class UpdateOptions(CreateOptions, _OnTransition, total=False):
+    pass
+
+
+class DeleteOptions(CreateOptions, total=False):
+    optional: bool | None
+
+
+class ResumeOptions(CreateOptions, total=False):
+    deleted: bool | None
+
+
+class ItemOptions(_OnResource, _Retried, total=False):
+    field: FieldSpec
+    key: KeySpec | None
+
+
+class SubhandlerOptions(_OnObject, _OnField, _Retried, _Diffed, _OnTransition, total=False):
+    pass
+
+
+class TimerOptions(_Background, total=False):
+    interval: float | None
+    sharp: bool | None
+    idle: float | None
+
+
+class DaemonOptions(_Background, total=False):
+    cancellation_backoff: float | None
+    cancellation_timeout: float | None
