@@ -1,0 +1,1 @@
+"""The `kopf` import and the formats in which Kopf stores its state."""
