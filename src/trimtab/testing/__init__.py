@@ -1,0 +1,7 @@
+"""Tests operators against a real API server. Installing Trimtab gives pytest the fixtures."""
+
+from trimtab.testing.cluster import Cluster, WaitTimeoutError
+from trimtab.testing.control_plane import ControlPlane
+from trimtab.testing.operators import OperatorProcess, RunOperator
+
+__all__ = ["Cluster", "ControlPlane", "OperatorProcess", "RunOperator", "WaitTimeoutError"]

@@ -1,0 +1,244 @@
+"""A test's hands on the cluster: apply, edit, run an operator, and wait for what follows."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Final, Self, TypeVar
+
+from trimtab.client.api import Client
+from trimtab.client.blocking import BlockingClient
+from trimtab.client.errors import NotFoundError, UnknownResourceError
+from trimtab.client.files import read_file
+from trimtab.core.documents import DocumentError, parse_manifests
+from trimtab.core.errors import TrimtabError
+from trimtab.core.values import Json, same, to_json
+from trimtab.testing.control_plane import ControlPlane
+from trimtab.testing.operators import OperatorProcess
+
+_T = TypeVar("_T")
+
+_TIMEOUT: Final = 30.0
+_LOG_LINES: Final = 60
+
+Manifests = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class WaitTimeoutError(TrimtabError, AssertionError):
+    """What a test waited for did not happen."""
+
+
+class Cluster:
+    """Objects are named by their bodies, as `apply` returns them."""
+
+    def __init__(self, control_plane: ControlPlane, namespace: str = "default") -> None:
+        self.control_plane = control_plane
+        self.namespace = namespace
+        self._operators: list[OperatorProcess] = []
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._client = Client(control_plane.kubeconfig, namespace=namespace)
+        self.client = BlockingClient(self._client, self._loop)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for operator in self._operators:
+            operator.stop()
+        self.client._wait(self._client.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def apply(self, manifests: Manifests) -> Json:
+        """Apply a file, YAML text or a body, and return the last object as the server has it.
+
+        After a CRD, it waits until the kind is served.
+        """
+        bodies = read_manifests(manifests)
+        if not bodies:
+            raise DocumentError(f"There is no object to apply in {manifests!r}.")
+        return [self._apply(body) for body in bodies][-1]
+
+    def get(self, body: Mapping[str, Any]) -> Json | None:
+        """The object of that kind and name as it is now, or None."""
+        try:
+            return self.client.get(*_address(body), namespace=body["metadata"].get("namespace"))
+        except NotFoundError:
+            return None
+
+    def patch(self, body: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
+        return self.client.patch(
+            *_address(body), patch, namespace=body["metadata"].get("namespace")
+        )
+
+    def delete(self, body: Mapping[str, Any]) -> None:
+        """Start the deletion. Finalizers may hold the object; see `wait_gone`."""
+        self.client.delete(*_address(body), namespace=body["metadata"].get("namespace"))
+
+    def kubectl(self, *arguments: str | os.PathLike[str], input: str | None = None) -> str:
+        plane = self.control_plane
+        cache = plane.kubeconfig.with_name("kubectl-cache")
+        options = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={cache}", "-n", self.namespace]
+        done = subprocess.run(
+            [plane.kubectl, *options, *arguments],
+            input=input or "",
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode:
+            raise TrimtabError(f"kubectl failed: {done.stderr.strip()}")
+        return done.stdout
+
+    def run_operator(
+        self,
+        *arguments: str | os.PathLike[str],
+        env: Mapping[str, str] | None = None,
+        wait: bool = True,
+    ) -> OperatorProcess:
+        """`trimtab run ARGUMENTS`, in this namespace unless they say otherwise."""
+        words = [os.fspath(each) for each in arguments]
+        if not any(
+            word.startswith(("-n", "--namespace", "-A", "--all-namespaces")) for word in words
+        ):
+            words += ["-n", self.namespace]
+        operator = OperatorProcess(
+            words, {"KUBECONFIG": str(self.control_plane.kubeconfig), **(env or {})}
+        )
+        self._operators.append(operator)
+        if wait:
+            self.wait_until(
+                lambda: operator.has_started or operator.exit_code is not None,
+                "the operator to start",
+            )
+            if not operator.has_started:
+                raise WaitTimeoutError(f"The operator exited at its start.{self._logs()}")
+        return operator
+
+    def wait_until(
+        self,
+        condition: Callable[[], _T | None],
+        what: str = "the condition",
+        *,
+        timeout: float = _TIMEOUT,
+    ) -> _T:
+        """Call `condition` until it returns something true, and return that."""
+        __tracebackhide__ = True
+        return self._wait(condition, lambda: f"{what}.", timeout)
+
+    def wait_for(
+        self,
+        body: Mapping[str, Any],
+        condition: Callable[[Json], object] | None = None,
+        *,
+        status: Mapping[str, Any] | None = None,
+        timeout: float = _TIMEOUT,
+    ) -> Json:
+        """Wait until the object exists, meets `condition`, and has exactly that `status`.
+
+        A condition that meets a missing key or index has not been met yet.
+        """
+        __tracebackhide__ = True
+        wanted = to_json(status, "status")
+
+        def check() -> Json | None:
+            current = self.get(body)
+            if current is None or (
+                wanted is not None and not same(current.get("status", {}), wanted)
+            ):
+                return None
+            with contextlib.suppress(LookupError):
+                return current if condition is None or condition(current) else None
+            return None
+
+        goal = (
+            f"have the status {wanted}"
+            if wanted is not None
+            else "meet the condition"
+            if condition
+            else "exist"
+        )
+        return self._wait(check, lambda: self._describe(body, goal), timeout)
+
+    def wait_gone(self, body: Mapping[str, Any], *, timeout: float = _TIMEOUT) -> None:
+        __tracebackhide__ = True
+        self._wait(lambda: self.get(body) is None, lambda: self._describe(body, "go"), timeout)
+
+    def _wait(
+        self, condition: Callable[[], _T | None], what: Callable[[], str], timeout: float
+    ) -> _T:
+        __tracebackhide__ = True
+        deadline, pause = time.monotonic() + timeout, 0.01
+        while not (result := condition()):
+            if time.monotonic() > deadline:
+                raise WaitTimeoutError(f"Waited {timeout:g} s for {what()}{self._logs()}")
+            time.sleep(pause)
+            pause = min(pause * 1.3, 0.1)
+        return result
+
+    def _describe(self, body: Mapping[str, Any], goal: str) -> str:
+        import yaml
+
+        title, current = f"{body['kind']} {body['metadata']['name']} to {goal}", self.get(body)
+        if current is None:
+            return f"{title}. It does not exist."
+        current["metadata"].pop("managedFields", None)
+        if current["kind"] == "Secret":
+            current["data"] = dict.fromkeys(current.get("data", ()), "[redacted]")
+            current["metadata"].pop("annotations", None)
+        return f"{title}. It is now:\n{yaml.safe_dump(current, allow_unicode=True)[:8000]}"
+
+    def _logs(self) -> str:
+        text = ""
+        for operator in self._operators:
+            state = "running" if operator.exit_code is None else f"exit code {operator.exit_code}"
+            lines = "\n".join(line[:1000] for line in operator.log.splitlines()[-_LOG_LINES:])
+            text += f"\nThe operator's log ({state}):\n{lines}"
+        return text
+
+    def _apply(self, body: Json) -> Json:
+        if "name" not in body["metadata"]:
+            return self.client.create(body)
+        applied = self.client.apply(body, field_manager="trimtab-testing", force=True)
+        if applied["kind"] == "CustomResourceDefinition":
+            self.wait_until(
+                lambda: self._is_served(applied),
+                f"the CRD {applied['metadata']['name']} to be served",
+            )
+        return applied
+
+    def _is_served(self, crd: Json) -> bool:
+        spec = crd["spec"]
+        self.client._wait(self._client._discovery.refresh())
+        try:
+            for version in (it for it in spec["versions"] if it["served"]):
+                resource = self.client.resource(
+                    (spec["group"], version["name"], spec["names"]["plural"])
+                )
+                if resource.subresources != set(version.get("subresources") or ()):
+                    return False
+        except UnknownResourceError:
+            return False
+        return True
+
+
+def read_manifests(manifests: Manifests) -> list[Json]:
+    if isinstance(manifests, Mapping):
+        return [to_json(manifests, "body")]
+    if isinstance(manifests, str) and ("\n" in manifests or manifests.startswith("{")):
+        return parse_manifests(manifests.encode(), "the YAML text")
+    return parse_manifests(read_file(Path(manifests), "the file"), os.fspath(manifests))
+
+
+def _address(body: Mapping[str, Any]) -> tuple[tuple[str, str], str]:
+    return (body["apiVersion"], body["kind"]), body["metadata"]["name"]

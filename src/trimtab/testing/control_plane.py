@@ -1,0 +1,206 @@
+"""A private etcd and kube-apiserver on loopback."""
+
+import contextlib
+import http.client
+import json
+import os
+import random
+import secrets
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final, Self
+
+from trimtab.testing import processes
+from trimtab.testing.binaries import ControlPlaneError, find_binaries
+
+_HOST: Final = "127.0.0.1"
+_START_TIMEOUT: Final = 90.0
+_ATTEMPTS: Final = 4
+
+
+class ControlPlane:
+    """Use it as a context manager. It has no nodes, so pods are stored but never run."""
+
+    def __init__(
+        self, *, garbage_collector: bool = False, apiserver_args: Sequence[str] = ()
+    ) -> None:
+        self._wants_collector = garbage_collector
+        self._apiserver_args = apiserver_args
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._folder: Path | None = None
+        self.token = secrets.token_hex(16)
+        self.url = self.etcd_url = ""
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def kubeconfig(self) -> Path:
+        """An administrator's."""
+        return self._path("kubeconfig")
+
+    @property
+    def kubectl(self) -> Path:
+        return self._binaries / "kubectl"
+
+    @property
+    def certificate_authority(self) -> Path:
+        return self._path("apiserver.crt")
+
+    def start(self) -> None:
+        self._binaries = find_binaries()
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                return self._start()
+            except BaseException as error:
+                self.stop()
+                # Another process may take a port between our look and the server's bind.
+                if attempt == _ATTEMPTS or "address already in use" not in str(error):
+                    raise
+        return None
+
+    def stop(self) -> None:
+        while self._processes:  # Nothing in them is worth an orderly exit.
+            processes.stop(self._processes.popitem()[1])
+        if self._folder is not None:
+            processes.remove_folder(self._folder)
+            self._folder = None
+
+    def start_garbage_collector(self) -> None:
+        """Also empties deleted namespaces. Install CRDs first: a later one takes it 40 s to see."""
+        name = "kube-controller-manager"
+        if name in self._processes:
+            return
+        if not (self._binaries / name).exists():
+            raise ControlPlaneError(f"The garbage collector needs {name} in {self._binaries}.")
+        self._launch(
+            name,
+            f"--kubeconfig={self.kubeconfig}",
+            "--controllers=garbagecollector,namespace",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+
+    def restart_apiserver(self) -> None:
+        """Kill it and start it again, on the same port and with the same data."""
+        processes.stop(self._processes.pop("kube-apiserver"))
+        self._start_apiserver()
+
+    def _start(self) -> None:
+        self._folder = processes.make_folder()
+        self.etcd_url, peer_url = (f"http://{_HOST}:{free_port()}" for _ in range(2))
+        self._port = free_port()
+        self.url = f"https://{_HOST}:{self._port}"
+        self._launch(
+            "etcd",
+            f"--data-dir={self._path('etcd')}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+            "--heartbeat-interval=20",
+            "--election-timeout=200",
+        )
+        self._path("tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        self._path("accounts.key").write_bytes(_signing_key())
+        self._start_apiserver()
+        cluster = {"server": self.url, "certificate-authority": str(self.certificate_authority)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "trimtab", "cluster": cluster}],
+            "users": [{"name": "admin", "user": {"token": self.token}}],
+            "contexts": [{"name": "trimtab", "context": {"cluster": "trimtab", "user": "admin"}}],
+            "current-context": "trimtab",
+        }
+        self.kubeconfig.touch(0o600)
+        self.kubeconfig.write_text(json.dumps(config, indent=2))
+        if self._wants_collector:
+            self.start_garbage_collector()
+
+    def _start_apiserver(self) -> None:
+        self._launch(
+            "kube-apiserver",
+            f"--etcd-servers={self.etcd_url}",
+            f"--cert-dir={self._folder}",
+            f"--secure-port={self._port}",
+            f"--bind-address={_HOST}",
+            f"--advertise-address={_HOST}",
+            "--endpoint-reconciler-type=none",
+            f"--token-auth-file={self._path('tokens.csv')}",
+            "--authorization-mode=RBAC",
+            "--service-cluster-ip-range=10.0.0.0/16",
+            f"--service-account-key-file={self._path('accounts.key')}",
+            f"--service-account-signing-key-file={self._path('accounts.key')}",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--disable-admission-plugins=ServiceAccount",
+            *self._apiserver_args,
+        )
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not (self._answers("/readyz") and self._answers("/api/v1/namespaces/default")):
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    raise ControlPlaneError(f"{name} exited at its start:\n{self._log_tail(name)}")
+            if time.monotonic() > deadline:
+                tail = self._log_tail("kube-apiserver")
+                raise ControlPlaneError(
+                    f"kube-apiserver was not ready in {_START_TIMEOUT:g} s:\n{tail}"
+                )
+            time.sleep(0.1)
+
+    def _answers(self, path: str) -> bool:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(self.certificate_authority)
+            connection = http.client.HTTPSConnection(_HOST, self._port, timeout=2, context=context)
+            with contextlib.closing(connection):
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def _launch(self, name: str, *args: str) -> None:
+        unwanted = ("ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "KUBERNETES_")
+        environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(unwanted)}
+        environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # Or etcd 3.4 refuses to start there.
+        with self._path(f"{name}.log").open("ab") as log:
+            self._processes[name] = processes.start(
+                [self._binaries / name, *args], stdout=log, stderr=log, env=environment
+            )
+
+    def _log_tail(self, name: str) -> str:
+        return "\n".join(self._path(f"{name}.log").read_text(errors="replace").splitlines()[-8:])
+
+    def _path(self, name: str) -> Path:
+        if self._folder is None:
+            raise ControlPlaneError("The control plane is not running. Call start() first.")
+        return self._folder / name
+
+
+def free_port() -> int:
+    """One below the range that the system gives to outgoing connections."""
+    while True:
+        port = random.SystemRandom().randrange(15000, 32000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind((_HOST, port))
+            return port
+
+
+def _signing_key() -> bytes:
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    return ec.generate_private_key(ec.SECP256R1()).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
