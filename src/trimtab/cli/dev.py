@@ -1,0 +1,284 @@
+"""`trimtab dev`: a control plane, the operator, the user's manifests, and reloading.
+
+A reload imports the new code in a second process first, so the old one goes on if that fails.
+"""
+
+import contextlib
+import queue
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Final
+
+from trimtab.cli.dev_child import Child, Event
+from trimtab.cli.dev_protocol import Loaded, Row, Served
+from trimtab.cli.dev_screen import Screen
+from trimtab.cli.loading import Program
+from trimtab.client.errors import APIError, UnknownResourceError
+from trimtab.core.errors import TrimtabError
+from trimtab.core.values import Json
+from trimtab.runtime.store import is_later
+from trimtab.testing.cluster import Cluster, read_manifests
+from trimtab.testing.control_plane import ControlPlane
+
+# These are applied before the operator starts.
+_GROUNDWORK: Final = ("CustomResourceDefinition", "Namespace")
+# How long a CRD that a startup handler installs may take to be served.
+_LATE_CRD: Final = 5.0
+
+
+class DevSession:
+    def __init__(
+        self, program: Program, manifests: tuple[Path, ...], *, verbose: bool, timeout: float
+    ) -> None:
+        self._program = program
+        self._manifests = [path.absolute() for path in manifests]
+        self._verbose = verbose
+        self._timeout = timeout
+        self._screen = Screen()
+        self._events: queue.Queue[Event] = queue.Queue()
+        self._running: Child | None = None
+        self._loading: Child | None = None
+        self._served: Served | None = None
+        self._sources = {file.absolute() for file in program.files}
+        self._edited: set[Path] = set()
+        self._applied: dict[str, Json] = {}
+
+    def run(self, *, once: bool) -> int:
+        self._program.check_files()
+        bodies = {path: read_manifests(path) for path in self._manifests}
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+        try:
+            with contextlib.ExitStack() as stack:
+                if not once:
+                    stack.enter_context(self._watching_files())
+                self._screen.say("Starting a local control plane...")
+                self._plane = stack.enter_context(ControlPlane())
+                self._cluster = stack.enter_context(Cluster(self._plane))
+                stack.callback(self._stop_children)
+                for path in self._manifests:
+                    self._apply(path, [it for it in bodies[path] if it["kind"] in _GROUNDWORK])
+                self._start_collector()
+                return self._run_once(bodies) if once else self._run_live()
+        except KeyboardInterrupt:
+            return 130 if once else 0
+
+    def _run_once(self, bodies: dict[Path, list[Json]]) -> int:
+        self._screen.open()
+        if not self._start_operator():
+            return 1
+        if self._served and self._served.problems:
+            problem = self._served.problems[0].removesuffix(" Waiting for it.")
+            raise TrimtabError(f"{problem} A CRD goes in with --apply.")
+        for path in self._manifests:
+            self._apply(path, bodies[path])
+            if not self._wait_until(self._is_settled, self._timeout) or self._failed():
+                break
+        is_settled = self._is_settled()
+        self._screen.close()
+        rows = [
+            row
+            for uid, row in self._screen.rows.items()
+            if uid in self._applied or row.condition != "handled"
+        ]
+        is_alive = self._running is not None
+        self._stop_children()
+        self._screen.say("")
+        self._screen.print_table(rows)
+        if is_alive and not is_settled:
+            self._screen.say(
+                f"Not everything was handled within {self._timeout:g} s (--timeout).", "red"
+            )
+        return (
+            0
+            if is_alive and is_settled and not any(row.condition == "failed" for row in rows)
+            else 1
+        )
+
+    def _run_live(self) -> int:
+        plane = self._plane
+        self._screen.say("To use kubectl, run this in another terminal. Ctrl-C here ends it all.")
+        self._screen.say(
+            f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} "
+            f'PATH={shlex.quote(str(plane.kubectl.parent))}:"$PATH"',
+            "cyan",
+        )
+        self._screen.open()
+        is_stale, unapplied = True, list(self._manifests)
+        while True:
+            if is_stale:
+                self._start_operator()
+            while unapplied and self._running and not self._edited:
+                path = unapplied.pop(0)
+                try:
+                    self._apply(path, read_manifests(path))
+                except TrimtabError as error:
+                    self._screen.say(str(error), "red")
+                if unapplied:
+                    self._wait_until(
+                        lambda: self._is_settled() or bool(self._edited), self._timeout
+                    )
+            while not self._edited:
+                self._handle_event(1)
+            edited, self._edited = self._edited, set()
+            self._screen.say(f"{', '.join(sorted(path.name for path in edited))} changed.")
+            unapplied = [path for path in self._manifests if path in edited or path in unapplied]
+            is_stale = bool(edited - set(self._manifests))
+
+    def _start_collector(self) -> None:
+        try:
+            self._plane.start_garbage_collector()
+        except TrimtabError as error:
+            self._screen.say(f"{error} Without it, children outlive their owners.", "yellow")
+
+    def _start_operator(self) -> bool:
+        """Whether the new code runs."""
+        child = self._loading = Child(
+            self._program, self._plane.kubeconfig, self._events, verbose=self._verbose
+        )
+        while self._loading is child:
+            self._handle_event(1)
+        if self._running is not child:
+            return False
+        if not self._wait_until(
+            lambda: self._served is not None or bool(self._edited), self._timeout
+        ):
+            if self._running is child:
+                self._screen.say(
+                    "The operator has not started yet. Is a startup handler failing?", "red"
+                )
+            return False
+        self._wait_until(lambda: not (self._served and self._served.problems), _LATE_CRD)
+        return self._running is child
+
+    def _stop_children(self) -> None:
+        self._screen.close()
+        children, self._running, self._loading = (self._running, self._loading), None, None
+        for child in filter(None, children):
+            child.stop()
+        while not self._events.empty():
+            self._handle_event(0)
+
+    def _apply(self, path: Path, bodies: list[Json]) -> None:
+        for body in bodies:
+            try:
+                applied = self._cluster.apply(body)
+            except (APIError, UnknownResourceError) as error:
+                name = body["metadata"].get("name", "")
+                raise TrimtabError(
+                    f"Can't apply {body['kind']} {name} from {path.name}: {error}"
+                ) from None
+            self._applied[applied["metadata"]["uid"]] = applied
+
+    def _is_settled(self) -> bool:
+        for uid, body in self._applied.items():
+            if (
+                self._served
+                and (body["apiVersion"].rpartition("/")[0], body["kind"]) in self._served.kinds
+            ):
+                row = self._screen.rows.get(uid)
+                if row is None or is_later(body["metadata"]["resourceVersion"], row.version):
+                    return False
+                if row.condition not in ("handled", "failed"):
+                    return False
+        return True
+
+    def _failed(self) -> bool:
+        return any(row.condition == "failed" for row in self._screen.rows.values())
+
+    def _wait_until(self, condition: Callable[[], bool], timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while not condition():
+            if self._running is None or time.monotonic() > deadline:
+                return False
+            self._handle_event(0.1)
+        return True
+
+    def _handle_event(self, timeout: float) -> None:
+        try:
+            sender, event = self._events.get(timeout=timeout)
+        except queue.Empty:
+            return
+        if isinstance(event, str):
+            self._screen.log(event)
+        elif isinstance(event, Path):
+            self._edited.add(event)
+        elif sender is self._loading:
+            self._loaded(
+                event
+                if isinstance(event, Loaded)
+                else Loaded("The operator exited while it was imported.")
+            )
+        elif sender is not self._running:
+            return
+        elif isinstance(event, Served):
+            self._served = event
+        elif isinstance(event, Row):
+            self._screen.update(event)
+            if event.condition == "gone":
+                self._applied.pop(event.uid, None)
+        elif self._running is not None:
+            child, self._running = self._running, None
+            self._screen.say(f"The operator exited with code {child.stop()}.", "red")
+
+    def _loaded(self, loaded: Loaded) -> None:
+        child, self._loading = self._loading, None
+        assert child is not None
+        if loaded.error:
+            child.stop()
+            self._screen.say(loaded.error, "red")
+            if self._running is not None:
+                self._screen.say("The previous code is still running.")
+            return
+        if self._running is not None:
+            self._running.stop()
+            self._screen.rows.clear()
+        self._running, self._served = child, None
+        self._sources |= set(map(Path, loaded.files))
+        child.go()
+
+    @contextlib.contextmanager
+    def _watching_files(self) -> Iterator[None]:
+        try:
+            import watchfiles
+        except ImportError:
+            raise TrimtabError(
+                "Reloading needs Trimtab's extra `dev`: `pip install py-rattler watchfiles`."
+            ) from None
+        roots = {file.absolute().parent for file in self._program.files} or {Path.cwd()}
+        is_over = threading.Event()
+
+        def folders() -> set[Path]:
+            return roots | {path.parent for path in (*self._sources.copy(), *self._manifests)}
+
+        def watch() -> None:
+            # Not recursively: the operator's file may well lie in a home folder.
+            while not is_over.is_set():
+                watched = folders()
+                for changes in watchfiles.watch(
+                    *filter(Path.is_dir, watched),
+                    watch_filter=None,
+                    recursive=False,
+                    stop_event=is_over,
+                    rust_timeout=500,
+                    yield_on_timeout=True,
+                ):
+                    for path in {Path(name) for _, name in changes}:
+                        if path in self._manifests or (
+                            path.suffix == ".py" and path.name[0] != "."
+                        ):
+                            self._events.put((None, path))
+                    if folders() != watched:
+                        break
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()

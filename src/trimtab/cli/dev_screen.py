@@ -1,0 +1,84 @@
+"""What `trimtab dev` shows: a scrolling log, and under it a table of the objects."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from trimtab.cli.dev_protocol import Row
+from trimtab.core.text import printable, printable_lines
+
+_COLOURS: Final = {"working": "cyan", "retrying": "yellow", "failed": "red", "handled": "green"}
+_LEVELS: Final = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}
+
+
+class Screen:
+    """In a pipe there is no live table; each object's changes are lines instead."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, Row] = {}
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        if not self._console.is_terminal:
+            self._console.width = 1000
+        self._live: Live | None = None
+
+    def open(self) -> None:
+        if self._console.is_terminal:
+            self._live = Live(
+                console=self._console, get_renderable=self._live_table, transient=True
+            )
+            self._live.start()
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+
+    def say(self, text: str, style: str = "bold") -> None:
+        self._console.print(Text(printable_lines(text), style), soft_wrap=True)
+
+    def log(self, line: str) -> None:
+        self.say(line, _LEVELS.get(line[9:16].strip(), ""))
+
+    def update(self, row: Row) -> None:
+        before = self.rows.pop(row.uid, None) if row.condition == "gone" else self.rows.get(row.uid)
+        if row.condition != "gone":
+            self.rows[row.uid] = row
+        is_news = before is None or _cells(before) != _cells(row)
+        if is_news and row.condition != "working" and not self._console.is_terminal:
+            self.say("  ".join(filter(None, _cells(row))), "")
+
+    def print_table(self, rows: Iterable[Row]) -> None:
+        for line in self._console.render_lines(_table(list(rows), wrap=True), pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            self._console.print(text)
+
+    def _live_table(self) -> Table:
+        # Those that need attention are the last to be cut off.
+        rows = sorted(self.rows.values(), key=lambda row: row.condition == "handled")
+        room = max(3, self._console.height // 2)
+        table = _table(rows[:room], wrap=False)
+        table.caption = f"and {len(rows) - room} more" if len(rows) > room else None
+        return table
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    return (row.kind, row.namespace, row.name, row.condition, row.status, row.detail)
+
+
+def _table(rows: list[Row], *, wrap: bool) -> Table:
+    table = Table(box=None, pad_edge=False)
+    has_details = any(row.detail for row in rows)
+    for title in ("KIND", "NAMESPACE", "NAME", "STATE"):
+        table.add_column(title, no_wrap=True)
+    for title in ("STATUS", "MESSAGE")[: 1 + has_details]:
+        table.add_column(title, overflow="fold" if wrap else "ellipsis")
+    for row in sorted(rows, key=_cells):
+        cells = [Text(printable(cell), no_wrap=not wrap) for cell in _cells(row)]
+        cells[3].stylize(_COLOURS.get(row.condition, ""))
+        table.add_row(*cells[: 5 + has_details])
+    return table

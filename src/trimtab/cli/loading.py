@@ -1,0 +1,107 @@
+"""Imports an operator's code, and says briefly what is wrong if that fails."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import logging
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import trimtab
+from trimtab.app.operator import Config
+from trimtab.compat.alias import KopfAlias
+from trimtab.compat.profiles import Profile, default_settings, make_identity
+from trimtab.core.errors import TrimtabError
+from trimtab.registry.handlers import default_registry
+
+logger = logging.getLogger("trimtab.app")
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """An operator as the command line names it."""
+
+    files: tuple[Path, ...]
+    modules: tuple[str, ...] = ()
+    name: str | None = None
+    profile: Profile | None = None
+    formerly: tuple[str, ...] = ()
+
+    def check_files(self) -> None:
+        for file in self.files:
+            if not file.is_file():
+                problem = "is a folder" if file.is_dir() else "does not exist"
+                raise TrimtabError(f"{file} {problem}. Name the operator's Python file.")
+
+    def load(self, **options: Any) -> Config:
+        """`options` are the rest of the Config."""
+        self.check_files()
+        alias = KopfAlias(trimtab)
+        alias.install()
+        for number, file in enumerate(self.files):
+            _make_importable(file.absolute().parent)
+            _guarded(str(file), _import_file, file, f"__trimtab_file_{number}__")
+        for module in self.modules:
+            _make_importable(Path.cwd())
+            _guarded(module, importlib.import_module, module)
+        if not default_registry.handlers:
+            raise TrimtabError(
+                f"{', '.join(map(str, self.files + self.modules))} declares no handler. Add one, "
+                "as in @trimtab.on.create('example.com', 'v1', 'widgets')."
+            )
+        profile = self.profile or ("kopf" if alias.is_used else "trimtab")
+        identity = make_identity(profile, self.name, self.formerly)
+        if profile == "kopf":
+            logger.info("Using the Kopf profile: Kopf's defaults, annotations and finalizer.")
+            if self.name:
+                logger.warning("Under the Kopf profile, --name shows in events but keys no state.")
+        else:
+            logger.info("Using the Trimtab profile, as the operator %r.", identity.name)
+        return Config(default_registry, default_settings(profile, self.name), identity, **options)
+
+
+def _make_importable(folder: Path) -> None:
+    """Ahead of installed packages, but behind the standard library: `operator.py` is common."""
+    if str(folder) not in sys.path:
+        installed = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
+        sys.path.insert(next(installed, len(sys.path)), str(folder))
+
+
+def _import_file(file: Path, name: str) -> None:
+    loader = importlib.machinery.SourceFileLoader(name, str(file.absolute()))
+    spec = importlib.util.spec_from_file_location(name, file.absolute(), loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Not from cached bytecode, which misses an edit made within the same second.
+    exec(compile(file.read_bytes(), loader.path, "exec", dont_inherit=True), vars(module))
+
+
+def _guarded(what: str, load: Any, *arguments: Any) -> None:
+    try:
+        load(*arguments)
+    except Exception as error:
+        logger.debug("Importing %s failed.", what, exc_info=error)
+        raise TrimtabError(f"Can't load {what}. {_describe(error)}") from None
+
+
+def _describe(error: Exception) -> str:
+    ours = str(Path(trimtab.__file__).parent)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((ours, "<", str(Path(importlib.__file__).parent)))
+    ]
+    places = [(frame.filename, frame.lineno, frame.line) for frame in frames[:1] + frames[1:][-1:]]
+    text = str(error) if isinstance(error, TrimtabError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        text = f"{type(error).__name__}: {error.msg}"
+        places.append((error.filename or "", error.lineno, error.text))
+    elif isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("kopf"):
+        text += ". Install its package into the environment that runs Trimtab, or check the name."
+    return text + "".join(
+        f"\n  at {file}, line {number}: {(line or '').strip()[:200]}"
+        for file, number, line in places
+    )

@@ -1,0 +1,79 @@
+"""Runs an operator as a process: the event loop, signals, and an exit that nothing can block."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from trimtab.app.operator import STARTED_FILE, Config, Operator
+from trimtab.app.serving import Serving
+
+_LAST_WORDS: Final = 3.0
+
+logger = logging.getLogger("trimtab.app")
+
+
+def started_file_notifier() -> Callable[[Serving], None] | None:
+    path = os.environ.pop(STARTED_FILE, None)
+    return (lambda _: Path(path).touch()) if path else None
+
+
+def run_until_signalled(config: Config) -> None:
+    loop = _new_loop()
+    asyncio.set_event_loop(loop)
+    code = 1
+    try:
+        loop.run_until_complete(_run(config))
+        code = 0
+    finally:
+        # Users' stray tasks and threads get a moment, and no more.
+        _exit_in(_LAST_WORDS, code)
+        if strays := asyncio.all_tasks(loop):
+            for task in strays:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(strays, timeout=1))
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+async def _run(config: Config) -> None:
+    operator, loop = Operator(config), asyncio.get_running_loop()
+    is_stopping = False
+
+    def stop(number: int, _: object) -> None:
+        nonlocal is_stopping
+        if is_stopping and number == signal.SIGINT:
+            os._exit(128 + number)
+        is_stopping, process = True, config.settings.process
+        loop.call_soon_threadsafe(operator.stop)
+        if process.cleanup_timeout is not None:  # In case a handler blocks the loop.
+            _exit_in(process.grace_period + process.cleanup_timeout + _LAST_WORDS, 1)
+
+    # Not the loop's own signal handlers: those would not run while a handler blocks it.
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    await operator.run()
+    logger.info("The operator has stopped.")
+
+
+def _exit_in(seconds: float, code: int) -> None:
+    def leave() -> None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(code)
+
+    timer = threading.Timer(seconds, leave)
+    timer.daemon = True
+    timer.start()
