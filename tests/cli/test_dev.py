@@ -1,0 +1,160 @@
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from support.commands import ROOT, TRIMTAB, are_gone, descendants, trimtab, until
+
+APPLY = ("--apply", "crd.yaml", "--apply", "sample.yaml")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(ROOT / "examples" / "results-in-status", tmp_path / "project")
+
+
+def replace(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_once_shows_each_step_and_the_final_table_in_a_pipe(project):
+    code, output = trimtab(
+        "dev", "main.py", *APPLY, "--apply", "edited.yaml", "--once", cwd=project
+    )
+    assert code == 0, output
+    assert output.index('{"result":"Created"}') < output.index("change spec.duration: 1 -> 2")
+    assert [line.split() for line in output.splitlines()[-2:]] == [
+        ["KIND", "NAMESPACE", "NAME", "STATE", "STATUS"],
+        ["KopfExample", "default", "example", "handled", '{"result":"Updated"}'],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "options", "expected"),
+    [
+        (
+            "main.py",
+            'return {"result": "Created"}',
+            "raise trimtab.PermanentError('[no]')",
+            (),
+            r"example +failed +created: \[no\]",
+        ),
+        (
+            "main.py",
+            '"Created"',
+            "5",
+            ("--profile", "kopf"),
+            r"example +failed .*must be of type string",
+        ),
+        (
+            "main.py",
+            'return {"result": "Created"}',
+            "raise trimtab.TemporaryError('soon')",
+            ("--timeout", "5"),
+            r"retrying +created: soon\nNot everything",
+        ),
+        ("main.py", "async def", "async deff", (), "SyntaxError"),
+        ("main.py", "kopfexamples", "kopfexampels", (), "did you mean kopfexamples.v1.zalando.org"),
+        (
+            "sample.yaml",
+            "duration: 1",
+            "duration: soon",
+            (),
+            "Can't apply KopfExample example from sample.yaml.*duration",
+        ),
+        ("sample.yaml", "kind:", "kind", (), "sample.yaml is not valid YAML at line"),
+    ],
+    ids=[
+        "failed",
+        "failed under kopf",
+        "timed out",
+        "syntax",
+        "unknown resource",
+        "invalid",
+        "not yaml",
+    ],
+)
+def test_once_exits_with_1_and_says_why(project, file, old, new, options, expected):
+    replace(project / file, old, new)
+    code, output = trimtab("dev", "main.py", *APPLY, "--once", *options, cwd=project)
+    assert code == 1
+    assert re.search(expected, output), output
+
+
+class Terminal:
+    def __init__(self, project):
+        self._data = bytearray()
+        master, slave = pty.openpty()
+        self.process = subprocess.Popen(
+            [*TRIMTAB, "dev", "main.py", *APPLY],
+            cwd=project,
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=os.environ | {"TERM": "xterm", "COLUMNS": "160", "LINES": "40"},
+        )
+        os.close(slave)
+        threading.Thread(target=self._read, args=(master,), daemon=True).start()
+
+    def _read(self, master):
+        try:
+            while chunk := os.read(master, 65536):
+                self._data += chunk
+        except OSError:
+            os.close(master)
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[0-9;?]*\w", "", self._data.decode(errors="replace"))
+
+    def expect(self, pattern, count=1):
+        return until(
+            lambda: re.findall(pattern, self.text)[count - 1 :], lambda: self.text[-3000:]
+        )[0]
+
+
+@pytest.fixture
+def terminal(project):
+    terminal = Terminal(project)
+    yield terminal
+    terminal.process.kill()
+    terminal.process.wait()
+
+
+def test_it_reloads_survives_a_syntax_error_and_cleans_up_after_ctrl_c(project, terminal):
+    kubeconfig, folder = terminal.expect(r"export KUBECONFIG=(\S+) PATH=([^:]+):")
+    terminal.expect(
+        r'KIND +NAMESPACE +NAME +STATE +STATUS\s+KopfExample +default +example +handled +{"result":"Created"}'
+    )
+    replace(project / "main.py", '"Updated"}', '"Reloaded"')
+    terminal.expect("SyntaxError(?s:.*)The previous code is still running")
+    subprocess.run(
+        [f"{folder}/kubectl", "--kubeconfig", kubeconfig, "apply", "-f", project / "edited.yaml"],
+        check=True,
+    )
+    terminal.expect('handled +{"result":"Updated"}')
+    replace(project / "main.py", '"Reloaded"', '"Reloaded"}')
+    terminal.expect("The operator has started", count=2)
+    replace(project / "sample.yaml", "duration: 1", "duration: 3")
+    terminal.expect('handled +{"result":"Reloaded"}')
+    assert terminal.text.count("Handler 'created' succeeded") == 1
+    children = descendants(terminal.process.pid)
+    terminal.process.send_signal(signal.SIGINT)
+    assert terminal.process.wait(30) == 0
+    until(lambda: are_gone(children))
+    assert not Path(kubeconfig).exists()
+    assert "Traceback" not in terminal.text
+
+
+def test_nothing_outlives_a_kill(terminal):
+    kubeconfig = Path(terminal.expect(r"export KUBECONFIG=(\S+)"))
+    terminal.expect("handled")
+    children = descendants(terminal.process.pid)
+    assert len(children) >= 4
+    terminal.process.kill()
+    until(lambda: are_gone(children) and not kubeconfig.parent.exists())

@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from support.lab import Lab
+from support.relay import Relay
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def relay(control_plane, tmp_path):
+    with Relay(control_plane, tmp_path) as relay:
+        yield relay
+
+
+@pytest.fixture
+def lab(relay, cluster, tmp_path):
+    return Lab(cluster, relay, tmp_path)

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from support.strategies import mappings, text
+
+from trimtab.core.documents import MAX_BYTES, DocumentError, parse_documents, parse_manifests
+
+PLAIN = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n    two\n"
+BODY = {
+    "apiVersion": "v1",
+    "kind": "ConfigMap",
+    "metadata": {"name": "a"},
+    "data": {"text": "é\ntwo\n"},
+}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        PLAIN.encode(),
+        PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        f"# a comment\n---\n---\n{PLAIN}---\n# nothing\n".encode(),
+        json.dumps(BODY, indent="\t").encode(),
+        json.dumps({"kind": "List", "items": [BODY]}).encode(),
+    ],
+)
+def test_ordinary_files_just_work(data):
+    assert parse_manifests(data, "f") == [BODY]
+
+
+def test_scalars_mean_what_they_mean_to_kubectl():
+    data = b"{day: 2030-01-02, time: 1:30, sign: =, big: 1e3, more: 2.5E+10, 80: yes, s: '1e3'}"
+    expected = {"day": "2030-01-02", "time": "1:30", "sign": "=", "big": 1000, "more": 2.5e10}
+    assert parse_documents(data, "f") == [expected | {"80": True, "s": "1e3"}]
+
+
+@given(mappings)
+def test_dumped_yaml_is_read_back(value):
+    assert text(parse_documents(yaml.safe_dump(value).encode(), "f")) == text([value])
+
+
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"a:\n\tb: 1", "line 2, column 1.*not tabs"),
+        (b"token: s3cret: x", "not valid YAML at line 1"),
+        (b"token: !s3cret x", "not valid YAML at line 1"),
+        (b"a: 1\nb: \xe9", "not UTF-8 at line 2"),
+        (b"a: \x01", "control character"),
+        (b"[" * 100_000, "nested over 100"),
+        (b'{"a":' * 100_000, "nested over 100"),
+        (b"a: &a [*a]", "contains itself"),
+        (BOMB.encode(), "expands to over"),
+        (b"#" * (MAX_BYTES + 1), "larger than 16 MiB"),
+        (b"just text", "Document 1 of f is not a mapping"),
+        (b"kind: List\nitems: 5", "Document 1 of f"),
+        (PLAIN.replace("name: a", "name: 7").encode(), "needs a string in metadata.name"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_bad_input_is_refused_without_being_quoted(data, message):
+    with pytest.raises(DocumentError, match=message) as caught:
+        parse_manifests(data, "f")
+    assert "s3cret" not in str(caught.value)

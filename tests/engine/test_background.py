@@ -1,0 +1,279 @@
+"""Timers, daemons, and how the operator starts and stops."""
+
+import itertools
+import json
+import os
+import signal
+
+from support.lab import FINALIZER
+from support.relay import refusal
+
+
+def gaps(notes):
+    return [b["at"] - a["at"] for a, b in itertools.pairwise(notes)]
+
+
+def test_a_timer_ticks_sees_edits_and_writes_an_unchanged_result_once(lab):
+    lab.run("""
+        @on.timer(*WIDGETS, interval=0.1)
+        def tick(spec):
+            note("tick", at=time.monotonic())
+            return spec["n"]
+    """)
+    widget = lab.create({"n": 1})
+    assert min(gaps(lab.wait_notes(count=5))) >= 0.09
+    lab.edit(widget, n=2)
+    done = lab.cluster.wait_for(widget, status={"tick": 2})
+    lab.wait_notes(count=len(lab.notes()) + 3)
+    assert (done["metadata"]["finalizers"], len(lab.relay.writes())) == ([FINALIZER], 3)
+    assert "annotations" not in done["metadata"]
+
+
+def test_a_timer_retries_goes_on_after_a_failure_and_follows_its_filters(lab):
+    lab.run("""
+        @on.timer(*WIDGETS, interval=0.1, retries=2, backoff=0.05, labels={"on": "yes"})
+        def tick(retry):
+            note("tick", retry=retry)
+            raise ValueError("always")
+    """)
+    widget = lab.create(labels={"on": "yes"})
+    assert [it["retry"] for it in lab.wait_notes(count=4)[:4]] == [0, 1, 0, 1]
+    lab.label(widget, on=None)
+    lab.cluster.wait_for(widget, lambda it: not it["metadata"].get("finalizers"))
+    lab.rest(widget)
+    count = len(lab.notes())
+    lab.label(widget, on="yes")
+    lab.wait_notes(count=count + 1)
+
+
+def test_idle_and_initial_delays(lab):
+    lab.run("""
+        @on.create(*WIDGETS)
+        @on.update(*WIDGETS)
+        async def changed(): note("changed", at=time.monotonic())
+        @on.timer(*WIDGETS, idle=1)
+        async def idle(): note("idle", at=time.monotonic())
+        @on.timer(*WIDGETS, initial_delay=lambda spec: spec["delay"])
+        async def once(): note("once", at=time.monotonic())
+    """)
+    widget = lab.create({"delay": 0.5})
+    lab.wait_notes("idle")
+    lab.edit(widget, n=1)
+    idles, changes = lab.wait_notes("idle", 2), lab.notes("changed")
+    lab.rest(widget)
+    assert all(idle["at"] - change["at"] > 0.7 for idle, change in zip(idles, changes, strict=True))
+    [once] = lab.notes("once")
+    assert once["at"] - changes[0]["at"] > 0.3
+
+
+def test_a_sharp_timer_keeps_to_its_grid_and_a_plain_one_rests_between_ticks(lab):
+    lab.run("""
+        for sharp in (True, False):
+            @on.timer(*WIDGETS, id=str(sharp), param=sharp, interval=0.6, sharp=sharp)
+            async def tick(param):
+                note("tick", sharp=param, at=time.monotonic())
+                await asyncio.sleep(0.4)
+    """)
+    lab.create()
+    assert min(gaps(lab.wait_notes(count=3, sharp=False))) >= 0.99
+    assert min(gaps(lab.notes(sharp=True))) < 0.9
+
+
+def test_a_deletion_waits_for_a_running_tick_and_for_daemons_to_stop(lab):
+    lab.run("""
+        @on.timer(*WIDGETS, interval=0.1)
+        async def tick():
+            note("started")
+            await opened("go")
+        @on.daemon(*WIDGETS)
+        def threaded(stopped):
+            note("started")
+            while not stopped.wait(3600): pass
+            note("stopped")
+        @on.daemon(*WIDGETS)
+        async def awaiting(stopped, spec):
+            note("started")
+            await stopped.wait()
+            note("stopped", n=spec["n"])
+        @on.daemon(*WIDGETS, cancellation_backoff=0.1, cancellation_timeout=30)
+        async def deaf():
+            note("started")
+            try: await asyncio.sleep(3600)
+            finally: note("stopped")
+        @on.daemon(*WIDGETS, cancellation_timeout=0.1)
+        def stuck(): note("started"); time.sleep(3600)
+    """)
+    widget = lab.create({"n": 1})
+    lab.wait_notes("started", 5)
+    lab.cluster.delete(lab.edit(widget, n=2))
+    lab.wait_notes("stopped", 3)
+    lab.wait_log("Daemon 'stuck' did not stop in time")
+    lab.rest(widget)
+    assert lab.cluster.get(widget)
+    lab.open("go")
+    lab.cluster.wait_gone(widget)
+    assert (len(lab.notes("started")), len(lab.notes(n=2))) == (5, 1)
+
+
+def test_a_daemon_that_returns_is_not_restarted_and_frees_the_finalizer(lab):
+    lab.run("""
+        @on.daemon(*WIDGETS)
+        def once(): note("ran"); return "bye"
+    """)
+    widget = lab.cluster.wait_for(
+        lab.create(), lambda it: it["status"] and not it["metadata"].get("finalizers")
+    )
+    lab.rest(lab.edit(widget, n=1))
+    assert len(lab.notes()) == 1
+
+
+def test_timers_and_daemons_outlive_refused_patches(lab):
+    code = 422
+    lab.relay.rule = lambda seen: refusal(code) if code and seen.path.endswith("/status") else None
+    lab.run("""
+        @on.timer(*WIDGETS, interval=0.1)
+        def tick(): return "landed"
+        @on.daemon(*WIDGETS)
+        def daemon(patch):
+            patch.status["daemon"] = "landed"
+            raise trimtab.TemporaryError("again", delay=0.1)
+    """)
+    widget = lab.create()
+    for name in ("Timer 'tick'", "Daemon 'daemon'"):
+        lab.wait_log(f"{name} failed: the server refused what it wrote")
+    code = 500
+    for name in ("Timer 'tick'", "Daemon 'daemon'"):
+        lab.wait_log(f"Can't write for {name}")
+    code = None
+    lab.cluster.wait_for(widget, status={"tick": "landed", "daemon": "landed"})
+
+
+def test_sigterm_lets_a_running_handler_finish_and_starts_no_other(lab):
+    lab.run("""
+        @on.startup()
+        def start(retry):
+            if not retry: raise trimtab.TemporaryError("not yet", delay=0.05)
+            note("startup")
+        @on.create(*WIDGETS)
+        async def first():
+            note("first")
+            await opened("go")
+            return 1
+        @on.create(*WIDGETS)
+        def second(): note("second"); return 2
+        @on.cleanup()
+        async def clean(client): note("cleanup", widgets=len(await client.list(WIDGETS, all_namespaces=True)) > 0)
+    """)
+    widget = lab.create()
+    lab.wait_notes("first")
+    os.kill(lab.operator.pid, signal.SIGTERM)
+    lab.wait_log("Stopping.")
+    lab.open("go")
+    lab.cluster.wait_until(lambda: lab.operator.exit_code == 0)
+    assert lab.cluster.get(widget)["status"] == {"first": 1}
+    lab.start_again()
+    lab.cluster.wait_for(widget, status={"first": 1, "second": 2})
+    assert [it["call"] for it in lab.notes()] == [
+        "startup",
+        "first",
+        "cleanup",
+        "startup",
+        "second",
+    ]
+
+
+def test_by_default_it_exits_within_a_pods_grace_period_and_names_what_was_stuck(lab):
+    lab.run("""
+        @on.daemon(*WIDGETS)
+        def deaf(): note("stuck"); time.sleep(3600)
+        @on.create(*WIDGETS)
+        async def slow(): note("stuck"); await asyncio.to_thread(time.sleep, 3600)
+    """)
+    lab.create()
+    lab.wait_notes(count=2)
+    assert lab.operator.stop(timeout=28) == 0
+    assert "Gave up waiting for Daemon 'deaf' of Widget" in lab.operator.log
+    assert f"Gave up waiting for Widget {lab.cluster.namespace}/w" in lab.operator.log
+
+
+def test_a_handler_that_blocks_the_loop_cannot_block_the_exit(lab):
+    lab.run("""
+        @on.startup()
+        def configure(settings): settings.process.grace_period = settings.process.cleanup_timeout = 0.1
+        @on.create(*WIDGETS)
+        async def blocking(): note("stuck"); time.sleep(3600)
+    """)
+    lab.create()
+    lab.wait_notes()
+    assert lab.operator.stop() == 1
+
+
+def test_a_failed_startup_handler_ends_the_operator_before_it_watches(lab):
+    operator = lab.run(
+        """
+        @on.startup()
+        def configure(settings): settings.watching.server_timeuot = 5
+        on.create(*WIDGETS)(lambda: None)
+    """,
+        wait=False,
+    )
+    lab.cluster.wait_until(lambda: operator.exit_code == 1)
+    assert "Did you mean server_timeout?" in operator.log
+    assert "Traceback" not in operator.log
+    assert lab.relay.requests == []
+
+
+def test_json_logs_carry_the_object_and_text_logs_stay_text(lab):
+    code = """
+        @on.create(*WIDGETS)
+        def created(logger, spec):
+            logger.info("got %s", spec["text"], extra={"custom": {1, 2}})
+            raise ValueError("boom")
+    """
+    widget = lab.create({"text": "100%\n[forged] \x1b[31m"})
+    lab.run(code, "--log-format", "json", "--name", "one")
+    lab.wait_log("Traceback")
+    records = [json.loads(line) for line in lab.operator.log.splitlines()]
+    said, failed = (it for it in records if "object" in it)
+    assert (said["message"], said["severity"], said["custom"]) == (
+        "got 100%\n[forged] \x1b[31m",
+        "info",
+        [1, 2],
+    )
+    assert said["object"] == {
+        "apiVersion": "test.example/v1",
+        "kind": "Widget",
+        "name": "w",
+        "uid": widget["metadata"]["uid"],
+        "namespace": lab.cluster.namespace,
+    }
+    assert failed["exc_info"].endswith("ValueError: boom")
+    lab.run(code, "--log-format", "plain", "--name", "two")
+    lab.wait_log(f"\n[{lab.cluster.namespace}/w] got 100%\n    [forged] \\x1b[31m\n")
+
+
+def test_events_are_posted_counted_and_limited(lab):
+    lab.run("""
+        @on.create(*WIDGETS)
+        def created(body, name):
+            if name == "noisy":
+                for n in range(500): trimtab.info(body, reason="Noise", message=str(n))
+                return
+            trimtab.warn(body, reason="Long", message="é" * 5000)
+            raise trimtab.TemporaryError("no database", delay=0.1)
+    """)
+    noisy, failing = lab.create(name="noisy"), lab.create(name="failing")
+
+    def counted():
+        events = {it["reason"]: it for it in lab.events(failing)}
+        return events if events.get("HandlerRetrying", {}).get("count", 0) >= 3 else None
+
+    events = lab.cluster.wait_until(counted)
+    assert (
+        events["HandlerRetrying"]["message"]
+        == "Handler 'created' will run again in 0.1 s: no database"
+    )
+    assert len(events["Long"]["message"].encode()) <= 1024
+    assert len(lab.events(failing)) == 2
+    lab.operator.stop()
+    assert len(lab.events(noisy)) == 25

@@ -1,0 +1,38 @@
+import pytest
+from support.commands import ROOT
+
+from trimtab.testing import WaitTimeoutError
+
+
+def test_a_time_out_shows_the_object_and_the_operators_log(lab):
+    lab.run("on.create(*WIDGETS, id='made')(lambda logger: logger.info('hello') or 'this')")
+    widget = lab.wait_state(lab.create({"size": 7}))
+    with pytest.raises(
+        WaitTimeoutError,
+        match=r"(?s)to have the status.*size: 7.*made: this.*log \(running\).*hello",
+    ):
+        lab.cluster.wait_for(widget, status={"made": "that"}, timeout=0.1)
+
+
+def test_an_operator_that_cannot_start_fails_the_test_with_its_output(run_operator, tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_package")
+    with pytest.raises(WaitTimeoutError, match=r"(?s)exited at its start.*no_such_package"):
+        run_operator(tmp_path / "broken.py")
+
+
+def test_yaml_text_may_hold_several_documents_and_lands_in_the_fresh_namespace(cluster, namespace):
+    document = "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {}}}\n---\n"
+    last = cluster.apply(document.format("a") + document.format("b"))
+    assert (last["metadata"]["name"], last["metadata"]["namespace"]) == ("b", namespace)
+    assert cluster.kubectl("get", "configmaps", "-o", "name").split() == [
+        "configmap/a",
+        "configmap/b",
+    ]
+
+
+def test_the_examples_own_test_passes_with_no_configuration(control_plane, pytester, monkeypatch):
+    # pytester moves the home folder, and with it the cache.
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(control_plane.kubectl.parent))
+    for file in (ROOT / "examples" / "results-in-status").glob("*.*"):
+        (pytester.path / file.name).write_bytes(file.read_bytes())
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

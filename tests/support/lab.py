@@ -1,0 +1,222 @@
+"""Runs small operators through the relay, and reads back what their handlers saw."""
+
+import json
+import secrets
+import textwrap
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from support.relay import write_kubeconfig
+
+from trimtab import TrimtabError
+from trimtab.testing.control_plane import free_port
+
+GROUP = "test.example"
+OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+STATE = "default.trimtab/state"
+FINALIZER = "default.trimtab/finalizer"
+PRELUDE = """\
+import asyncio, time
+import trimtab
+from trimtab import on
+from probe import WIDGETS, is_open, note, opened
+"""
+_installed = set()
+
+
+def crd(
+    kind, *, spec=OPEN, status=OPEN, subresource=True, scope="Namespaced", versions=("v1",), **names
+):
+    plural = f"{kind.lower()}s"
+    schema = {
+        "type": "object",
+        "properties": {"spec": spec} | ({"status": status} if status else {}),
+    }
+    common = {"served": True, "schema": {"openAPIV3Schema": schema}}
+    common |= {"subresources": {"status": {}}} if subresource else {}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural, **names},
+            "versions": [common | {"name": it, "storage": it == versions[0]} for it in versions],
+        },
+    }
+
+
+def unique_kind():
+    return f"Kind{secrets.token_hex(4)}"
+
+
+def fields(**types):
+    properties = {name: {"type": it} if isinstance(it, str) else it for name, it in types.items()}
+    return {"type": "object", "properties": properties}
+
+
+def manifest(kind, name, spec=None, api_version=f"{GROUP}/v1", **metadata):
+    body = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **metadata}}
+    return body if spec is None else body | {"spec": spec}
+
+
+def state_of(body):
+    return json.loads(body["metadata"]["annotations"][STATE])
+
+
+class Lab:
+    def __init__(self, cluster, relay, folder):
+        self.cluster = cluster
+        self.relay = relay
+        self.folder = folder
+        self.operator = None
+        self.install("Widget")
+
+    def install(self, kind, **options):
+        """Once for each control plane, so tests must not give one kind two schemas."""
+        if (self.cluster.control_plane.token, kind) not in _installed:
+            self.cluster.apply(crd(kind, **options))
+            _installed.add((self.cluster.control_plane.token, kind))
+
+    def source(self, code):
+        path = self.folder / f"operator_{secrets.token_hex(3)}.py"
+        path.write_text(PRELUDE + textwrap.dedent(code))
+        return path
+
+    def environment(self, kubeconfig=None):
+        return {
+            "KUBECONFIG": str(kubeconfig or self.relay.kubeconfig),
+            "PROBE_FOLDER": str(self.folder),
+            "PYTHONPATH": str(Path(__file__).parent),
+        }
+
+    def run(self, code, *arguments, kubeconfig=None, wait=True):
+        self._last = (code, arguments, kubeconfig)
+        self.operator = self.cluster.run_operator(
+            self.source(code), *arguments, env=self.environment(kubeconfig), wait=wait
+        )
+        return self.operator
+
+    def start_again(self):
+        code, arguments, kubeconfig = self._last
+        return self.run(code, *arguments, kubeconfig=kubeconfig)
+
+    def restart(self):
+        assert self.operator.stop() == 0
+        return self.start_again()
+
+    def create(self, spec=None, name="w", kind="Widget", **metadata):
+        return self.cluster.client.create(manifest(kind, name, spec or {}, **metadata))
+
+    def core(self, kind, name, metadata=None, **body):
+        return self.cluster.client.create(
+            manifest(kind, name, None, "v1", **(metadata or {})) | body
+        )
+
+    def edit(self, body, **spec):
+        return self.cluster.patch(body, {"spec": spec})
+
+    def label(self, body, **labels):
+        return self.cluster.patch(body, {"metadata": {"labels": labels}})
+
+    def open(self, gate):
+        (self.folder / f"gate-{gate}").touch()
+
+    def notes(self, call=None, **match):
+        file = self.folder / "notes"
+        notes = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else ())
+        match |= {} if call is None else {"call": call}
+        return [it for it in notes if all(it.get(key) == value for key, value in match.items())]
+
+    def wait_notes(self, call=None, count=1, timeout=30, **match):
+        def enough():
+            notes = self.notes(call, **match)
+            return notes if len(notes) >= count else None
+
+        return self.cluster.wait_until(enough, f"{count} of {call} {match}", timeout=timeout)
+
+    def wait_log(self, text):
+        self.cluster.wait_until(lambda: text in self.operator.log, f"{text!r} in the log")
+
+    def wait_state(self, body, condition=lambda state: "handlers" not in state):
+        return self.cluster.wait_for(body, lambda it: condition(state_of(it)))
+
+    def rest(self, *bodies):
+        """Wait until these objects, the writes and the calls have stayed the same for 12 looks.
+
+        It is for showing that nothing more happens, after waiting for what should.
+        """
+
+        def snapshot():
+            current = [self.cluster.get(body) for body in bodies]
+            return (
+                [it and it["metadata"]["resourceVersion"] for it in current],
+                len(self.relay.writes()),
+                len(self.notes()),
+            )
+
+        history = []
+
+        def is_still():
+            history.append(snapshot())
+            return len(history) >= 12 and all(it == history[-1] for it in history[-12:])
+
+        self.cluster.wait_until(is_still, "everything to come to rest")
+
+    def events(self, body):
+        return self.cluster.client.list(
+            "events", fields={"involvedObject.uid": body["metadata"]["uid"]}
+        )
+
+    def account(self, name, *rules):
+        """A service account's kubeconfig, through the relay, with a Role of these rules."""
+        self.core("ServiceAccount", name)
+        self.grant(name, *rules)
+        path = self.folder / f"{name}.kubeconfig"
+        return write_kubeconfig(path, {"server": self.relay.url}, {"token": self.token(name)})
+
+    def token(self, account):
+        return self.cluster.kubectl("create", "token", account).strip()
+
+    def grant(self, account, *rules):
+        rbac, name = "rbac.authorization.k8s.io", f"{account}-{secrets.token_hex(3)}"
+        spelled = [
+            {"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules
+        ]
+        subject = {"kind": "ServiceAccount", "name": account, "namespace": self.cluster.namespace}
+        self.cluster.apply(manifest("Role", name, None, f"{rbac}/v1") | {"rules": spelled})
+        binding = {
+            "subjects": [subject],
+            "roleRef": {"apiGroup": rbac, "kind": "Role", "name": name},
+        }
+        self.cluster.apply(manifest("RoleBinding", name, None, f"{rbac}/v1") | binding)
+        user = f"--as=system:serviceaccount:{self.cluster.namespace}:{account}"
+        for group, resources, verbs in rules[-1:]:
+            resource, _, subresource = resources.split()[0].partition("/")
+            question = ("auth", "can-i", verbs.split()[0], f"{resource}.{group}".rstrip("."), user)
+            self.cluster.wait_until(
+                lambda q=question, s=subresource: self._succeeds(*q, f"--subresource={s}")
+            )
+
+    def _succeeds(self, *arguments):
+        try:
+            return bool(self.cluster.kubectl(*arguments))
+        except TrimtabError:
+            return False
+
+
+class Health:
+    def __init__(self):
+        self._base = f"http://127.0.0.1:{free_port()}"
+        self.flag = ("-L", f"{self._base}/healthz")
+
+    def get(self, path):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(self._base + path, timeout=10) as response:
+                return response.status, json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, json.load(error)
