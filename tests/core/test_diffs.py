@@ -57,6 +57,12 @@ def test_a_removals_path_leads_into_the_old_value_and_any_other_into_the_new(pai
         assert text(node) == text(expected)
 
 
+@given(pairs.filter(lambda pair: all(isinstance(side, list) for side in pair)))
+def test_entries_are_sorted_by_index_with_a_removal_first(pair):
+    ranks = [(int(it.path[0]), it.op != "remove") for it in trimtab.diff(*pair)]
+    assert ranks == sorted(ranks)
+
+
 SHAPES = st.sampled_from([lambda n: n, lambda n: {"name": f"n{n}"}, lambda n: {"x": [n]}])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +17,8 @@ Lists = Literal["items", "whole"]
 KeySpec = str | tuple[str, ...] | list[str]
 
 _ADD, _CHANGE, _REMOVE = DiffOperation.ADD, DiffOperation.CHANGE, DiffOperation.REMOVE
+# Several times faster than a named tuple's own constructor.
+_make = partial(tuple.__new__, DiffItem)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +105,7 @@ class _Walk:
 
     def values(self, old: Any, new: Any, was: Keys, now: Keys, keys: ListKeys) -> None:
         if self.loose:
-            old, new = (MISSING if side is None else side for side in (old, new))
+            old, new = MISSING if old is None else old, MISSING if new is None else new
             if old == new:
                 return
         if isinstance(old, dict) and isinstance(new, dict):
@@ -126,30 +129,40 @@ class _Walk:
                     self.values(old[name], MISSING, (*was, name), (), NO_KEYS)
         for name, before in old.items():
             after = new.get(name, before)
-            if after is not before and not (type(before) is str and before == after):
+            if before != after or not (self.loose or type(before) is str or same(before, after)):
                 self.values(before, after, (*was, name), (*now, name), keys.child(name))
 
     def lists(self, old: list[Any], new: list[Any], was: Keys, now: Keys, keys: ListKeys) -> None:
-        inner, entries = keys.child(), self.entries
-        start = len(entries)
-        for i, j, moved in _differing_items(old, new, self.rules.identity_rules(keys)):
-            if j < 0:
-                entries.append(DiffItem(_REMOVE, (*was, str(i)), old[i], None))
-            elif i < 0:
-                entries.append(DiffItem(_ADD, (*now, str(j)), None, new[j]))
-            elif moved:
-                entries.append(Move.of((*now, str(j)), old[i], new[j], i))
+        matching = match_items(old, new, self.rules.identity_rules(keys))
+        inner, entries, origins = keys.child(), self.entries, matching.origins
+        start, is_nested = len(entries), False
+        entries += [_make((_REMOVE, (*was, str(i)), old[i], None)) for i in matching.removed]
+        entries += [_make((_ADD, (*now, str(j)), None, new[j])) for j in matching.added]
+        for j in sorted(matching.moved):
+            entries.append(Move.of((*now, str(j)), old[origins[j]], new[j], origins[j]))
+        for j in matching.changed:
+            before, after = old[origins[j]], new[j]
+            if type(before) is str:  # A shortcut: a string that differs has nothing inside.
+                entries.append(_make((_CHANGE, (*now, str(j)), before, after)))
             else:
-                self.values(old[i], new[j], (*was, str(i)), (*now, str(j)), inner)
-        entries[start:] = _by_index(entries[start:], len(now))
+                is_nested = True
+                self.values(before, after, (*was, str(origins[j])), (*now, str(j)), inner)
+        # Changes of strings alone, or moves alone, are in order as they are.
+        if (
+            matching.removed
+            or len(old) != len(new)
+            or is_nested
+            or (matching.moved and matching.changed)
+        ):
+            entries[start:] = _by_index(entries[start:], len(now))
 
 
 def _entry(old: Any, new: Any, was: Keys, now: Keys) -> DiffItem:
     if old is MISSING:
-        return DiffItem(_ADD, now, None, new)
+        return _make((_ADD, now, None, new))
     if new is MISSING:
-        return DiffItem(_REMOVE, was, old, None)
-    return DiffItem(_CHANGE, now, old, new)
+        return _make((_REMOVE, was, old, None))
+    return _make((_CHANGE, now, old, new))
 
 
 def _differing_items(
@@ -158,21 +171,10 @@ def _differing_items(
     """Yield (old index or -1, new index or -1, moved). A moved and changed item comes twice."""
     matching = match_items(old, new, rules)
     origins = matching.origins
-    for i in matching.removed:
-        yield i, -1, False
-    if len(new) > len(old) - len(matching.removed):
-        yield from ((-1, j, False) for j, i in enumerate(origins) if i < 0)
-    for j in sorted(matching.moved):
-        yield origins[j], j, True
-    # One comparison of all the look-alikes, in C, finds the rare `1` that became `True`.
-    changed: list[int] = []
-    alike: list[int] = []
-    for j in matching.suspects:
-        (alike if old[origins[j]] == new[j] else changed).append(j)
-    if not same([old[origins[j]] for j in alike], [new[j] for j in alike]):
-        changed += [j for j in alike if not same(old[origins[j]], new[j])]
-    for j in changed:
-        yield origins[j], j, False
+    yield from ((i, -1, False) for i in matching.removed)
+    yield from ((-1, j, False) for j in matching.added)
+    yield from ((origins[j], j, True) for j in sorted(matching.moved))
+    yield from ((origins[j], j, False) for j in matching.changed)
 
 
 def _by_index(entries: list[DiffItem], depth: int) -> list[DiffItem]:

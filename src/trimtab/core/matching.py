@@ -1,18 +1,24 @@
 """Decides which item of an old list is which item of a new one, and which of them moved."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress, count
+from operator import eq, ne, not_
 from typing import Any, Final
 
 from trimtab.core.paths import Keys
-from trimtab.core.values import canonical, scalar_text
+from trimtab.core.values import canonical, encode, same, scalar_text
 
 # With repeated items, an exact common subsequence takes a bit of memory for each pair of an old
 # and a new item. Past this many pairs, repeats are paired in order, which can cost extra moves.
 MAX_EXACT_PAIRS: Final = 400_000_000
 
 _NONE: Final = -1
+
+# What stands for an item when items are compared: equal only if the items are.
+Token = Hashable
+_Matcher = Callable[[Sequence[Token], Sequence[Token]], "Matching"]
 
 
 @dataclass(slots=True)
@@ -23,8 +29,14 @@ class Matching:
     moved: set[int]
     # The old indexes of the items that are gone.
     removed: list[int]
-    # The new indexes of paired items that may differ from what they were.
-    suspects: Iterable[int]
+    # The new indexes of paired items that differ from what they were.
+    changed: list[int]
+
+    @property
+    def added(self) -> list[int]:
+        if _NONE not in self.origins:
+            return []
+        return [index for index, origin in enumerate(self.origins) if origin == _NONE]
 
 
 def identities(items: Sequence[Any], fields: Keys) -> list[str] | None:
@@ -58,21 +70,59 @@ def identify(
 
 
 def match_items(old: list[Any], new: list[Any], rules: Iterable[Keys]) -> Matching:
-    identified = identify(old, new, rules)
-    if identified is None:
-        return _match_by_content(old, new)
-    _, old_keys, new_keys = identified
-    if old_keys == new_keys:
-        return Matching(list(range(len(new))), set(), [], range(len(new)))
-    places = dict(zip(old_keys, range(len(old)), strict=True))
-    origins = [places.pop(key, _NONE) for key in new_keys]
-    paired = [index for index, origin in enumerate(origins) if origin != _NONE]
-    moved = set(paired).difference(_longest_rising(origins))
-    return Matching(origins, moved, list(places.values()), paired)
+    if (identified := identify(old, new, rules)) is None:
+        if {*map(type, old), *map(type, new)} == {str}:
+            return _match(old, new, _match_by_content)
+        return _match(list(map(canonical, old)), list(map(canonical, new)), _match_by_content)
+    matching = _match(identified[1], identified[2], _match_by_key)
+    is_paired = [origin != _NONE for origin in matching.origins]
+    olds = list(map(old.__getitem__, compress(matching.origins, is_paired)))
+    differs = _differing(olds, list(compress(new, is_paired)))
+    matching.changed = list(compress(compress(count(), is_paired), differs))
+    return matching
 
 
-def _match_by_content(old: list[Any], new: list[Any]) -> Matching:
-    a, b = list(map(canonical, old)), list(map(canonical, new))
+def _differing(old: list[Any], new: list[Any]) -> Iterable[bool]:
+    alike = list(map(eq, old, new))
+    # One comparison of all the look-alikes, in C, finds the rare `1` that became `True`.
+    olds, news = list(compress(old, alike)), list(compress(new, alike))
+    return map(not_, alike if encode(olds) == encode(news) else map(same, old, new))
+
+
+def _match(a: Sequence[Token], b: Sequence[Token], match_middle: _Matcher) -> Matching:
+    """Most edits are local, so what the lists start and end with alike is set aside first."""
+    head, tail = _common_ends(a, b)
+    middle = match_middle(a[head : len(a) - tail], b[head : len(b) - tail])
+    if not head and not tail:
+        return middle
+    shifted = [origin if origin == _NONE else origin + head for origin in middle.origins]
+    return Matching(
+        [*range(head), *shifted, *range(len(a) - tail, len(a))],
+        {index + head for index in middle.moved},
+        [index + head for index in middle.removed],
+        [index + head for index in middle.changed],
+    )
+
+
+def _match_by_key(a: Sequence[Token], b: Sequence[Token]) -> Matching:
+    places = dict(zip(a, range(len(a)), strict=True))
+    origins = [places.pop(key, _NONE) for key in b]
+    moved = {index for index, origin in enumerate(origins) if origin != _NONE}
+    return Matching(origins, moved.difference(_longest_rising(origins)), list(places.values()), [])
+
+
+def _common_ends(a: Sequence[Token], b: Sequence[Token]) -> tuple[int, int]:
+    shorter = min(len(a), len(b))
+    head = next(compress(count(), map(ne, a, b)), shorter)
+    tail = next(compress(count(), map(ne, reversed(a), reversed(b))), shorter)
+    return head, min(tail, shorter - head)
+
+
+def _match_by_content(a: Sequence[Token], b: Sequence[Token]) -> Matching:
+    if set(a).isdisjoint(b):
+        paired = list(range(min(len(a), len(b))))
+        origins = paired + [_NONE] * (len(b) - len(paired))
+        return Matching(origins, set(), list(range(len(paired), len(a))), paired)
     origins = _common_subsequence(a, b)
     anchors = [(origin, index) for index, origin in enumerate(origins) if origin != _NONE]
     moved = _pair_equal_leftovers(a, b, origins)
@@ -91,45 +141,41 @@ def _match_by_content(old: list[Any], new: list[Any]) -> Matching:
     return Matching(origins, set(moved), removed, changed)
 
 
-def _pair_equal_leftovers(a: list[bytes], b: list[bytes], origins: list[int]) -> list[int]:
+def _pair_equal_leftovers(a: Sequence[Token], b: Sequence[Token], origins: list[int]) -> list[int]:
     """Fill `origins` in for unpaired items that have an unpaired equal, and return their places."""
-    free: dict[bytes, list[int]] = {}
-    for i in sorted(set(range(len(a))).difference(origins), reverse=True):
-        free.setdefault(a[i], []).append(i)
+    # A chain through each item's equals: `first` is where it starts, `following` how it goes on.
+    first: dict[Token, int] = {}
+    following, taken = [_NONE] * len(a), set(origins)
+    for i in reversed(range(len(a))):
+        if i not in taken:
+            following[i], first[a[i]] = first.get(a[i], _NONE), i
     paired = []
     for j, origin in enumerate(origins):
-        if origin == _NONE and (candidates := free.get(b[j])):
-            origins[j] = candidates.pop()
+        if origin == _NONE and (i := first.get(b[j], _NONE)) != _NONE:
+            origins[j], first[b[j]] = i, following[i]
             paired.append(j)
     return paired
 
 
-def _common_subsequence(a: list[bytes], b: list[bytes]) -> list[int]:
+def _common_subsequence(a: Sequence[Token], b: Sequence[Token]) -> list[int]:
     """For each item of `b` in a longest common subsequence its index in `a`, else -1."""
-    shorter = min(len(a), len(b))
-    head = next((i for i in range(shorter) if a[i] != b[i]), shorter)
-    tail = next((i for i in range(shorter - head) if a[~i] != b[~i]), shorter - head)
-    old, new = a[head : len(a) - tail], b[head : len(b) - tail]
-    places = dict(zip(old, range(len(old)), strict=True))
-    if len(places) == len(old) and len(set(new)) == len(new):
-        middle = _keep_rising([places.get(item, _NONE) for item in new])
-    elif len(old) * len(new) <= MAX_EXACT_PAIRS:
-        middle = _exact_subsequence(old, new)
-    else:
-        middle = [_NONE] * len(new)
-        _pair_equal_leftovers(old, new, middle)
-        middle = _keep_rising(middle)
-    shifted = [origin if origin == _NONE else origin + head for origin in middle]
-    return [*range(head), *shifted, *range(len(a) - tail, len(a))]
+    places = dict(zip(a, range(len(a)), strict=True))
+    if len(places) == len(a) and len(set(b)) == len(b):
+        return _keep_rising([places.get(item, _NONE) for item in b])
+    if len(a) * len(b) <= MAX_EXACT_PAIRS:
+        return _exact_subsequence(a, b)
+    origins = [_NONE] * len(b)
+    _pair_equal_leftovers(a, b, origins)
+    return _keep_rising(origins)
 
 
-def _exact_subsequence(a: list[bytes], b: list[bytes]) -> list[int]:
+def _exact_subsequence(a: Sequence[Token], b: Sequence[Token]) -> list[int]:
     """The classic table, with each row held as the bits of one integer.
 
     Bit i of a row is 0 where item i of `a` makes the common subsequence longer.
     """
     wanted = set(b)
-    places: dict[bytes, int] = {}
+    places: dict[Token, int] = {}
     for i, item in enumerate(a):
         if item in wanted:
             places[item] = places.get(item, 0) | 1 << i
