@@ -302,3 +302,10 @@ async def test_a_context_may_be_chosen_and_a_missing_one_lists_the_others(config
         await whoami(path)
     async with trimtab.Client(path, context="x") as client:
         assert await name_of(client) == "admin"
+
+
+async def test_writes_verify_tls_too(config):
+    accounts = trimtab.Resource("", "v1", "serviceaccounts", "ServiceAccount")
+    async with trimtab.Client(config(tls_server_name="wrong.test")) as client:
+        with pytest.raises(trimtab.UnreachableError, match="Can't trust the API server"):
+            await client.patch(accounts, "default", {})

@@ -1,32 +1,37 @@
 """Sends requests, and repeats those that are safe to repeat, a bounded number of times."""
 
 import asyncio
+import functools
 import itertools
 import logging
 import random
 import re
 import ssl
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 from urllib.parse import quote, urlencode
 
 import aiohttp
 from yarl import URL
 
 from trimtab.client.connection import Connection
-from trimtab.client.credentials import Authenticator
+from trimtab.client.credentials import Authenticator, Credentials
+from trimtab.client.direct import DirectPool, NotConnectedError
 from trimtab.client.errors import (
     APIError,
     ConfigError,
     ServerError,
     TooManyRequestsError,
+    UnauthorizedError,
     UnreachableError,
     from_reply,
 )
 from trimtab.core.settings import OperatorSettings
+
+_T = TypeVar("_T")
 
 JSON: Final = "application/json"
 JSON_PATCH: Final = "application/json-patch+json"
@@ -54,6 +59,21 @@ class Request:
     repeatable: bool = True
     max_retries: int | None = None
     log_warnings: bool = True
+
+    def target(self) -> str:
+        if not self.params:
+            return self.path
+        given = {key: value for key, value in self.params.items() if value is not None}
+        return f"{self.path}?{urlencode(given, quote_via=quote)}"
+
+    def headers(self, credentials: Credentials) -> list[tuple[str, str]]:
+        # The server names the manager of our fields after the agent.
+        headers = [("User-Agent", "trimtab"), ("Accept", self.accept), *credentials.headers]
+        if self.body is not None:
+            headers.append(("Content-Type", self.content_type))
+        if self.etag:
+            headers.append(("If-None-Match", self.etag))
+        return headers
 
 
 @dataclass(slots=True)
@@ -83,6 +103,7 @@ class Transport:
     async def close(self) -> None:
         link, self._link = self._link, None
         if link is not None:
+            link.direct.close()
             await link.session.close()
 
     async def send(self, request: Request) -> Reply:
@@ -104,17 +125,48 @@ class Transport:
         return iter((backoffs,) if isinstance(backoffs, int | float) else backoffs)
 
     async def _send_once(self, request: Request) -> Reply:
+        is_direct = request.body is not None and not self.connection.proxy
+        try:
+            async with self._slots:
+                return await self._logged_in(self._write if is_direct else self._fetch, request)
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from None
+
+    async def _logged_in(
+        self, send: Callable[["_Link", Request, Credentials], Awaitable[_T]], request: Request
+    ) -> _T:
+        """After a 401, once more if there are other credentials to be had."""
+        link = self._link = self._link or _Link(self.connection, self.settings)
+        credentials = await link.authenticator.get()
+        try:
+            return await send(link, request, credentials)
+        except UnauthorizedError:
+            link.authenticator.reject(credentials)
+            fresh = await link.authenticator.get()
+            if (fresh.headers, fresh.tls) == (credentials.headers, credentials.tls):
+                raise
+        return await send(link, request, fresh)
+
+    async def _write(self, link: "_Link", request: Request, credentials: Credentials) -> Reply:
+        line, headers = (request.method, request.target()), request.headers(credentials)
+        response = await link.direct.exchange(line, headers, request.body or b"", credentials.tls)
+        if response.code >= 300:
+            raise from_reply(
+                response.code, response.data, _seconds(response.header(b"retry-after"))
+            )
+        if request.log_warnings:
+            self._warn(request, response.header(b"warning"))
+        return Reply(response.code, response.data, None)
+
+    async def _fetch(self, link: "_Link", request: Request, credentials: Credentials) -> Reply:
         networking = self.settings.networking
         timeout = aiohttp.ClientTimeout(
             total=networking.request_timeout, sock_connect=networking.connect_timeout
         )
-        try:
-            async with self._slots, await self._open(request, timeout) as response:
-                data = await response.read()
-        except _NETWORK_ERRORS as error:
-            raise self._unreachable(error) from None
-        if request.log_warnings and "Warning" in response.headers:
-            self._warn(request, response.headers.getall("Warning"))
+        async with await _open(timeout, link, request, credentials) as response:
+            data = await response.read()
+        if request.log_warnings:
+            self._warn(request, response.headers.getall("Warning", []))
         return Reply(response.status, data, response.headers.get("ETag"))
 
     async def lines(self, request: Request) -> AsyncGenerator[list[bytes], None]:
@@ -130,7 +182,8 @@ class Transport:
         )
         response = None
         try:
-            response = await asyncio.wait_for(self._open(request, timeout), _WATCH_OPENS_WITHIN)
+            opening = self._logged_in(functools.partial(_open, timeout), request)
+            response = await asyncio.wait_for(opening, _WATCH_OPENS_WITHIN)
             async with response:
                 yield []
                 # aiohttp's own line reader refuses lines as long as a large object.
@@ -149,43 +202,6 @@ class Transport:
                 raise self._unreachable(error) from None
             logger.debug("The watch of %s has gone silent.", request.path)
 
-    async def _open(
-        self, request: Request, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        link = self._link = self._link or _Link(self.connection)
-        url = link.base + request.path
-        if request.params:
-            given = {key: value for key, value in request.params.items() if value is not None}
-            url += f"?{urlencode(given, quote_via=quote)}"
-        headers = [("Accept", request.accept)]
-        if request.body is not None:
-            headers.append(("Content-Type", request.content_type))
-        if request.etag:
-            headers.append(("If-None-Match", request.etag))
-        credentials = await link.authenticator.get()
-        for is_last in (False, True):
-            response = await link.session.request(
-                request.method,
-                URL(url, encoded=True),
-                data=request.body,
-                headers=[*headers, *credentials.headers],
-                ssl=credentials.tls,
-                proxy=link.http_proxy,
-                timeout=timeout,
-                allow_redirects=False,
-            )
-            if response.status < 300 or response.status == 304:
-                return response
-            async with response:
-                data = await response.read()
-            if response.status != 401 or is_last:
-                break
-            link.authenticator.reject(credentials)
-            rejected, credentials = credentials, await link.authenticator.get()
-            if (rejected.headers, rejected.tls) == (credentials.headers, credentials.tls):
-                break
-        raise from_reply(response.status, data, _seconds(response.headers.get("Retry-After")))
-
     def _warn(self, request: Request, headers: list[str]) -> None:
         for header in headers:
             text = re.sub(r'^\d+ \S+ "(.*)"$', r"\1", header).replace('\\"', '"')
@@ -198,6 +214,7 @@ class Transport:
     def _unreachable(self, error: BaseException) -> UnreachableError:
         server = f"the API server at {self.connection.server} ({self.connection.source})"
         cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+        cause = error.__cause__ if isinstance(error, NotConnectedError) else cause
         if isinstance(cause, ssl.SSLCertVerificationError):
             return UnreachableError(
                 f"Can't trust {server}: {cause.verify_message.rstrip('.')}. Check the cluster's "
@@ -207,14 +224,14 @@ class Transport:
             )
         if isinstance(error, aiohttp.ClientResponseError):  # Its text may hold a proxy's password.
             why = f"the answer was {error.status} {error.message}"
-        elif isinstance(error, TimeoutError):
+        elif isinstance(cause, TimeoutError):
             why = "it timed out"
         elif isinstance(cause, ConnectionRefusedError):
             why = "the connection was refused"
         else:
             why = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
         route = " through its proxy" if self.connection.proxy else ""
-        unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+        unsent = NotConnectedError | aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
         return UnreachableError(
             f"Can't reach {server}{route}: {why}. Check it with `kubectl cluster-info`.",
             sent=not isinstance(error, unsent),
@@ -222,7 +239,8 @@ class Transport:
 
 
 class _Link:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, settings: OperatorSettings) -> None:
+        self.direct = DirectPool(URL(connection.server), settings.networking)
         self.base = str(URL(connection.server)).rstrip("/")
         self.authenticator = Authenticator(connection)
         socks = connection.proxy if (connection.proxy or "").startswith("socks5:") else None
@@ -230,10 +248,28 @@ class _Link:
         # No limit here: watches hold their connections, and must not starve requests.
         self.session = aiohttp.ClientSession(
             connector=_socks_connector(socks) if socks else aiohttp.TCPConnector(limit=0),
-            # The server names the manager of our fields after this.
-            headers={"User-Agent": "trimtab"},
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+
+async def _open(
+    timeout: aiohttp.ClientTimeout, link: _Link, request: Request, credentials: Credentials
+) -> aiohttp.ClientResponse:
+    response = await link.session.request(
+        request.method,
+        URL(link.base + request.target(), encoded=True),
+        data=request.body,
+        headers=request.headers(credentials),
+        ssl=credentials.tls,
+        proxy=link.http_proxy,
+        timeout=timeout,
+        allow_redirects=False,
+    )
+    if response.status < 300 or response.status == 304:
+        return response
+    async with response:
+        data = await response.read()
+    raise from_reply(response.status, data, _seconds(response.headers.getall("Retry-After", [])))
 
 
 def _socks_connector(url: str) -> aiohttp.BaseConnector:
@@ -266,9 +302,10 @@ def retry_after(error: BaseException) -> float:
     return min(asked or 0, _LONGEST_RETRY_AFTER)
 
 
-def _seconds(header: str | None) -> float | None:
-    if header is None:
+def _seconds(headers: list[str]) -> float | None:
+    if not headers:
         return None
+    header = headers[0].strip()
     try:
         return (
             int(header)
