@@ -6,6 +6,7 @@ format. It is trusted only while Kopf's keys are as we left them.
 """
 
 import base64
+import functools
 import hashlib
 import json
 import re
@@ -18,7 +19,7 @@ from trimtab.core import annotation
 from trimtab.core.digests import MARK, digest
 from trimtab.core.essence import KOPF_PREFIX, MARKER
 from trimtab.core.state import DamagedStateError, Progress, Reason, Record, State, Subject
-from trimtab.core.values import UNKNOWN, Json, decode
+from trimtab.core.values import UNKNOWN, Json, decode, encode
 
 KOPF_FINALIZER: Final = f"{KOPF_PREFIX}/KopfFinalizerMarker"
 
@@ -157,26 +158,31 @@ class KopfFormat:
 
     def _get(self, name: str, subject: Subject) -> str | None:
         annotations = subject.annotations
-        return next(
-            (annotations[key] for key in self._keys(name, subject) if key in annotations), None
-        )
+        for key in self._keys(name, subject):
+            if key in annotations:
+                return annotations[key]
+        return None
 
     def _key(self, name: str, subject: Subject) -> str:
         return self._keys(name, subject)[0]
 
-    def _keys(self, name: str, subject: Subject) -> list[str]:
-        """Kopf's key, and then the one that its older releases read, which counts the prefix."""
-        name += "-ofDRS" if _is_deployed(subject) else ""
-        safe = name.replace("/", ".").replace("<", "_").replace(">", "_")
-        if not _LEGAL.fullmatch(safe):
-            # The server would refuse Kopf's key, so there is none to match.
-            stem = re.sub(r"[^A-Za-z0-9_.-]", "_", safe).strip("_.-") or "id"
-            return [f"{self.prefix}/{_cut(stem, name, 0)}"]
-        short = _MAX_NAME - len(self.prefix) - 1
-        names = [safe if len(safe) <= _MAX_NAME else _cut(safe, name, _MAX_NAME)]
-        if len(safe) > short > 8:
-            names.append(_cut(safe, safe, short))
-        return [f"{self.prefix}/{each}" for each in names]
+    def _keys(self, name: str, subject: Subject) -> tuple[str, ...]:
+        return _keys(self.prefix, f"{name}-ofDRS" if _is_deployed(subject) else name)
+
+
+@functools.lru_cache(1024)
+def _keys(prefix: str, name: str) -> tuple[str, ...]:
+    """Kopf's key, and then the one that its older releases read, which counts the prefix."""
+    safe = name.replace("/", ".").replace("<", "_").replace(">", "_")
+    if not _LEGAL.fullmatch(safe):
+        # The server would refuse Kopf's key, so there is none to match.
+        stem = re.sub(r"[^A-Za-z0-9_.-]", "_", safe).strip("_.-") or "id"
+        return (f"{prefix}/{_cut(stem, name, _MAX_NAME)}",)
+    short = _MAX_NAME - len(prefix) - 1
+    names = [safe if len(safe) <= _MAX_NAME else _cut(safe, name, _MAX_NAME)]
+    if len(safe) > short > 8:
+        names.append(_cut(safe, safe, short))
+    return tuple(f"{prefix}/{each}" for each in names)
 
 
 _LEGAL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?")
@@ -185,12 +191,14 @@ _LEGAL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?")
 def _cut(text: str, hashed: str, length: int) -> str:
     code = base64.b64encode(hashlib.blake2b(hashed.encode(), digest_size=4).digest(), b"-.")
     suffix = "-" + code.decode().rstrip("=-.")
-    return text[: (length or _MAX_NAME) - len(suffix)] + suffix
+    return text[: length - len(suffix)] + suffix
 
 
 def _is_deployed(subject: Subject) -> bool:
-    owners = subject.body["metadata"].get("ownerReferences") or ()
-    return subject.body["kind"] == "ReplicaSet" and any(it["kind"] == "Deployment" for it in owners)
+    body = subject.body
+    return body["kind"] == "ReplicaSet" and any(
+        owner["kind"] == "Deployment" for owner in body["metadata"].get("ownerReferences") or ()
+    )
 
 
 def _baseline(text: str, subject: Subject) -> Any:
@@ -213,7 +221,9 @@ def _baseline_text(essence: Any, subject: Subject, limit: int) -> str:
 
 
 def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))
+    """As Kopf writes it, which is in ASCII."""
+    data = encode(value)
+    return data.decode() if data.isascii() else json.dumps(value, separators=(",", ":"))
 
 
 def _record(progress: Json, old: Any, essence: Json, parent: str | None) -> Record:

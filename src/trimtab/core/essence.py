@@ -63,7 +63,7 @@ class Scope:
 
         What nobody watched then is taken from `current`, so that it shows no change.
         """
-        if remembered is UNKNOWN or (self.whole and under == self):
+        if remembered is UNKNOWN:
             return remembered
         old = current
         if under.whole:

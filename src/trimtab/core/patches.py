@@ -24,7 +24,7 @@ def merge(target: Any, patch: Any) -> Any:
         if value is None:
             merged.pop(key, None)
         else:
-            merged[key] = merge(merged.get(key), value)
+            merged[key] = merge(merged.get(key), value) if isinstance(value, dict) else value
     return merged
 
 
@@ -73,6 +73,8 @@ def _test(path: str, value: Any) -> Json:
 
 def dropped(sent: Any, stored: Any, at: Keys = ()) -> Iterator[Keys]:
     """The fields that were sent and that the server did not keep."""
+    if sent == stored:
+        return
     if isinstance(sent, dict) and isinstance(stored, dict):
         for key, value in sent.items():
             if key in stored:

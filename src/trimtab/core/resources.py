@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from trimtab.core.errors import DeclarationError, TrimtabError
 
+_PLAIN = re.compile(r"[a-z0-9.-]+")
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 
 # Besides these, every group without a dot is built in: a CRD's group needs one.
@@ -90,7 +91,7 @@ def _segment(name: str) -> str:
             f"{name!r} can't name an object: a name is a string that is not empty, "
             "'.' or '..', and has no '/'."
         )
-    return quote(name, safe="")
+    return name if _PLAIN.fullmatch(name) else quote(name, safe="")
 
 
 class Everything(enum.Enum):

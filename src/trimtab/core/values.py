@@ -64,6 +64,12 @@ def clone(value: Any) -> Any:
     return value
 
 
+def clone_json(value: Any) -> Any:
+    """Faster still, for what came from the server, with placeholders in it at most."""
+    data = encode(value)
+    return clone(value) if b"\\u0000" in data else decode(data)
+
+
 def scalar_text(value: Any) -> str | None:
     """A string, number or boolean as text; None for anything else."""
     if isinstance(value, str):

@@ -10,7 +10,7 @@ from trimtab.client.blocking import BlockingClient
 from trimtab.core.differ import Change, DiffRules, compare
 from trimtab.core.listkeys import NO_KEYS
 from trimtab.core.state import Reason
-from trimtab.core.values import MISSING, Json, clone, decode, encode
+from trimtab.core.values import MISSING, Json, clone_json, decode, encode
 from trimtab.core.views import Body, Meta, Patch, Source, Spec, Status, View
 from trimtab.engine.services import Services
 from trimtab.engine.tracked import Tracked
@@ -35,12 +35,15 @@ class Call:
     given: Mapping[str, Any] = field(default_factory=dict)
     patch: Patch | None = None
     _change: Change | None = None
+    _is_copy: bool = False
 
     @property
     def change(self) -> Change:
-        """The engine's own values: not for handlers, who may edit what they get."""
+        """Made from copies if a function is to get it, since that may edit what it gets."""
         if self._change is None:
-            self._change = self._compare(MISSING if self.old is None else self.old, self.new)
+            old, new = MISSING if self.old is None else self.old, self.new
+            self._is_copy = not _SIDES.isdisjoint(self.handler.callee.arguments)
+            self._change = self._compare(old, new, copy=self._is_copy)
         return self._change
 
     @property
@@ -50,23 +53,27 @@ class Call:
             return DiffRules(handler.lists != "whole", handler.key, settings.loose)
         return DiffRules(settings.lists == "items" or None, (), settings.loose)
 
-    def _compare(self, old: Any, new: Any) -> Change:
+    def _compare(self, old: Any, new: Any, *, copy: bool) -> Change:
         keys = self.tracked.kind.list_keys or NO_KEYS
+        if copy:
+            old, new = clone_json(old), clone_json(new)
         return compare(old, new, self.handler.path, self.rules, keys)
 
     def arguments(self, callee: Callee) -> Json:
         given = self.given
-        arguments = {
+        if not _SIDES.isdisjoint(callee.arguments) and "diff" not in given:
+            old, new, diff = self._take_change()
+            given = {"old": _or_none(old), "new": _or_none(new), "diff": diff, **given}
+        return {
             name: given[name] if name in given else _BUILDERS[name](self)
             for name in callee.arguments
-            if name not in _SIDES or name in given
         }
-        if len(arguments) < len(callee.arguments):
-            old = MISSING if self.old is None else clone(self.old)
-            for name, value in zip(_SIDES, self._compare(old, clone(self.new)), strict=True):
-                if name in callee.arguments and name not in given:
-                    arguments[name] = None if value is MISSING else value
-        return arguments
+
+    def _take_change(self) -> Change:
+        change, self._change = self._change, None
+        if change is not None and self._is_copy:
+            return change
+        return self._compare(MISSING if self.old is None else self.old, self.new, copy=True)
 
     def own_patch(self) -> Patch:
         if self.patch is None:
@@ -92,7 +99,11 @@ def client_for(callee: Callee, services: Services, namespace: str | None) -> obj
     return client if callee.is_async else BlockingClient(client, services.loop)
 
 
-_SIDES: Final = ("old", "new", "diff")
+def _or_none(value: Any) -> Any:
+    return None if value is MISSING else value
+
+
+_SIDES: Final = frozenset({"old", "new", "diff"})
 
 _BUILDERS: Final[dict[str, Callable[[Call], Any]]] = {
     "body": lambda call: Body(call.body),

@@ -24,13 +24,15 @@ _MAX_EVENTS: Final = 1000
 
 
 class WatchedObject(Tracked):
-    __slots__ = ("_events", "_failures", "_is_due")
+    __slots__ = ("_events", "_failures", "_is_due", "_settled")
 
     def __init__(self, kind: Kind, header: Header, raw: bytes) -> None:
         super().__init__(kind, header, raw)
         self._events: _RawEvents | None = None
         self._failures = 0
         self._is_due = False
+        # The version that is known to need no pass, or None if one was asked for regardless.
+        self._settled: str | None = None
 
     def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
         priority = Priority.FRESH if event else Priority.BACKGROUND
@@ -44,9 +46,13 @@ class WatchedObject(Tracked):
         elif is_news:
             if self.deleting:
                 stop_runners(self)
-            self.wake(priority)
+            self.review(priority)
 
-    def wake(self, priority: Priority = Priority.FRESH) -> None:
+    def wake(self) -> None:
+        self._settled = None
+        self.review()
+
+    def review(self, priority: Priority = Priority.FRESH) -> None:
         if not self.gone:
             self._is_due = True
             self.kind.services.workers.add(self, priority)
@@ -58,8 +64,9 @@ class WatchedObject(Tracked):
 
     async def run(self, turn: Turn) -> None:
         self._is_due = False
-        if self.gone or self.released:
+        if self.gone or self.released or self._settled == self.header.resource_version:
             return
+        self._settled, self.decoded = "none yet", ()
         this = Pass(self, turn)
         try:
             await this.run()
@@ -68,9 +75,13 @@ class WatchedObject(Tracked):
         except Exception as error:
             self._fail(error)
         else:
+            if self._settled is not None and this.covers_newest():
+                self._settled, self._is_due = self.header.resource_version, False
             self._failures = 0
             self._set_alarm(this.delay)
             self._report(this.report)
+        finally:
+            self.decoded = None
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, RecursionError):

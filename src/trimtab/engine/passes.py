@@ -8,7 +8,7 @@ import time
 from trimtab.client.wire import parse_body
 from trimtab.core.errors import TrimtabError
 from trimtab.core.state import NewerStateError, Progress, Reason, Record, State
-from trimtab.core.values import Json
+from trimtab.core.values import Json, same
 from trimtab.engine import background, filters, finalizers
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.changes import run_slot
@@ -33,6 +33,7 @@ class Pass:
         self.report = Report()
         # The seconds until a handler wants to run again.
         self.delay: float | None = None
+        self._has_written = False
 
     async def run(self) -> None:
         tracked = self.tracked
@@ -58,6 +59,18 @@ class Pass:
         )
         cycle = Cycle(tracked, self.body, ledger, Outbox(), self.turn)
         await self._handle(cycle, storage, set(held))
+
+    def covers_newest(self) -> bool:
+        """Whether the newest version is our own checkpoint, with no news in it for anyone."""
+        tracked, state = self.tracked, self.report.state
+        if state is None or state.records or tracked.deleting or tracked.raw != tracked.last_raw:
+            return False
+        if not self._has_written or tracked.resuming or self.roster.filters_may_read_status:
+            return False
+        tracked.last_raw, body = tracked.raw, tracked.body()
+        finalizers = [it["metadata"].get("finalizers") for it in (body, self.body)]
+        essence = self.roster.scope.essence(body, self.finalizer)
+        return finalizers[0] == finalizers[1] and same(essence, self.essence)
 
     def _read(self) -> None:
         self.body = self.tracked.body()
@@ -192,16 +205,10 @@ class Pass:
         finally:
             cycle.stop_early_writes()
         await cycle.join_early_write()
-        self.report = Report(final := state(), cycle.failures)
-        if (
-            outbox.edits
-            or may_release()
-            or (self.roster.slots and not storage.is_current(final, self.body))
-        ):
-            tracked.outbox = outbox
-            await send(tracked, outbox)
-            tracked.outbox = None
-            self.report.state = state()
+        tracked.outbox, before = outbox, tracked.raw
+        await send(tracked, outbox)
+        tracked.outbox, self._has_written = None, tracked.raw is not before
+        self.report = Report(state(), cycle.failures)
         if cycle.next_retry is not None:
             self.delay = max(0.0, cycle.next_retry - time.time())
         if cycle.failures and held and not tracked.released:

@@ -38,6 +38,11 @@ class Roster:
         self.background = _slots(it for it in handlers if it.role in (Role.TIMER, Role.DAEMON))
         self.reasons = {slot.key: slot.reasons for slot in self.slots}
         self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]
+        # Then any write at all may change whether a finalizer, timer or daemon is wanted.
+        self.filters_may_read_status = bool(self.background) or any(
+            it.path or it.filters.when or it.filters.labels or it.filters.annotations
+            for it in self.finalizing
+        )
         self.has_idle_timers = any(it.timing.idle is not None for it in handlers)
         everything = settings.persistence.remember == "everything"
         roles = {it.role for it in handlers}

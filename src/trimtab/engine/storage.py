@@ -54,21 +54,21 @@ class Storage:
         if state is None:
             return None
         scope, under = tracked.kind.roster.scope, state.scope
+        if scope.whole and under == scope:
+            return state
         return state.map_baselines(lambda baseline: scope.recall(baseline, under, self._essence))
-
-    def is_current(self, state: State, body: Json) -> bool:
-        stored, wanted = self._stored, self._to_store(state)
-        if wanted is None or stored is None:
-            return wanted is stored and not self._leftovers(body)
-        return wanted.says_the_same(stored)
 
     def save(self, state: State, body: Json, *, frugal: bool) -> Json:
         """`body` with the state on it. Call `confirm` once the server has it."""
-        if self.is_current(state, body):
+        wanted, stored, annotations = self._to_store(state), self._stored, self._leftovers(body)
+        if (
+            wanted.says_the_same(stored)
+            if wanted and stored
+            else not (wanted or stored or annotations)
+        ):
             return body
-        wanted, vault = self._to_store(state), Vault(self._tracked.header.uid)
-        annotations = self._leftovers(body)
-        subject = self._subject(merge(body, {"metadata": {"annotations": annotations}}), vault)
+        vault = Vault(self._tracked.header.uid)
+        subject = self._subject(_annotated(body, annotations), vault)
         if wanted is None:
             annotations |= self._format.erase(subject)
         else:
@@ -76,10 +76,7 @@ class Storage:
             wanted = replace(wanted, revision=self._tracked.revision + 1)
             annotations |= self._format.write(wanted, subject, _FRUGAL_LIMIT if frugal else _LIMIT)
         self._written = (wanted, vault)
-        saved: Json = (
-            merge(body, {"metadata": {"annotations": annotations}}) if annotations else body
-        )
-        return saved
+        return _annotated(body, annotations)
 
     def confirm(self, raw: bytes) -> None:
         if self._written is not None:
@@ -90,11 +87,9 @@ class Storage:
 
     def _to_store(self, state: State) -> State | None:
         roster = self._tracked.kind.roster
-        return (
-            state.map_baselines(roster.scope.project)
-            if roster.keeps_state or state.records
-            else None
-        )
+        if not (roster.keeps_state or state.records):
+            return None
+        return state if roster.scope.whole else state.map_baselines(roster.scope.project)
 
     def _leftovers(self, body: Json) -> dict[str, str | None]:
         """A patch that removes the state of identities that we were told are ours."""
@@ -125,3 +120,7 @@ class Storage:
                 "Secrets' values are copied into an annotation, as Kopf does. To store digests "
                 "instead, set settings.persistence.store_secret_values = False at startup."
             )
+
+
+def _annotated(body: Json, annotations: dict[str, str | None]) -> Json:
+    return merge(body, {"metadata": {"annotations": annotations}}) if annotations else body

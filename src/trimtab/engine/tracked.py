@@ -25,6 +25,7 @@ class Tracked(Entry):
         "_memo",
         "alarm",
         "changed_at",
+        "decoded",
         "digested",
         "fingerprint",
         "kind",
@@ -50,6 +51,8 @@ class Tracked(Entry):
         # the very bytes that are in the store, so they cost nothing.
         self.last_raw: bytes | None = None
         self.revision = 0
+        # The last version decoded, kept only while a pass runs.
+        self.decoded: tuple[bytes, Json] | tuple[()] | None = None
         self.digested: dict[str, Any] | None = None
         # What a pass could not write. It goes first in the next one.
         self.outbox: Outbox | None = None
@@ -79,9 +82,18 @@ class Tracked(Entry):
     def wake(self) -> None:
         """Ask for a pass."""
 
+    def review(self) -> None:
+        """Ask for a pass, unless the one that is running turns out to cover the new version."""
+
     def body(self) -> Json:
-        """The newest body, decoded afresh, so that the caller may keep or change it."""
-        return parse_body(self.raw, self.kind.resource)
+        """The newest body. It may be shared, so it is never edited or given to a handler."""
+        raw, decoded = self.raw, self.decoded
+        if decoded and decoded[0] is raw:
+            return decoded[1]
+        body = parse_body(raw, self.kind.resource)
+        if decoded is not None:
+            self.decoded = (raw, body)
+        return body
 
     def live_body(self) -> Callable[[], Json]:
         """A source for views that follow the object while a timer or daemon runs."""

@@ -155,7 +155,7 @@ async def write(
 def _take(tracked: Tracked, raw: bytes) -> None:
     # The watch's echo of it will be no news, but it may hold someone else's edit too.
     if tracked.overlay(parse_header(raw), raw):
-        tracked.wake()
+        tracked.review()
 
 
 class _Delivery:
@@ -250,7 +250,8 @@ class _Delivery:
         sections = {"status"} if status else desired.keys() - {"metadata", "stringData"}
         sent = {key: desired[key] for key in sections if key in desired}
         lost: dict[str, list[str]] = {}
-        for keys in dropped(sent, parse_body(stored, kind.resource)):
+        kept = tracked.body() if stored == tracked.raw else parse_body(stored, kind.resource)
+        for keys in dropped(sent, kept):
             author = next(
                 (
                     it.author
