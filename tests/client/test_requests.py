@@ -156,3 +156,19 @@ async def test_a_watch_goes_on_across_a_cut(client, lab):
     seen.append(await anext(events))
     await events.aclose()
     assert [it["type"] for it in seen] == ["ADDED", "MODIFIED", "DELETED"]
+
+
+async def test_a_refusal_never_quotes_a_secrets_values(client):
+    secret = manifest("Secret", "s", None, "v1")
+    await client.create(secret | {"data": {"kept": "czNjcjN0"}})
+    for attempt in (
+        client.apply(secret | {"stringData": {"pin": 73737373}}),
+        client.apply(secret | {"stringData": {"pin": {"x": "73737373"}}}),
+        client.patch("secrets", "s", {"data": {"pin": 73737373}}),
+        client.patch("secrets", "s", {"data": {"pin": 73737373}}, type="strategic"),
+        client.patch("secrets", "s", [{"op": "add", "path": "/data/pin", "value": 73737373}]),
+    ):
+        with pytest.raises(trimtab.APIError) as caught:
+            await attempt
+        shown = f"{caught.value} {caught.value!r} {caught.value.causes}"
+        assert not any(value in shown for value in ("73737373", "czNjcjN0")), shown

@@ -1,5 +1,6 @@
 """Timers, daemons, and how the operator starts and stops."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -115,6 +116,28 @@ def test_a_deletion_waits_for_a_running_tick_and_for_daemons_to_stop(lab):
     assert (len(lab.notes("started")), len(lab.notes(n=2))) == (5, 1)
 
 
+def test_a_daemon_that_stops_during_a_write_does_not_strand_the_finalizer(lab):
+    lab.run("""
+        @on.daemon(*WIDGETS)
+        async def lingering():
+            note("started")
+            await opened("go")
+        on.delete(*WIDGETS, id="deleted")(lambda: note("delete"))
+    """)
+    widget = lab.create()
+    lab.wait_notes()
+
+    async def delay(seen):
+        if seen.method == "PATCH":
+            lab.open("go")
+            await asyncio.to_thread(lab.wait_log, "Daemon 'lingering' succeeded")
+
+    lab.relay.rule = delay
+    lab.cluster.delete(widget)
+    lab.cluster.wait_gone(widget)
+    assert len(lab.notes("delete")) == 1
+
+
 def test_a_daemon_that_returns_is_not_restarted_and_frees_the_finalizer(lab):
     lab.run("""
         @on.daemon(*WIDGETS)
@@ -194,6 +217,19 @@ def test_by_default_it_exits_within_a_pods_grace_period_and_names_what_was_stuck
     assert lab.operator.stop(timeout=28) == 0
     assert "Gave up waiting for Daemon 'deaf' of Widget" in lab.operator.log
     assert f"Gave up waiting for Widget {lab.cluster.namespace}/w" in lab.operator.log
+
+
+def test_a_stuck_thread_does_not_keep_a_cleanup_handler_from_running(lab):
+    lab.run("""
+        @on.startup()
+        def configure(settings): settings.process.grace_period = 0.1
+        on.create(*WIDGETS)(lambda: note("stuck") or time.sleep(3600))
+        on.cleanup()(lambda: note("cleanup"))
+    """)
+    lab.create()
+    lab.wait_notes()
+    assert lab.operator.stop() == 0
+    assert lab.notes("cleanup")
 
 
 def test_a_handler_that_blocks_the_loop_cannot_block_the_exit(lab):

@@ -222,6 +222,23 @@ def test_a_lost_reply_does_not_add_the_finalizer_twice(lab):
     assert lab.cluster.get(widget)["metadata"]["finalizers"] == [FINALIZER]
 
 
+def test_a_release_that_must_be_repeated_does_not_repeat_the_handler(lab):
+    lab.run(DELETES)
+    widget = finalizers(lab, lab.create(), FINALIZER)
+
+    def refuse_once(seen):
+        if seen.method == "PATCH" and len(lab.relay.writes()) == 2:
+            lab.relay.hold_watches()
+            return refusal(500)
+        return None
+
+    lab.relay.rule = refuse_once
+    lab.cluster.delete(widget)
+    lab.cluster.wait_gone(widget)
+    lab.rest(widget)
+    assert len(lab.notes()) == 1
+
+
 def test_a_result_that_cannot_be_written_does_not_hold_a_deletion(lab):
     lab.relay.rule = lambda seen: (
         refusal(403, "Forbidden") if seen.path.endswith("/status") else None

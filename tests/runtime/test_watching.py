@@ -195,9 +195,10 @@ def test_a_forbidden_watch_shows_in_health_stops_nothing_else_and_recovers(lab):
 
 def test_with_only_a_role_it_makes_no_forbidden_request(lab):
     account = lab.account("operator", (GROUP, "widgets widgets/status", "list watch patch"))
-    lab.run(CREATES, kubeconfig=account)
-    lab.wait_state(lab.create())
-    assert {it.code for it in lab.relay.requests} <= {200, 304}
+    lab.run(CREATES + "    on.update(*WIDGETS, id='updated')(lambda: 1)", kubeconfig=account)
+    widget = lab.edit(lab.wait_state(lab.create()), n=1)
+    lab.cluster.wait_for(widget, status=HANDLED | {"updated": 1})
+    assert {it.code for it in lab.relay.requests} <= {None, 200, 304}
 
 
 @pytest.mark.parametrize("aggregated", [True, False])
@@ -246,6 +247,23 @@ def test_a_crd_may_come_go_and_come_back(lab):
     assert "ERROR" not in lab.operator.log
 
 
+def test_discovery_that_lacks_a_crd_for_a_moment_is_no_deletion(lab):
+    lab.run(
+        EVENTS
+        + """
+    @on.startup()
+    def configure(settings): settings.watching.server_timeout = 1
+    """
+    )
+    lab.create()
+    partial = {"kind": "APIGroupDiscoveryList", "items": []}
+    lab.relay.requests.clear()
+    lab.relay.rule = lambda seen: web.json_response(partial) if seen.path == "/apis" else None
+    lab.cluster.wait_until(lambda: sum(it.path == "/apis" for it in lab.relay.requests) >= 2)
+    lab.create(name="next")
+    assert [it["type"] for it in lab.wait_notes(count=2)] == ["ADDED", "ADDED"]
+
+
 def test_a_crd_installed_by_a_startup_handler_is_served(lab):
     kind = unique_kind()
     lab.run(f"""
@@ -283,9 +301,12 @@ def test_handlers_on_two_versions_of_a_kind_do_not_fight(lab):
         def both(): note("both")
         @on.update("test.example", "v1", "twins")
         def stray(): pass
+        on.event("test.example", "v1", "twins")(lambda: None)
+        on.delete("test.example", "v2", "twins")(lambda: None)
     """)
     lab.rest(lab.wait_state(lab.create(kind="Twin")))
     assert len(lab.notes()) == 1
+    assert len(lab.relay.writes()) == 2
     assert "The handlers stray do not run" in lab.operator.log
 
 

@@ -75,7 +75,7 @@ class Relay:
         self._silenced |= self._watches
 
     def hold_watches(self):
-        self._call(self._do(self._flowing.clear))
+        self._flowing.clear()
 
     def release_watches(self):
         self._call(self._do(self._flowing.set))

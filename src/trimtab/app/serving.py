@@ -53,6 +53,10 @@ class ServedKind:
             self.watchers.append(Watcher(collection, self.stores[-1], self._may_have_changed))
         self._tasks = [asyncio.create_task(watcher.run()) for watcher in self.watchers]
 
+    @property
+    def is_missing(self) -> bool:
+        return any(watcher.is_missing for watcher in self.watchers)
+
     def objects(self) -> Iterator[WatchedObject]:
         return (entry for store in self.stores for entry in store.entries.values())
 
@@ -88,7 +92,7 @@ class Serving:
         self._namespaces = namespaces
         self._discovery = services.client._discovery
         self._look_again = asyncio.Event()
-        self._seen: list[Resource] | None = None
+        self._seen: list[Resource] = []
 
     @property
     def watchers(self) -> list[Watcher]:
@@ -133,9 +137,13 @@ class Serving:
             await served.stop()
 
     async def _adjust(self) -> None:
-        if self._seen is self._discovery.resources:
+        listed = self._discovery.resources
+        # An API server that is starting lists only some CRDs, so a 404 must confirm a loss.
+        lost = self.kinds.keys() - set(listed)
+        unconfirmed = [it for it in lost if not self.kinds[it].is_missing]
+        if self._seen is listed:
             return
-        self._seen = self._discovery.resources
+        self._seen = listed + unconfirmed if unconfirmed else listed
         problems: dict[str, str] = {}
         wanted = self._one_version_each(self._resolve(problems), problems)
         for name in problems.keys() - self._problems.keys():
@@ -155,6 +163,9 @@ class Serving:
                 logger.info("Serving %r.", resource)
                 kind = Kind(resource, Roster(handlers, self._services.settings), self._services)
                 self.kinds[resource] = ServedKind(kind, self._namespaces, self._look_again)
+        owners = {it.name: it for it, handlers in wanted.items() if _stateful(handlers)}
+        for resource, served in self.kinds.items():
+            served.kind.owns_objects = owners.get(resource.name, resource) == resource
 
     async def _drop(self, served: ServedKind, *, is_deleted: bool) -> None:
         await served.stop()
@@ -192,7 +203,7 @@ class Serving:
         return wanted
 
     def _select(self, selector: Selector, problems: dict[str, str]) -> list[Resource]:
-        found = selector.select(self._discovery.resources)
+        found = selector.select(self._seen)
         if selector.names_one_kind and len(found) != 1:
             # A namesake that appears later must not take away what is being served.
             if found := [resource for resource in found if resource in self.kinds]:
@@ -212,7 +223,7 @@ class Serving:
         """An object has one state and one finalizer, so one version of its kind must own them."""
         owners: dict[str, Resource] = {}
         for resource in sorted(wanted, key=lambda it: not it.preferred):
-            stateful = [it for it in wanted[resource] if it.role is not Role.EVENT]
+            stateful = _stateful(wanted[resource])
             if not stateful or (owner := owners.setdefault(resource.name, resource)) is resource:
                 continue
             covered = {(it.id, it.role) for it in wanted[owner]}
@@ -224,3 +235,7 @@ class Serving:
                 )
             wanted[resource] = [it for it in wanted[resource] if it not in stateful]
         return {resource: handlers for resource, handlers in wanted.items() if handlers}
+
+
+def _stateful(handlers: list[Handler]) -> list[Handler]:
+    return [handler for handler in handlers if handler.role is not Role.EVENT]

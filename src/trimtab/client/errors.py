@@ -134,6 +134,21 @@ def is_too_large(error: APIError) -> bool:
     return error.code == 413 or any(text in error.message for text in _TOO_LARGE)
 
 
+_QUOTED_VALUE = re.compile(r'(Invalid value: )"(?:[^"\\]|\\.)*"|(got )&?\S*\{.*\}', re.DOTALL)
+
+
+def hide_values(error: APIError) -> None:
+    """The server quotes what it refuses, up to a whole Secret."""
+
+    def hidden(text: str) -> str:
+        return _QUOTED_VALUE.sub(r"\1\2[redacted]", text)
+
+    error.message = hidden(error.message)
+    error.args = (error.code, error.message)
+    for cause in error.causes:
+        cause["message"] = hidden(cause.get("message", ""))
+
+
 def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIError:
     """`data` is a Status or, from a proxy or for a kind that is not served, plain text."""
     try:

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from trimtab.client.errors import ForbiddenError, NotFoundError
+from trimtab.client.errors import BadRequestError, ForbiddenError, NotFoundError
 from trimtab.client.transport import Request, Transport
 from trimtab.core.listkeys import NO_KEYS, ListKeys, from_schema
 from trimtab.core.resources import Resource
 from trimtab.core.values import decode
 
 _CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
+_REFUSALS = (BadRequestError, ForbiddenError, NotFoundError)
 
 logger = logging.getLogger("trimtab.client")
 
@@ -30,7 +31,7 @@ async def read_list_keys(transport: Transport, resource: Resource) -> ListKeys:
     if resource.is_custom:
         try:
             reply = await transport.send(Request("GET", _CRDS.path(name=resource.name)))
-        except (ForbiddenError, NotFoundError):
+        except _REFUSALS:
             pass
         else:
             versions = {it["name"]: it for it in decode(reply.data)["spec"]["versions"]}
@@ -42,7 +43,7 @@ async def read_list_keys(transport: Transport, resource: Resource) -> ListKeys:
             await asyncio.sleep(delay)
             if (keys := await _from_openapi(transport, resource)) is not None:
                 return keys
-    except ForbiddenError:
+    except (*_REFUSALS, msgspec.DecodeError):
         pass
     logger.debug("The schema of %s can't be read, so its list keys are not used.", resource.name)
     return NO_KEYS

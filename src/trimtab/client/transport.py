@@ -28,6 +28,7 @@ from trimtab.client.errors import (
     UnauthorizedError,
     UnreachableError,
     from_reply,
+    hide_values,
 )
 from trimtab.core.settings import OperatorSettings
 
@@ -119,6 +120,10 @@ class Transport:
                 delay = max(float(delay), retry_after(error)) * random.uniform(1, 1.2)
                 logger.debug("Retrying %s %s in %.1f s.", request.method, request.path, delay)
                 await asyncio.sleep(delay)
+            except APIError as error:
+                if "secrets" in request.path.split("/"):
+                    hide_values(error)
+                raise
 
     def _backoffs(self) -> Iterator[float]:
         backoffs = self.settings.networking.error_backoffs

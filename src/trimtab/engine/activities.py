@@ -12,7 +12,6 @@ from trimtab.engine.arguments import client_for
 from trimtab.engine.calls import invoke, is_interruption, log_failure, verdict_of
 from trimtab.engine.services import Services
 from trimtab.registry.handlers import Handler, Role
-from trimtab.runtime.queue import Priority
 from trimtab.runtime.workers import Turn
 
 
@@ -49,7 +48,7 @@ async def _run(handler: Handler, services: Services) -> bool:
         }
         arguments = {name: offered[name] for name in callee.arguments}
         try:
-            await invoke(callee, arguments, services, Turn(None, Priority.FRESH))
+            await invoke(callee, arguments, services, Turn())
         except BaseException as error:
             if is_interruption(error):
                 raise

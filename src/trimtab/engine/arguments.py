@@ -1,5 +1,6 @@
 """Builds the arguments that a function names, and no others."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,9 +10,11 @@ from typing import Any, Final
 from trimtab.client.blocking import BlockingClient
 from trimtab.core.differ import Change, DiffRules, compare
 from trimtab.core.listkeys import NO_KEYS
+from trimtab.core.paths import Each
 from trimtab.core.state import Reason
 from trimtab.core.values import MISSING, Json, clone_json, decode, encode
 from trimtab.core.views import Body, Meta, Patch, Source, Spec, Status, View
+from trimtab.engine.logs import diffs_logger
 from trimtab.engine.services import Services
 from trimtab.engine.tracked import Tracked
 from trimtab.registry.callees import Callee
@@ -52,6 +55,20 @@ class Call:
         if handler.lists or handler.key or handler.role is Role.ITEM:
             return DiffRules(handler.lists != "whole", handler.key, settings.loose)
         return DiffRules(settings.lists == "items" or None, (), settings.loose)
+
+    @property
+    def needs_list_keys(self) -> bool:
+        """Whether the way that items are matched can make a difference to it."""
+        handler, path = self.handler, self.handler.path
+        if self.old is None or self.old is self.new:
+            return False
+        if path and Each() in path.steps:
+            return True
+        when = handler.filters.when
+        takes_diff = "diff" in handler.callee.arguments or (when and "diff" in when.arguments)
+        into_list = path and (path.has_list_brackets or any(map(str.isdigit, path.anchor)))
+        is_shown = takes_diff or diffs_logger.isEnabledFor(logging.DEBUG)
+        return bool(is_shown and (self.rules.by_item or into_list))
 
     def _compare(self, old: Any, new: Any, *, copy: bool) -> Change:
         keys = self.tracked.kind.list_keys or NO_KEYS

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import math
 import threading
@@ -125,15 +124,12 @@ class Runner:
         call = self._call()
         level = logging.DEBUG if will_repeat else logging.INFO
         attempt = Attempt(call, str(self.handler), self.handler.result_at, level)
-        outcome = await attempt.make(lambda: self._invoke(call, turn))
+        outcome = await attempt.make(lambda: invoke_call(call, turn))
         is_retrying = outcome.verdict.progress is Progress.RETRYING
         self.attempts, self.started = (call.attempts + 1, call.started) if is_retrying else (0, 0.0)
         writes = _WRITES_PER_TICK if will_repeat or is_retrying or self.is_stopping else math.inf
         await send_patiently(self.tracked, outcome.edits, turn, writes)
         return outcome.verdict
-
-    async def _invoke(self, call: Call, turn: Turn) -> Any:
-        return await invoke_call(call, turn)
 
 
 class Timer(Runner):
@@ -214,19 +210,11 @@ class Daemon(Runner):
     async def _live(self) -> None:
         flag, delay = self._flag(), self._initial_delay()
         while not (await _Wait(flag, delay) if delay else self.is_stopping):
-            verdict = await self._attempt(Turn(None, Priority.BACKGROUND), will_repeat=False)
+            verdict = await self._attempt(Turn(), will_repeat=False)
             if verdict.progress is not Progress.RETRYING:
                 self.is_finished = not self.is_stopping
                 return
             delay = max(verdict.delay, _SHORTEST_RETRY)
-
-    async def _invoke(self, call: Call, turn: Turn) -> Any:
-        callee = self.handler.callee
-        if callee.is_async:
-            return await invoke_call(call, turn)
-        # In the shared pool, a few daemons would leave no thread for the other handlers.
-        work = functools.partial(callee.function, **call.arguments(callee))
-        return await self.tracked.kind.services.threads.run_alone(work)
 
     def _abandon(self) -> None:
         self.tracked.logger.warning("%s did not stop in time, and is left running.", self.handler)

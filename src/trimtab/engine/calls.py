@@ -115,10 +115,13 @@ class Attempt:
 
 
 async def invoke(callee: Callee, arguments: Json, services: Services, turn: Turn) -> Any:
-    call = functools.partial(callee.function, **arguments)
-    result = (
-        call() if callee.is_async else await turn.wait(services.threads.run(call, turn.priority))
-    )
+    call, threads = functools.partial(callee.function, **arguments), services.threads
+    if callee.is_async:
+        result = call()
+    elif turn.is_pooled:
+        result = await turn.wait(threads.run(call, turn.priority))
+    else:  # Daemons would use the pool up, and a cleanup must not wait behind a stuck handler.
+        result = await threads.run_alone(call)
     return await turn.wait(result) if inspect.isawaitable(result) else result
 
 

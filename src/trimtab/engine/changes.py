@@ -51,6 +51,8 @@ async def _run_if_selected(
 ) -> bool:
     """False if its filters skip the change."""
     call = step.attempt.call
+    if call.needs_list_keys:
+        await cycle.tracked.kind.load_list_keys()
     try:
         if not (selects_change(call, cycle.body) or _has_outdated_steps(cycle, step, record)):
             return False

@@ -51,6 +51,7 @@ async def run_items(cycle: Cycle, slot: Slot) -> None:
     record, pending = ledger.records.get(slot.key), ledger.children(slot.key)
     if cycle.deleting or not (record or pending) or cycle.must_wait(record):
         return
+    await cycle.tracked.kind.load_list_keys()
     old = ledger.baseline(slot)
     reason = Reason.CREATE if old is None else Reason.UPDATE
     calls = [cycle.call(handler, reason, old, record) for handler in slot.handlers]

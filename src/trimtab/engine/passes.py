@@ -38,6 +38,8 @@ class Pass:
     async def run(self) -> None:
         tracked = self.tracked
         await self._send_leftovers()
+        if tracked.released or not tracked.kind.owns_objects:
+            return
         self._read()
         needs_finalizer = await self._prepare()
         held = (
@@ -171,7 +173,7 @@ class Pass:
 
     async def _handle(self, cycle: Cycle, storage: Storage, held: set[str]) -> None:
         tracked, ledger, outbox = self.tracked, cycle.ledger, cycle.outbox
-        is_over = False
+        is_over = is_releasing = False
 
         def state() -> State:
             return ledger.state(self.roster.scope, tracked.kind.resource.api_version)
@@ -186,14 +188,15 @@ class Pass:
             )
 
         def bookkeeping(body: Json, frugal: bool) -> Json:
-            if not may_release():
+            nonlocal is_releasing
+            if not (is_releasing := may_release()):
                 return storage.save(state(), body, frugal=frugal) if self.roster.slots else body
             # No state is written with it: nothing about that must keep the object from going.
             return finalizers.without(body, held)
 
         def confirm(raw: bytes) -> None:
             storage.confirm(raw)
-            tracked.released = may_release()
+            tracked.released = is_releasing
 
         outbox.bookkeeping, outbox.on_sent, outbox.is_for_deletion = (
             bookkeeping,
@@ -203,9 +206,11 @@ class Pass:
         try:
             is_over = await self._run_handlers(cycle)
         finally:
+            # Even after an error, what the earlier handlers did is kept, to be written.
             cycle.stop_early_writes()
-        await cycle.join_early_write()
-        tracked.outbox, before = outbox, tracked.raw
+            await cycle.join_early_write()
+            tracked.outbox = outbox
+        before = tracked.raw
         await send(tracked, outbox)
         tracked.outbox, self._has_written = None, tracked.raw is not before
         self.report = Report(state(), cycle.failures)
@@ -219,8 +224,6 @@ class Pass:
         tracked, ledger = self.tracked, cycle.ledger
         if not (ledger.records or tracked.resuming or cycle.deleting):
             return True
-        if self._needs_list_keys(ledger):
-            await tracked.kind.load_list_keys()
         situation = Situation(cycle.deleting, ledger.is_creating(), tracked.resuming or ())
         for slot in self.roster.slots:
             if cycle.is_interrupted:
@@ -230,17 +233,6 @@ class Pass:
             else:
                 await run_slot(cycle, slot, situation)
         return True
-
-    def _needs_list_keys(self, ledger: Ledger) -> bool:
-        """The schema is read only once some handler would see the difference."""
-        roster = self.roster
-        return roster.has_item_handlers or (
-            roster.looks_into_lists
-            and (
-                ledger.previous is not ledger.essence
-                or any(it.baseline for it in ledger.records.values())
-            )
-        )
 
     def _explain_hold(self, ledger: Ledger) -> None:
         for slot in self.roster.slots:

@@ -46,8 +46,6 @@ class Roster:
         self.has_idle_timers = any(it.timing.idle is not None for it in handlers)
         everything = settings.persistence.remember == "everything"
         roles = {it.role for it in handlers}
-        self.has_item_handlers = Role.ITEM in roles
-        self.looks_into_lists = any(_looks_into_lists(it, settings) for it in handlers)
         self.keeps_state = bool(self.slots) and (
             everything or bool(roles & {Role.CREATE, Role.UPDATE, Role.FIELD, Role.ITEM})
         )
@@ -71,15 +69,6 @@ class Roster:
             for key, test in first.items()
             if is_legal(key, test) and all(labels.get(key) == test for labels in others)
         }
-
-
-def _looks_into_lists(handler: Handler, settings: OperatorSettings) -> bool:
-    """Whether the way that items are matched can make a difference to it."""
-    by_item = (handler.lists or settings.diffs.lists) == "items" or handler.key
-    has_list_path = handler.path is not None and (
-        handler.path.has_list_brackets or any(key.isdigit() for key in handler.path.anchor)
-    )
-    return handler.role in REASONS and bool(by_item or has_list_path)
 
 
 def _slots(handlers: Iterable[Handler]) -> list[Slot]:

@@ -61,6 +61,8 @@ class Kind:
         self.resource = resource
         self.roster = roster
         self.services = services
+        # False where another version of the kind keeps the state and the finalizer.
+        self.owns_objects = True
         self.list_keys: ListKeys | None = None
         self._keys_are_stale = True
         self._keys_lock = asyncio.Lock()

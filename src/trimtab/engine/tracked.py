@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -130,7 +131,8 @@ class Tracked(Entry):
     def post_warning(self, reason: str, message: str) -> None:
         services = self.kind.services
         posting = services.settings.posting
-        if posting.failures and not posting.loggers and not self.gone:
+        is_wanted = posting.failures and posting.level <= logging.WARNING
+        if is_wanted and not posting.loggers and not self.gone:
             services.poster.post(self.reference(), "Warning", reason, self.redact(message))
 
     def __str__(self) -> str:

@@ -285,10 +285,6 @@ class _Delivery:
     def refuse(self, edit: Edit, error: Exception) -> None:
         tracked, reason = self.tracked, str(error)
         if isinstance(error, APIError):
-            if tracked.kind.resource.is_secret:  # The server quotes the values that it refuses.
-                reason = ", ".join(
-                    [f"{error.code} {error.reason}", *(it.get("field", "") for it in error.causes)]
-                )
             reason = f"the server refused what it wrote: {reason}"
         reason = shorten(tracked.redact(reason), 1000)
         tracked.logger.error("%s failed: %s", edit.author, reason)

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
@@ -71,6 +72,14 @@ def _inspect(function: Any, offered: frozenset[str], extra: frozenset[str], lead
     )
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # Which would fail on names that only type checkers import.
+        from annotationlib import Format
+
+        return inspect.signature(function, follow_wrapped=False, annotation_format=Format.STRING)
+    return inspect.signature(function, follow_wrapped=False)
+
+
 def _layers(function: Any) -> list[Any]:
     """The function, and those that it wraps."""
     if isinstance(function, functools.partial):
@@ -83,7 +92,7 @@ def _parameters(
 ) -> tuple[set[str], bool]:
     """The known names that it takes, and whether it takes any others."""
     try:
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function)
     except ValueError:  # Built-in functions like `bool` have none.
         return set(), False
     try:

@@ -40,7 +40,7 @@ _ACTIVITIES: Final = (Role.STARTUP, Role.CLEANUP)
 def check_parentheses(role: Role, parts: tuple[SelectorPart, ...]) -> None:
     """`@on.create` with no call would take the handler for a selector, and declare nothing."""
     if len(parts) == 1 and inspect.isfunction(function := parts[0]):
-        names = list(inspect.signature(function).parameters)
+        names = list(callees.signature_of(function).parameters)
         is_selector = len(names) == 1 and names[0] not in _ROLES[role][1] - {"resource"}
         has_options = function.__code__.co_flags & (inspect.CO_VARKEYWORDS | inspect.CO_COROUTINE)
         if role in _ACTIVITIES or has_options or not is_selector:

@@ -37,6 +37,8 @@ class Watcher:
     ) -> None:
         self.store = store
         self.problem: str | None = "not started yet"
+        # Whether its last attempt got a 404.
+        self.is_missing = False
         self.tried = asyncio.Event()
         self._collection = collection
         self._kind_may_have_changed = kind_may_have_changed
@@ -123,12 +125,13 @@ class Watcher:
     def _recover(self) -> None:
         if self._reported:
             logger.info("Watching %s again.", self)
-        self.problem = self._reported = None
+        self.problem, self._reported, self.is_missing = None, None, False
         self.tried.set()
 
     def _fail(self, error: Exception) -> float:
         self._failures += 1
         self.problem = str(error) or type(error).__name__
+        self.is_missing = isinstance(error, NotFoundError)
         if isinstance(error, ForbiddenError) and "cluster scope" in error.message:
             if self._collection.resource.namespaced:
                 self.problem += " Or serve one namespace, with -n."

@@ -27,14 +27,20 @@ class Job(Protocol):
 
 
 class Turn:
-    """One run of one job."""
+    """One run of one job or, with no workers, of something that runs on its own."""
 
     __slots__ = ("_waits", "_workers", "priority")
 
-    def __init__(self, workers: "Workers | None", priority: Priority) -> None:
+    def __init__(
+        self, workers: "Workers | None" = None, priority: Priority = Priority.FRESH
+    ) -> None:
         self._workers = workers
         self._waits = 0
         self.priority = priority
+
+    @property
+    def is_pooled(self) -> bool:
+        return self._workers is not None
 
     async def wait(self, awaitable: Awaitable[_T]) -> _T:
         """Await something without holding a permit."""
