@@ -222,6 +222,19 @@ def test_a_lost_reply_does_not_add_the_finalizer_twice(lab):
     assert lab.cluster.get(widget)["metadata"]["finalizers"] == [FINALIZER]
 
 
+def test_an_object_with_no_room_for_any_state_can_still_be_deleted(lab):
+    lab.run("""
+        @on.delete(*WIDGETS)
+        def deleted(memo):
+            if not memo.get("tried"):
+                memo.tried = True
+                raise trimtab.TemporaryError("once more", delay=0)
+    """)
+    widget = finalizers(lab, lab.create(annotations={"a": "x" * 262_100}), FINALIZER)
+    lab.cluster.delete(widget)
+    lab.cluster.wait_gone(widget)
+
+
 def test_a_release_that_must_be_repeated_does_not_repeat_the_handler(lab):
     lab.run(DELETES)
     widget = finalizers(lab, lab.create(), FINALIZER)

@@ -5,6 +5,7 @@ It starts from the newest body and the stored state, so it is safe to run at any
 
 import time
 
+from trimtab.client.errors import BadRequestError, InvalidError
 from trimtab.client.wire import parse_body
 from trimtab.core.errors import TrimtabError
 from trimtab.core.state import NewerStateError, Progress, Reason, Record, State
@@ -85,8 +86,10 @@ class Pass:
             return
         try:
             await send(tracked, tracked.outbox)
-        except TrimtabError:
-            if not tracked.deleting or tracked.outbox.is_for_deletion:
+        except TrimtabError as error:
+            # A deletion goes on without what it does not need, and what can never be written.
+            is_refused = isinstance(error, InvalidError | BadRequestError)
+            if not tracked.deleting or (tracked.outbox.is_for_deletion and not is_refused):
                 raise
         tracked.outbox = None
 

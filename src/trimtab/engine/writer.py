@@ -82,7 +82,6 @@ class Outbox:
     bookkeeping: Callable[[Json, bool], Json] | None = None
     # Called with the stored bytes once the bookkeeping is on them.
     on_sent: Callable[[bytes], None] | None = None
-    # Anything else that can't be written is given up once the object is being deleted.
     is_for_deletion: bool = False
 
 
