@@ -1,0 +1,131 @@
+"""The docs' samples run, their links lead somewhere, and they leave nothing public out."""
+
+import dataclasses
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support.commands import ROOT
+from support.commands import trimtab as command
+from support.lab import crd
+from support.relay import write_kubeconfig
+
+import trimtab
+import trimtab.testing
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+SAMPLES = {
+    f"{page.name}:{number}": code
+    for page in PAGES
+    for number, code in enumerate(
+        re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL), 1
+    )
+}
+EXAMPLES = {file.read_text() for file in (ROOT / "examples").glob("*/*.py")}
+# Samples that are an example's file run with that example's tests.
+OWN = {name: code for name, code in SAMPLES.items() if code not in EXAMPLES}
+OPERATORS = [name for name, code in OWN.items() if ".on." in code]
+
+
+@pytest.mark.parametrize("name", sorted(OWN.keys() - OPERATORS))
+def test_a_script_runs(name, cluster, tmp_path):
+    plane = cluster.control_plane
+    server = {"server": plane.url, "certificate-authority": str(plane.certificate_authority)}
+    config = write_kubeconfig(
+        tmp_path / "config", server, {"token": plane.token}, cluster.namespace
+    )
+    subprocess.run(
+        [sys.executable, "-c", OWN[name]], env=os.environ | {"KUBECONFIG": str(config)}, check=True
+    )
+
+
+def subjects(cluster):
+    """An object of each kind that the samples handle, and an edit that their filters select."""
+    widgets = crd("Widget")
+    widgets["spec"]["group"], widgets["metadata"]["name"] = "example.com", "widgets.example.com"
+    cluster.apply(widgets)
+    for example in (ROOT / "examples").iterdir():
+        cluster.apply(example / "crd.yaml")
+        yield cluster.apply(example / "sample.yaml"), {}
+    widget = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w, labels: {tier: gold}}\nspec: {size: 1, zones: [a]}"
+    yield cluster.apply(widget), {"spec": {"size": 11}}
+    cluster.kubectl("create", "deployment", "app", "--image", "app")
+    containers = [{"name": "app", "image": "app:2"}]
+    yield (
+        cluster.client.get("deployments", "app"),
+        {"spec": {"template": {"spec": {"containers": containers}}}},
+    )
+
+
+@pytest.fixture(scope="module")
+def own_plane():
+    """The samples say just `widgets`, which on the shared one would name two resources."""
+    with trimtab.testing.ControlPlane() as plane:
+        yield plane
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_every_handler_of_an_operator_succeeds(name, own_plane, tmp_path):
+    namespace = re.sub(r"\W", "-", name.lower())
+    (tmp_path / "main.py").write_text(OWN[name])
+    with trimtab.testing.Cluster(own_plane, namespace) as cluster:
+        cluster.kubectl("create", "namespace", namespace)
+        objects = list(subjects(cluster))
+        operator = cluster.run_operator(tmp_path / "main.py", "--verbose")
+        for body, edit in objects:
+            if "on.update" in OWN[name] and f"Serving {body['kind'].lower()}s" in operator.log:
+                cluster.wait_for(
+                    body, lambda it: it["metadata"]["annotations"]["default.trimtab/state"]
+                )
+                cluster.patch(body, edit)
+        for role, handler in re.findall(r"on\.(\w+)\((?:(?!@).)*?def (\w+)", OWN[name], re.DOTALL):
+            if role in ("delete", "daemon"):
+                cluster.wait_for(objects[-2][0], lambda it: it["metadata"]["finalizers"])
+                cluster.delete(objects[-2][0])
+            cluster.wait_until(
+                lambda it=handler: re.search(f"'{it}[^\n]* succeeded", operator.log), handler
+            )
+        assert "ERROR" not in operator.log
+
+
+def test_the_command_on_the_lists_page_works():
+    folder, line = re.search(
+        r"```sh\ncd (.*)\ntrimtab (.*)\n", (ROOT / "docs/lists.md").read_text()
+    ).groups()
+    code, output = command(*shlex.split(line), cwd=ROOT / folder)
+    assert code == 0, output
+    assert "Handler 'node_group' for 'type-a' gets: change replicas: 2 -> 3" in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]+))?\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        titles = [
+            re.sub(r"[^\w -]", "", it).lower().replace(" ", "-")
+            for it in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        ]
+        assert not anchor or anchor in titles, f"{target}#{anchor}"
+
+
+def test_every_public_name_is_documented():
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
+    assert {*trimtab.__all__, *trimtab.on.__all__, *trimtab.testing.__all__} - words == set()
+
+
+def test_the_settings_page_lists_every_setting_with_its_default():
+    rows = re.findall(
+        r"^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
+    )
+    sections = dataclasses.asdict(trimtab.OperatorSettings())
+    actual = {
+        f"{section}.{name}": repr(value).replace("'", '"')
+        for section, values in sections.items()
+        for name, value in values.items()
+    }
+    assert {name: re.sub(r"^(\d+)$", r"\1.0", it) for name, it in rows} == {
+        name: re.sub(r"^(\d+)$", r"\1.0", it) for name, it in actual.items()
+    }
