@@ -1,6 +1,7 @@
 """A mistake in a declaration fails at import, and names the handler and the fix."""
 
 import functools
+import sys
 
 import pytest
 
@@ -64,6 +65,14 @@ def test_bad_options(decorator, message, declared):
 def test_forgetting_the_parentheses(decorator, function):
     with pytest.raises(TypeError, match="call the decorator"):
         decorator(function)
+
+
+def test_annotations_are_never_evaluated(declared):
+    namespace = {}
+    future = "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
+    exec(f"{future}def typed(spec: OnlyForTypeCheckers): ...", namespace)
+    on.create("pods")(namespace["typed"])
+    assert declared[0].callee.arguments == ("spec",)
 
 
 def test_a_generator_is_refused():

@@ -49,6 +49,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for
     ("data", "message"),
     [
         (b"a:\n\tb: 1", "line 2, column 1.*not tabs"),
+        ("a:\xa01\nb: 2".encode(), "no-break space"),
         (b"token: s3cret: x", "not valid YAML at line 1"),
         (b"token: !s3cret x", "not valid YAML at line 1"),
         (b"a: 1\nb: \xe9", "not UTF-8 at line 2"),

@@ -50,6 +50,8 @@ class DevSession:
     def run(self, *, once: bool) -> int:
         self._program.check_files()
         bodies = {path: read_manifests(path) for path in self._manifests}
+        for path in (path for path in self._manifests if not bodies[path]):
+            self._screen.say(f"There is no object in {path.name}.", "yellow")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         signal.signal(signal.SIGHUP, signal.default_int_handler)
         try:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from rich.console import Console
+from rich.constrain import Constrain
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
@@ -57,13 +58,14 @@ class Screen:
             text.rstrip()
             self._console.print(text)
 
-    def _live_table(self) -> Table:
+    def _live_table(self) -> Constrain:
         # Those that need attention are the last to be cut off.
         rows = sorted(self.rows.values(), key=lambda row: row.condition == "handled")
         room = max(3, self._console.height // 2)
         table = _table(rows[:room], wrap=False)
         table.caption = f"and {len(rows) - room} more" if len(rows) > room else None
-        return table
+        # With room for the terminal's ^C, which would wrap the line and leave a row behind.
+        return Constrain(table, self._console.width - 3)
 
 
 def _cells(row: Row) -> tuple[str, ...]:

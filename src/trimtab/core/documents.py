@@ -99,6 +99,8 @@ def _as_yaml(text: str, source: str) -> list[Any]:
             raise RecursionError from None
         if mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
             problem += " (indent with spaces, not tabs)"
+        elif mark and "\xa0" in "".join(text.splitlines()[: mark.line + 1][-2:]):
+            problem += " (retype the no-break space there, which looks like a space)"
         raise DocumentError(f"{source} is not valid YAML{place}: {problem}.") from None
     except DocumentError:
         raise
