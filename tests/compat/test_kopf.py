@@ -274,3 +274,10 @@ def test_it_comes_to_rest_beside_a_live_kopf(lab):
         lab.cluster.delete(widget)
         lab.cluster.wait_gone(widget)
     assert sorted(it["call"] for it in lab.notes()) == ["create", "delete", "delete"]
+
+
+def test_a_copy_of_an_adopted_object_is_created(lab):
+    lab.run(NATIVE)
+    marks = lab.wait_state(left_by_kopf(lab, "original"))["metadata"]["annotations"]
+    lab.wait_state(lab.create({"n": 1}, name="copy", annotations=marks))
+    assert [(it["call"], it["name"]) for it in lab.wait_notes()] == [("create", "copy")]

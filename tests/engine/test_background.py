@@ -6,6 +6,7 @@ import json
 import os
 import signal
 
+import pytest
 from support.lab import FINALIZER
 from support.relay import refusal
 
@@ -313,3 +314,13 @@ def test_events_are_posted_counted_and_limited(lab):
     assert len(lab.events(failing)) == 2
     lab.operator.stop()
     assert len(lab.events(noisy)) == 25
+
+
+@pytest.mark.parametrize("role", ["daemon", "timer"])
+def test_a_last_result_that_cannot_be_written_does_not_hold_a_deletion(lab, role):
+    lab.relay.rule = lambda seen: refusal(403) if seen.path.endswith("/status") else None
+    lab.run(f"on.{role}(*WIDGETS, id='once')(lambda: 1)")
+    widget = lab.create()
+    lab.wait_log("will try again")
+    lab.cluster.delete(widget)
+    lab.cluster.wait_gone(widget)

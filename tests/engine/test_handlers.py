@@ -1,5 +1,6 @@
 """Each kind of handler: when it runs, and with what."""
 
+import pytest
 from support.lab import FINALIZER, manifest
 
 LIFECYCLE = """
@@ -388,3 +389,23 @@ def test_two_functions_may_share_an_id(lab):
     """)
     lab.cluster.wait_for(lab.create(), status={"db": {"a": 1, "b": 1}})
     assert len(lab.notes()) == 1
+
+
+@pytest.mark.parametrize(
+    "filters", ["value=2", "when=trimtab.all_([lambda old, new: old and new > old])"]
+)
+def test_an_update_handler_gets_the_first_edit_that_it_wants_across_a_restart(lab, filters):
+    lab.run(
+        f"on.update(*WIDGETS, id='h', field='spec.n', {filters})(lambda old: note('h', old=old))"
+    )
+    widget = lab.wait_state(lab.create({"n": 1}))
+    lab.operator.stop()
+    lab.edit(widget, n=2)
+    lab.start_again()
+    assert lab.wait_notes() == [{"call": "h", "old": 1}]
+
+
+def test_the_edit_that_adds_an_update_handlers_label_reaches_it(lab):
+    lab.run("on.update(*WIDGETS, id='h', labels={'x': 'y'})(lambda old: note('h', old=old))")
+    lab.cluster.patch(lab.create({"n": 1}), {"metadata": {"labels": {"x": "y"}}, "spec": {"n": 2}})
+    assert lab.wait_notes() == [{"call": "h", "old": {"spec": {"n": 1}}}]

@@ -503,7 +503,9 @@ def test_bad_objects_do_not_stop_good_ones(lab):
     lab.run(COUNTER)
     lab.cluster.wait_for(lab.create({"n": 1}, name="good"), status={"n": 1})
     lab.cluster.wait_for(damaged, status={"n": 1})
-    lab.wait_log("/deep] It is not handled. It is nested too deeply")
+    # Whether this depth is too much depends on the Python version.
+    outcomes = ("/deep] It is not handled. It is nested too deeply", "/deep] Handler 'handle' succ")
+    lab.cluster.wait_until(lambda: any(it in lab.operator.log for it in outcomes))
     lab.wait_log("/damaged] Its stored state is ignored")
     lab.wait_log("/newer] It is not handled. Its state has format 2")
     assert lab.cluster.get(newer)["metadata"]["annotations"] == {STATE: '{"v":2}'}
@@ -544,3 +546,63 @@ def test_a_renamed_operator_takes_over_its_state_and_finalizer(lab):
         ("delete", "deleted"),
         ("update", "edited"),
     ]
+
+
+def test_a_secrets_value_stays_hidden_after_it_is_rotated_under_a_running_handler(lab):
+    lab.run("""
+        on.event("secrets", id="raw")(lambda body: note("event", data=body["data"]))
+        @on.create("secrets")
+        async def login(body):
+            password = body["data"]["password"]
+            note("read")
+            await opened("go")
+            raise trimtab.PermanentError(f"refused: {password}")
+    """)
+    secret = lab.core("Secret", "s", data={"password": "djEtb2xk"})
+    for value in ("djItb2xk", "djMtbmV3"):
+        lab.wait_notes("read")
+        lab.cluster.patch(secret, {"data": {"password": value}})
+        lab.wait_notes("event", data={"password": value})
+    lab.open("go")
+    lab.wait_state(secret, lambda it: it["handlers"]["login"]["message"] == "refused: [redacted]")
+    assert "djEtb2xk" not in lab.operator.log
+
+
+@pytest.mark.parametrize("other", ["create", "resume"])
+def test_an_edit_during_the_finalizers_write_reaches_the_update_handler(lab, other):
+    def interfere(seen):
+        if seen.method == "PATCH" and len(lab.relay.writes()) == 1:
+            lab.cluster.client.patch("widgets", "w", {"spec": {"n": 2}})
+
+    lab.relay.rule = interfere
+    lab.run(f"""
+        on.{other}(*WIDGETS, id="other")(on.delete(*WIDGETS, id="other")(lambda: None))
+        on.update(*WIDGETS, id="h", field="spec.n")(lambda old, new: note("h", old=old, n=new))
+    """)
+    lab.create({"n": 1})
+    lab.wait_notes()
+    assert steps(lab) == [(1, 2)]
+
+
+def test_a_deployments_generation_does_not_make_a_loop(lab):
+    lab.run("""
+        on.field("deployments", id="g", field="metadata.generation")(lambda: note("g"))
+        on.field("deployments", id="m", field="metadata")(lambda: note("m"))
+    """)
+    lab.cluster.kubectl("create", "deployment", "d", "--image", "d")
+    lab.rest(lab.wait_state(lab.cluster.client.get("deployments", "d")))
+    assert lab.notes() == [{"call": "m"}]
+    assert "never runs: a Deployment's generation" in lab.operator.log
+
+
+def test_with_no_room_for_state_it_goes_on_from_memory_until_there_is(lab):
+    lab.install("Flat", subresource=False)
+    lab.run(COUNTER.replace("*WIDGETS", "'flats'"))
+    body = lab.create({"n": 1}, kind="Flat", annotations={"theirs.trimtab/a": "x" * 262_100})
+    lab.cluster.wait_for(body, status={"n": 1})
+    lab.wait_log("Its state can't be stored")
+    lab.edit(body, n=2)
+    lab.cluster.wait_for(body, status={"n": 2})
+    lab.cluster.patch(body, {"metadata": {"annotations": {"theirs.trimtab/a": None}}})
+    settled_at(lab, body, 2)
+    assert steps(lab) == [(None, 1), (1, 2)]

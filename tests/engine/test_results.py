@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import pytest
-from support.lab import OPEN, crd, fields, unique_kind
+from support.lab import OPEN, crd, fields, manifest, unique_kind
+
+from trimtab import ForbiddenError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "results-in-status"
 STRICT = fields(
@@ -286,3 +288,36 @@ def test_results_land_after_the_subresource_comes_or_goes(lab, had_it):
     """)
     lab.cluster.apply(crd(kind, subresource=not had_it, status=OPEN))
     lab.cluster.wait_for(lab.create(kind=kind), status={"created": 1})
+
+
+def test_a_patch_that_admission_forbids_fails_its_handler_only(lab):
+    lab.install("Guarded")
+    admission = "admissionregistration.k8s.io/v1"
+    rule = {
+        "apiGroups": ["test.example"],
+        "apiVersions": ["*"],
+        "operations": ["*"],
+        "resources": ["guardeds"],
+    }
+    check = {"expression": "!has(object.spec.bad)", "reason": "Forbidden", "message": "no bad"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+    lab.cluster.apply(manifest("ValidatingAdmissionPolicy", "guard", policy, admission))
+    binding = {"policyName": "guard", "validationActions": ["Deny"]}
+    lab.cluster.apply(manifest("ValidatingAdmissionPolicyBinding", "guard", binding, admission))
+
+    def is_in_force():
+        try:
+            lab.cluster.delete(lab.create({"bad": 1}, name="probe", kind="Guarded"))
+        except ForbiddenError:
+            return True
+        return False
+
+    lab.cluster.wait_until(is_in_force)
+    lab.run("""
+        on.create("guardeds", id="bad")(lambda patch: patch.spec.update(bad=1))
+        on.update("guardeds", id="updated")(lambda: 1)
+    """)
+    body = lab.wait_state(
+        lab.create(kind="Guarded"), lambda it: "no bad" in it["handlers"]["bad"]["message"]
+    )
+    lab.cluster.wait_for(lab.edit(body, n=1), status={"updated": 1})

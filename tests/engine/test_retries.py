@@ -217,3 +217,44 @@ def test_a_sub_handler_outside_a_change_handler_is_an_error(lab):
     """)
     lab.create()
     lab.wait_log("Sub-handlers belong inside a running create")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "patch.metadata.annotations[param] = stamp()",
+        "patch.fns.append(lambda body: body['spec'].update({param: stamp()}))",
+    ],
+)
+def test_what_failed_handlers_patch_does_not_start_them_again(lab, edit):
+    lab.run(f"""
+        def stamp(): return str(time.time())
+        for id in "ab":
+            @on.create(*WIDGETS, id=id, param=id)
+            def fails(patch, param):
+                note(param)
+                {edit}
+                raise trimtab.PermanentError("no")
+    """)
+    widget = lab.wait_state(lab.create(), progress("b", "failed"))
+    lab.rest(widget)
+    assert len(lab.notes()) == 2
+    lab.edit(widget, n=1)
+    lab.wait_notes(count=4)
+    lab.rest(widget)
+    assert len(lab.notes()) == 4
+
+
+def test_a_resume_handlers_sub_handler_is_retried_under_the_same_reason(lab):
+    lab.run("""
+        on.update(*WIDGETS, id="updated")(lambda: None)
+        @on.resume(*WIDGETS)
+        def resumed():
+            @trimtab.subhandler(id="sub")
+            def sub(reason, retry):
+                note(reason, retry=retry)
+                if not retry: raise trimtab.TemporaryError("again", delay=0)
+    """)
+    lab.wait_state(lab.create())
+    lab.restart()
+    assert lab.wait_notes(count=2) == [{"call": "resume", "retry": n} for n in (0, 1)]

@@ -240,3 +240,11 @@ def test_the_example_keeps_a_statefulset_for_each_item_and_they_go_with_their_ow
         )
         cluster.delete(search)
         cluster.wait_until(lambda: has({}))
+
+
+def test_an_item_that_the_new_rule_cannot_name_is_removed_under_the_key_that_it_had(lab):
+    lab.run(ITEMS.format(", key='id'"))
+    widget = lab.edit(lab.wait_state(lab.create({"types": [A]})), types=[{"id": "2"}])
+    lab.cluster.wait_for(widget, status={"each": {"2": {"id": "2"}}})
+    assert done(lab) == [("add", "a"), ("remove", "a"), ("add", "2")]
+    assert "gets other keys for the items of spec.types" in lab.operator.log

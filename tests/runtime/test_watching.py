@@ -353,6 +353,7 @@ def test_losing_a_selected_label_is_no_deletion_and_edits_meanwhile_are_skipped(
     lab.run("""
         @on.update(*WIDGETS, labels={"mine": "yes"})
         def updated(old, new): note("update", old=old["spec"], new=new["spec"])
+        on.create(*WIDGETS, labels={"mine": "yes"})(lambda: None)
         on.event(*WIDGETS, labels={"mine": "yes"})(lambda type: note("event", type=type))
     """)
     widget = lab.wait_state(lab.create({"n": 1}, labels={"mine": "yes"}))

@@ -14,6 +14,7 @@ from trimtab.client.collection import Collection
 from trimtab.client.errors import ServerError, TooManyRequestsError
 from trimtab.client.wire import Header
 from trimtab.core.errors import TrimtabError
+from trimtab.core.essence import counts_annotations
 from trimtab.core.labels import holds, label_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource, Selector
@@ -161,6 +162,7 @@ class Serving:
                 self.kinds[resource].kind.resource = resource
             else:
                 logger.info("Serving %r.", resource)
+                _warn_of_generation(resource, handlers)
                 kind = Kind(resource, Roster(handlers, self._services.settings), self._services)
                 self.kinds[resource] = ServedKind(kind, self._namespaces, self._look_again)
         owners = {it.name: it for it, handlers in wanted.items() if _stateful(handlers)}
@@ -239,3 +241,14 @@ class Serving:
 
 def _stateful(handlers: list[Handler]) -> list[Handler]:
     return [handler for handler in handlers if handler.role is not Role.EVENT]
+
+
+def _warn_of_generation(resource: Resource, handlers: list[Handler]) -> None:
+    counters = (("metadata", "generation"), ("status", "observedGeneration"))
+    for handler in handlers if counts_annotations(resource.api_version, resource.kind) else ():
+        if handler.needs_change and handler.path and handler.path.anchor in counters:
+            logger.warning(
+                "%s never runs: a Deployment's generation rises whenever state is stored on it, "
+                "so it does not count as a change. Watch field='spec' instead.",
+                handler,
+            )

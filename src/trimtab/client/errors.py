@@ -130,6 +130,13 @@ _PERMANENT_500 = (
 )
 
 
+def refuses_content(error: APIError) -> bool:
+    """Whether it is about what was sent, so that sending the same again can't help."""
+    if isinstance(error, ForbiddenError):  # From a webhook or a policy, as opposed to RBAC.
+        return re.search(r"denied (the )?request", error.message) is not None
+    return isinstance(error, InvalidError | BadRequestError | ConflictError)
+
+
 def is_too_large(error: APIError) -> bool:
     return error.code == 413 or any(text in error.message for text in _TOO_LARGE)
 

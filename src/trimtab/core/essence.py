@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
+from trimtab.core.patches import merge
 from trimtab.core.paths import Keys
 from trimtab.core.values import MISSING, UNKNOWN, Json
 
@@ -42,6 +43,9 @@ class Scope:
             # These would make each of our own writes a change.
             own["resourceVersion"] = own["managedFields"] = None
             own["finalizers"] = [it for it in metadata.get("finalizers", ()) if it != finalizer]
+            if counts_annotations(body.get("apiVersion"), body.get("kind")):
+                own["generation"] = None
+                body = merge(body, {"status": {"observedGeneration": None}})
             calm = {
                 key: value for key, value in (metadata | own).items() if value or key not in own
             }
@@ -77,6 +81,11 @@ class Scope:
                     if ours[: len(keys)] == keys:
                         old = _graft(old, remembered, ours)
         return old
+
+
+def counts_annotations(api_version: object, kind: object) -> bool:
+    """Whether the generation rises with each edit of an annotation, ours included."""
+    return kind == "Deployment" and api_version == "apps/v1"
 
 
 def _in_whole(keys: Keys) -> bool:

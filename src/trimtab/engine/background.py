@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import math
 import threading
 from collections.abc import Generator
 from typing import Any, Final
@@ -127,7 +126,8 @@ class Runner:
         outcome = await attempt.make(lambda: invoke_call(call, turn))
         is_retrying = outcome.verdict.progress is Progress.RETRYING
         self.attempts, self.started = (call.attempts + 1, call.started) if is_retrying else (0, 0.0)
-        writes = _WRITES_PER_TICK if will_repeat or is_retrying or self.is_stopping else math.inf
+        is_last = not (will_repeat or is_retrying or self.is_stopping)
+        writes = self._flag()._for_tasks if is_last else _WRITES_PER_TICK
         await send_patiently(self.tracked, outcome.edits, turn, writes)
         return outcome.verdict
 
@@ -199,7 +199,8 @@ class Daemon(Runner):
         if self.is_running and not self.is_stopping:
             timing, loop = self.handler.timing, self.tracked.kind.services.loop
             if timing.cancellation_timeout is not None:
-                backoff = timing.cancellation_backoff or 0
+                # Even with no backoff, one that heeds the flag at once is not cancelled.
+                backoff = timing.cancellation_backoff or 0.1
                 self._stages = [
                     loop.call_later(backoff + timing.cancellation_timeout, self._abandon)
                 ]

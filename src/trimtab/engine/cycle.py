@@ -54,6 +54,9 @@ class Cycle:
         self.deleting = tracked.deleting
         self.next_retry: float | None = None
         self.failures: list[str] = []
+        self._first_body = body
+        # Those of handlers that an edit would start again.
+        self._futile_edits: list[Edit] = []
         self._is_unwritten = False
         self._early_timer: asyncio.TimerHandle | None = None
         self._early_write: asyncio.Task[None] | None = None
@@ -104,6 +107,8 @@ class Cycle:
         for edit in outcome.edits:
             if outcome.verdict.progress is Progress.DONE:
                 edit.on_refusal = lambda reason: self._fail_late(step, reason)
+            elif outcome.is_waiting or outcome.verdict.progress is Progress.FAILED:
+                self._futile_edits.append(edit)
             self.add(edit)
         self._is_unwritten = True
         verdict, now = outcome.verdict, time.time()
@@ -113,7 +118,7 @@ class Cycle:
             record = self.ledger.records[step.key] = replace(
                 self._tried(step, Progress.RETRYING, verdict.message),
                 retry_at=round(now + max(verdict.delay, _SHORTEST_RETRY), 3),
-                seen=self._fingerprints() if outcome.is_waiting else (),
+                seen=(self.ledger.fingerprint,) if outcome.is_waiting else (),
             )
             self._wake_for(record)
         else:
@@ -158,7 +163,7 @@ class Cycle:
         self.failures.append(f"{step.key}: {message}")
         if self.tracked.kind.services.settings.execution.rerun_failed:
             failed = self._tried(step, Progress.FAILED, message)
-            self.ledger.records[step.key] = replace(failed, seen=self._fingerprints())
+            self.ledger.records[step.key] = replace(failed, seen=(self.ledger.fingerprint,))
         else:
             self.settle(step.key, step.done)
 
@@ -169,14 +174,26 @@ class Cycle:
         if step.parent is not None and self.ledger.records.get(step.parent.key) == step.parent.done:
             self._fail_late(step.parent, reason)
 
-    def _fingerprints(self) -> tuple[str, ...]:
-        """The essence now, and with this pass's patches: those are no reason to try again."""
-        tracked = self.tracked
-        finalizer = tracked.kind.services.settings.persistence.finalizer
-        patched = digest(
-            tracked.kind.roster.scope.essence(self.body, finalizer), tracked.header.uid
-        )
-        return tuple(dict.fromkeys((self.ledger.fingerprint, patched)))
+    def excuse_futile_edits(self, desired: Json) -> None:
+        """What failed handlers patch is no reason to run them again, or they would never stop."""
+        if not self._futile_edits:
+            return
+        ledger, body = self.ledger, self._first_body
+        for edit in self._futile_edits:
+            body = merge(body, edit.patch)
+        seen = [ledger.fingerprint, self._fingerprint(body)]
+        # What functions do is known only now, and can be told apart only if nobody else wrote.
+        has_functions = any(edit.fns for edit in self._futile_edits)
+        if has_functions and self._fingerprint(self.tracked.body()) in seen:
+            seen.append(self._fingerprint(desired))
+        for key, record in ledger.records.items():
+            if record.progress is not Progress.DONE and ledger.fingerprint in record.seen:
+                ledger.records[key] = replace(record, seen=tuple(dict.fromkeys(seen)))
+
+    def _fingerprint(self, body: Json) -> str:
+        kind = self.tracked.kind
+        essence = kind.roster.scope.essence(body, kind.services.settings.persistence.finalizer)
+        return digest(essence, self.tracked.header.uid)
 
     def _wake_for(self, record: Record | None) -> None:
         if record is not None and record.retry_at is not None:

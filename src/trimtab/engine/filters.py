@@ -5,7 +5,6 @@ from typing import Any
 
 from trimtab.core.labels import ABSENT, PRESENT
 from trimtab.core.paths import Each
-from trimtab.core.state import Reason
 from trimtab.core.values import MISSING, UNKNOWN, Json, clone
 from trimtab.engine.arguments import Call
 from trimtab.registry.callees import Callee
@@ -41,7 +40,10 @@ def is_interested(call: Call, body: Json) -> bool:
         return selects_metadata(call, body) and _passes_when_about_object(call)
     if handler.role not in (Role.UPDATE, Role.FIELD):
         return selects_object(call, body)
-    needs_field = filters.value is not None or (handler.role is Role.FIELD and filters.old is None)
+    if handler.role is Role.FIELD:
+        needs_field = filters.value is not None or filters.old is None
+    else:  # With a creation handler, the edit that makes `value=` hold may be its cue instead.
+        needs_field = filters.value is not None and call.tracked.kind.roster.has_creation_handlers
     return (
         selects_metadata(call, body)
         and not (
@@ -74,10 +76,7 @@ def _passes_when_about_object(call: Call) -> bool:
 
 
 def _selects_field(call: Call) -> bool:
-    handler, filters, path = call.handler, call.handler.filters, call.handler.path
-    needs_change = handler.role in (Role.UPDATE, Role.FIELD) or (
-        handler.role is Role.SUBHANDLER and call.reason is Reason.UPDATE
-    )
+    filters, path, needs_change = call.handler.filters, call.handler.path, call.handler.needs_change
     if needs_change and not has_changed(call):
         return False
     if path is None:

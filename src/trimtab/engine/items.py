@@ -118,7 +118,21 @@ def _key_lists(call: Call) -> _Lists:
             call.handler,
             path.text,
         )
-    return _Lists(rule, _keyed(olds, rule), _keyed(new, rule), has_unknowns, keys.child())
+    earlier = next((it for it in (*rules, ()) if identities(olds, it)), rule)
+    if earlier != rule and call.tracked.kind.is_first((call.handler.id, earlier, rule)):
+        call.tracked.logger.warning(
+            "%s gets other keys for the items of %s than before, because not each has its own %s.",
+            call.handler,
+            path.text,
+            "/".join(earlier) or "value",
+        )
+    # An old item that today's rule can't name is gone, under the key that it had.
+    unnamed = (
+        {key: it for key, it in _keyed(olds, earlier).items() if _key(it[1], rule) is None}
+        if earlier != rule
+        else {}
+    )
+    return _Lists(rule, unnamed | _keyed(olds, rule), _keyed(new, rule), has_unknowns, keys.child())
 
 
 def _has_unknown(item: Any) -> bool:

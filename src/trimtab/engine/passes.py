@@ -5,9 +5,9 @@ It starts from the newest body and the stored state, so it is safe to run at any
 
 import time
 
-from trimtab.client.errors import BadRequestError, InvalidError
 from trimtab.client.wire import parse_body
 from trimtab.core.errors import TrimtabError
+from trimtab.core.retries import growing_delay
 from trimtab.core.state import NewerStateError, Progress, Reason, Record, State
 from trimtab.core.values import Json, same
 from trimtab.engine import background, filters, finalizers
@@ -68,7 +68,12 @@ class Pass:
         tracked, state = self.tracked, self.report.state
         if state is None or state.records or tracked.deleting or tracked.raw != tracked.last_raw:
             return False
-        if not self._has_written or tracked.resuming or self.roster.filters_may_read_status:
+        if (
+            not self._has_written
+            or tracked.unsaved
+            or tracked.resuming
+            or self.roster.filters_may_read_status
+        ):
             return False
         tracked.last_raw, body = tracked.raw, tracked.body()
         finalizers = [it["metadata"].get("finalizers") for it in (body, self.body)]
@@ -86,10 +91,9 @@ class Pass:
             return
         try:
             await send(tracked, tracked.outbox)
-        except TrimtabError as error:
-            # A deletion goes on without what it does not need, and what can never be written.
-            is_refused = isinstance(error, InvalidError | BadRequestError)
-            if not tracked.deleting or (tracked.outbox.is_for_deletion and not is_refused):
+        except TrimtabError:
+            # A deletion does not wait for what was left over from before it.
+            if not tracked.deleting or tracked.outbox.is_for_deletion:
                 raise
         tracked.outbox = None
 
@@ -137,22 +141,27 @@ class Pass:
             state = None
         interested = self._interested_roles() if state is None and not tracked.deleting else None
         if interested is not None and not interested:
-            tracked.last_raw, tracked.was_listed = tracked.raw, False
+            tracked.last_raw, tracked.was_listed, tracked.was_passed_over = tracked.raw, False, True
             return None
         ledger = Ledger(state, self.essence, roster, tracked.header.uid)
-        if interested and Role.CREATE not in interested and tracked.last_raw:
-            # The edit that made it interesting is a change too.
-            before = roster.scope.essence(
-                parse_body(tracked.last_raw, tracked.kind.resource), self.finalizer
-            )
-            for slot in roster.slots:
-                if Reason.UPDATE in slot.reasons:
-                    ledger.records.setdefault(slot.key, Record(before))
+        if interested and not (tracked.was_passed_over and Role.CREATE in interested):
+            self._add_earlier_edits(ledger)
         if tracked.was_listed:
             tracked.was_listed = False
             if (state is not None or not roster.keeps_state) and not ledger.is_creating():
                 self._begin_resuming(ledger)
         return ledger
+
+    def _add_earlier_edits(self, ledger: Ledger) -> None:
+        """An edit before the first pass, or the one that made it interesting, is a change too."""
+        tracked = self.tracked
+        if tracked.last_raw is None or tracked.last_raw is tracked.raw:
+            return
+        earlier = parse_body(tracked.last_raw, tracked.kind.resource)
+        before = self.roster.scope.essence(earlier, self.finalizer)
+        for slot in () if same(before, self.essence) else self.roster.slots:
+            if Reason.UPDATE in slot.reasons:
+                ledger.records.setdefault(slot.key, Record(before))
 
     def _interested_roles(self) -> set[Role]:
         roles, source = set(), snapshot(self.body)
@@ -193,6 +202,7 @@ class Pass:
         def bookkeeping(body: Json, frugal: bool) -> Json:
             nonlocal is_releasing
             if not (is_releasing := may_release()):
+                cycle.excuse_futile_edits(body)
                 return storage.save(state(), body, frugal=frugal) if self.roster.slots else body
             # No state is written with it: nothing about that must keep the object from going.
             return finalizers.without(body, held)
@@ -201,11 +211,13 @@ class Pass:
             storage.confirm(raw)
             tracked.released = is_releasing
 
-        outbox.bookkeeping, outbox.on_sent, outbox.is_for_deletion = (
-            bookkeeping,
-            confirm,
-            cycle.deleting,
-        )
+        def do_without(error: Exception) -> bool:
+            if not is_releasing:
+                storage.keep_in_memory(state(), error)
+            return not is_releasing
+
+        outbox.bookkeeping, outbox.on_sent, outbox.do_without = bookkeeping, confirm, do_without
+        outbox.is_for_deletion = cycle.deleting
         try:
             is_over = await self._run_handlers(cycle)
         finally:
@@ -219,6 +231,9 @@ class Pass:
         self.report = Report(state(), cycle.failures)
         if cycle.next_retry is not None:
             self.delay = max(0.0, cycle.next_retry - time.time())
+        if tracked.unsaved:
+            again = growing_delay(tracked.unsaved[1], 1, 300)
+            self.delay = again if self.delay is None else min(self.delay, again)
         if cycle.failures and held and not tracked.released:
             self._explain_hold(ledger)
 

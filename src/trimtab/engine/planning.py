@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.values import same
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.roster import Slot
 from trimtab.registry.handlers import Handler, Role
@@ -40,7 +41,7 @@ def candidates(
         # Updates wait for the creation, and keep their baselines meanwhile.
         return None
     else:
-        is_changed = ledger.baseline(slot) is not ledger.essence
+        is_changed = not same(ledger.baseline(slot), ledger.essence)
         reason = Reason.UPDATE if is_changed or not roles else Reason.RESUME
         roles |= {Role.UPDATE, Role.FIELD}
     return reason, [it for it in slot.handlers if it.role in roles]

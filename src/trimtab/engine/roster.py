@@ -46,6 +46,8 @@ class Roster:
         self.has_idle_timers = any(it.timing.idle is not None for it in handlers)
         everything = settings.persistence.remember == "everything"
         roles = {it.role for it in handlers}
+        self.has_creation_handlers = Role.CREATE in roles
+        self._has_only_updates = Role.UPDATE in roles and not self.has_creation_handlers
         self.keeps_state = bool(self.slots) and (
             everything or bool(roles & {Role.CREATE, Role.UPDATE, Role.FIELD, Role.ITEM})
         )
@@ -59,9 +61,10 @@ class Roster:
     def common_labels(self) -> Requirements:
         """What every handler demands, if objects without it can safely stay unseen.
 
-        They can't where a finalizer may have to come off one.
+        They can't where a finalizer may have to come off one, or where no creation handler
+        would stand in for the edit that brings one into view.
         """
-        if self.finalizing or self.background:
+        if self.finalizing or self.background or self._has_only_updates:
             return {}
         first, *others = (it.filters.labels for it in self.handlers)
         return {

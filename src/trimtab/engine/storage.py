@@ -40,6 +40,8 @@ class Storage:
         """The state, with whole essences for baselines. Raises NewerStateError."""
         tracked = self._tracked
         state = self._stored = self._read(self._format, body)
+        if tracked.unsaved:
+            return tracked.unsaved[0]
         if tracked.last_raw and (state.revision if state else 0) < tracked.revision:
             # `kubectl replace`, or applying an export, has wiped the state or put an old one back.
             state = self._read(self._format, parse_body(tracked.last_raw, tracked.kind.resource))
@@ -47,6 +49,8 @@ class Storage:
         elif state is not None:
             tracked.last_raw, tracked.revision = tracked.raw, state.revision
         for predecessor in predecessors(tracked) if state is None else ():
+            if predecessor.presumed and self._format.erase(self._subject(body, self._vault)):
+                continue  # It is a copy of an object that we had taken over already.
             if predecessor.format and (state := self._read(predecessor.format, body)):
                 tracked.logger.debug("Taking over the state that an earlier identity left.")
                 break
@@ -78,7 +82,19 @@ class Storage:
         self._written = (wanted, vault)
         return _annotated(body, annotations)
 
+    def keep_in_memory(self, state: State, refusal: Exception) -> None:
+        tracked, self._written = self._tracked, None
+        if tracked.unsaved is None:
+            text = (
+                "Its state can't be stored, so after a restart its handlers may run again. Make "
+                f"room in its annotations, or have admission allow ours. {refusal}"
+            )
+            tracked.logger.error("%s", text)
+            tracked.post_warning("StateNotStored", text)
+        tracked.unsaved = (state, tracked.unsaved[1] + 1 if tracked.unsaved else 1)
+
     def confirm(self, raw: bytes) -> None:
+        self._tracked.unsaved = None
         if self._written is not None:
             tracked, (self._stored, vault), self._written = self._tracked, self._written, None
             keeps_revision = self._stored is not None and self._format.has_revisions

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from trimtab.client.wire import Header, parse_body
+from trimtab.core.state import State
 from trimtab.core.text import redact
 from trimtab.core.values import Json
 from trimtab.core.views import Memo
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from trimtab.engine.writer import Outbox
 
 
+_FORMER_VALUES = 32
+
+
 class Tracked(Entry):
     """There are many of these and most are idle, so whatever is rare is None until needed."""
 
@@ -29,6 +33,7 @@ class Tracked(Entry):
         "decoded",
         "digested",
         "fingerprint",
+        "former_values",
         "kind",
         "last_raw",
         "outbox",
@@ -37,7 +42,9 @@ class Tracked(Entry):
         "revision",
         "runners",
         "took_finalizer",
+        "unsaved",
         "was_listed",
+        "was_passed_over",
     )
 
     def __init__(self, kind: Kind, header: Header, raw: bytes) -> None:
@@ -50,8 +57,14 @@ class Tracked(Entry):
         self.resuming: set[str] | None = None
         # The object with our newest state on it, and that state's revision. These are mostly
         # the very bytes that are in the store, so they cost nothing.
-        self.last_raw: bytes | None = None
+        # Until there is state, it is the object as first seen, or as last passed over.
+        self.last_raw = raw if kind.roster.keeps_state else None
         self.revision = 0
+        self.was_passed_over = False
+        # State that the server refused, and how often. Passes go on from it.
+        self.unsaved: tuple[State, int] | None = None
+        # What a Secret held lately: a running handler may still have it, and let it slip.
+        self.former_values: list[str] | None = None
         # The last version decoded, kept only while a pass runs.
         self.decoded: tuple[bytes, Json] | tuple[()] | None = None
         self.digested: dict[str, Any] | None = None
@@ -125,8 +138,18 @@ class Tracked(Entry):
             return text
         values = [value for value in (self.digested or {}).values() if isinstance(value, str)]
         for raw in filter(None, {self.raw, self.last_raw}):
-            values += (parse_body(raw, self.kind.resource).get("data") or {}).values()
-        return redact(text, values)
+            values += self._secret_values(raw)
+        return redact(text, [*values, *(self.former_values or ())])
+
+    def hold(self, header: Header, raw: bytes) -> None:
+        if self.kind.resource.is_secret:
+            dropped = set(self._secret_values(self.raw)).difference(self._secret_values(raw))
+            if dropped:
+                self.former_values = [*(self.former_values or ())[-_FORMER_VALUES:], *dropped]
+        super().hold(header, raw)
+
+    def _secret_values(self, raw: bytes) -> list[str]:
+        return list((parse_body(raw, self.kind.resource).get("data") or {}).values())
 
     def post_warning(self, reason: str, message: str) -> None:
         services = self.kind.services

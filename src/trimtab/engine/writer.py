@@ -5,6 +5,7 @@ is worked out from the newest body, and one that would change nothing is not sen
 """
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,11 @@ from typing import Any, Final
 from trimtab.client.collection import reread
 from trimtab.client.errors import (
     APIError,
-    BadRequestError,
     ConflictError,
     InvalidError,
     NotFoundError,
     is_too_large,
+    refuses_content,
 )
 from trimtab.client.transport import JSON_PATCH, Request, retry_after
 from trimtab.client.wire import parse_body, parse_header
@@ -82,6 +83,8 @@ class Outbox:
     bookkeeping: Callable[[Json, bool], Json] | None = None
     # Called with the stored bytes once the bookkeeping is on them.
     on_sent: Callable[[bytes], None] | None = None
+    # Called if the server refuses the bookkeeping. It says whether we can go on regardless.
+    do_without: Callable[[Exception], bool] | None = None
     is_for_deletion: bool = False
 
 
@@ -90,8 +93,10 @@ async def send(tracked: Tracked, outbox: Outbox) -> None:
         pass
 
 
-async def send_patiently(tracked: Tracked, edits: list[Edit], turn: Turn, attempts: float) -> None:
-    """For handlers outside the pass. Errors are logged, never raised."""
+async def send_patiently(
+    tracked: Tracked, edits: list[Edit], turn: Turn, attempts: int | asyncio.Event
+) -> None:
+    """For handlers outside the pass: so many attempts, or until that is set. Errors are logged."""
     outbox, failures = Outbox(edits), 0
     while outbox.edits and not tracked.gone:
         try:
@@ -100,12 +105,15 @@ async def send_patiently(tracked: Tracked, edits: list[Edit], turn: Turn, attemp
             return
         except TrimtabError as error:
             failures += 1
-            again = failures < attempts and not tracked.kind.services.workers.closed
-            plan = "will try again" if again else "giving up"
+            is_over = failures >= attempts if isinstance(attempts, int) else attempts.is_set()
+            is_over = is_over or tracked.kind.services.workers.closed
+            plan = "giving up" if is_over else "will try again"
             tracked.logger.error("Can't write for %s; %s. %s", edits[0].author, plan, error)
-            if not again:
+            if is_over:
                 return
-            await turn.wait(asyncio.sleep(backoff(failures, error)))
+            stop = asyncio.Event() if isinstance(attempts, int) else attempts
+            with contextlib.suppress(TimeoutError):
+                await turn.wait(asyncio.wait_for(stop.wait(), backoff(failures, error)))
 
 
 def backoff(failures: int, error: BaseException) -> float:
@@ -194,7 +202,9 @@ class _Delivery:
         while edits or is_last:
             try:
                 return await self.send_together(edits, status=status, is_last=is_last)
-            except (InvalidError, BadRequestError, ConflictError, _FunctionError) as error:
+            except (APIError, _FunctionError) as error:
+                if not _is_refusal(error):
+                    raise
                 if (
                     is_last
                     and not self.is_frugal
@@ -204,8 +214,10 @@ class _Delivery:
                     self.is_frugal = True
                     continue
                 if not edits:
+                    if self.outbox.do_without and self.outbox.do_without(error):
+                        return None
                     raise
-                suspect = edits[0] if len(edits) == 1 else _blame(edits, error)
+                suspect = edits[0] if len(edits) == 1 and not is_last else _blame(edits, error)
                 if suspect is None:
                     for edit in edits:
                         await self.send_alone(edit, status=status)
@@ -218,7 +230,9 @@ class _Delivery:
     async def send_alone(self, edit: Edit, *, status: bool) -> None:
         try:
             await self.send_together([edit], status=status, is_last=False)
-        except (InvalidError, BadRequestError, ConflictError, _FunctionError) as error:
+        except (APIError, _FunctionError) as error:
+            if not _is_refusal(error):
+                raise
             self.refuse(edit, error)
 
     async def send_together(self, edits: list[Edit], *, status: bool, is_last: bool) -> None:
@@ -291,6 +305,10 @@ class _Delivery:
         self.outbox.edits.remove(edit)
         if edit.on_refusal:
             edit.on_refusal(reason)
+
+
+def _is_refusal(error: Exception) -> bool:
+    return not isinstance(error, APIError) or refuses_content(error)
 
 
 def _with_status(body: Json, source: Json) -> Json:

@@ -68,8 +68,21 @@ def _inspect(function: Any, offered: frozenset[str], extra: frozenset[str], lead
         for layer in layers
     )
     return Callee(
-        function, tuple(sorted(names | offered if is_open else names)), frozenset(names), is_async
+        function,
+        tuple(sorted(names | offered if is_open else names)),
+        names_of(function) | names,
+        is_async,
     )
+
+
+def names_of(function: Any) -> frozenset[str]:
+    """The parameters that it names or, for a combination of filters, that its parts do."""
+    try:
+        return getattr(function, "named_by_parts", None) or frozenset(
+            signature_of(function).parameters
+        )
+    except (TypeError, ValueError):
+        return frozenset()
 
 
 def signature_of(function: Any) -> inspect.Signature:

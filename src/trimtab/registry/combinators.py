@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from trimtab.registry.callees import BACKGROUND, EVENT, ITEM, Callee, inspect_filter
+from trimtab.registry.callees import BACKGROUND, EVENT, ITEM, Callee, inspect_filter, names_of
 
 Test = Callable[..., object]
 
@@ -46,4 +46,5 @@ def _combine(fns: Iterable[Test], fold: Callable[[Iterable[object]], bool]) -> T
             for it in callees[len(value)]
         )
 
+    combined.named_by_parts = frozenset(name for fn in functions for name in names_of(fn))  # type: ignore[attr-defined]
     return combined

@@ -105,6 +105,7 @@ def _declare(
         result_at=_result_keys(options.get("status_prefix", True), name),
         lists=lists,
         key=key,
+        needs_change=parent.needs_change if parent else role in (Role.UPDATE, Role.FIELD),
         optional=bool(options.get("optional")),
         deleted=bool(options.get("deleted")),
     )

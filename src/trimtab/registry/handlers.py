@@ -64,6 +64,8 @@ class Handler:
     result_at: Keys
     lists: Lists | None
     key: Keys
+    # It runs only if what it watches differs from its baseline.
+    needs_change: bool
     optional: bool
     deleted: bool
 

@@ -26,8 +26,12 @@ class Entry:
         """Take a version that was written or read directly, unless a later one is known."""
         if not is_later(header.resource_version, self.header.resource_version):
             return False
-        self.header, self.raw, self.ahead = header, raw, True
+        self.hold(header, raw)
+        self.ahead = True
         return True
+
+    def hold(self, header: Header, raw: bytes) -> None:
+        self.header, self.raw = header, raw
 
     def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
         """Called for every event. It is None in the first list, as for raw event handlers."""
@@ -64,7 +68,7 @@ class Store(Generic[_E]):
         entry.ahead = entry.ahead and is_later(held, version) and held.isdecimal()
         is_news = not entry.ahead and version != held
         if is_news:
-            entry.header, entry.raw = header, raw
+            entry.hold(header, raw)
         if is_news or version != entry.watched_version:
             entry.watched_version = version
             entry.observed("MODIFIED", raw, is_news)
