@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import signal
+import time
 
 import pytest
 from support.lab import FINALIZER
@@ -50,22 +51,19 @@ def test_a_timer_retries_goes_on_after_a_failure_and_follows_its_filters(lab):
 
 def test_idle_and_initial_delays(lab):
     lab.run("""
-        @on.create(*WIDGETS)
-        @on.update(*WIDGETS)
-        async def changed(): note("changed", at=time.monotonic())
         @on.timer(*WIDGETS, idle=1)
-        async def idle(): note("idle", at=time.monotonic())
+        async def idle(): note("idle", at=time.time())
         @on.timer(*WIDGETS, initial_delay=lambda spec: spec["delay"])
-        async def once(): note("once", at=time.monotonic())
+        async def once(): note("once", at=time.time())
     """)
-    widget = lab.create({"delay": 0.5})
+    created, widget = time.time(), lab.create({"delay": 0.5})
     lab.wait_notes("idle")
-    lab.edit(widget, n=1)
-    idles, changes = lab.wait_notes("idle", 2), lab.notes("changed")
+    edited, widget = time.time(), lab.edit(widget, n=1)
+    lab.wait_notes("idle", 2)
     lab.rest(widget)
-    assert all(idle["at"] - change["at"] > 0.7 for idle, change in zip(idles, changes, strict=True))
-    [once] = lab.notes("once")
-    assert once["at"] - changes[0]["at"] > 0.3
+    [first, second], [once] = lab.notes("idle"), lab.notes("once")
+    assert min(first["at"] - created, second["at"] - edited) > 0.98
+    assert once["at"] - created > 0.48
 
 
 def test_a_sharp_timer_keeps_to_its_grid_and_a_plain_one_rests_between_ticks(lab):
