@@ -90,7 +90,6 @@ class Client:
         )
         self._discovery = Discovery(self._transport)
         self._namespace = namespace
-        self._field_manager = "trimtab"
         self._owns_transport = True
 
     async def __aenter__(self) -> Self:
@@ -176,7 +175,7 @@ class Client:
                 namespace, manifest["metadata"].get("name", ""), options.get("subresource")
             ),
             {
-                "fieldManager": options.get("field_manager", self._field_manager),
+                "fieldManager": options.get("field_manager", "trimtab"),
                 "force": "true" if options.get("force") else None,
             },
             encode_for_apply(manifest),

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from trimtab.core.errors import ErrorsMode, PermanentError, TemporaryError
 from trimtab.core.state import Progress
 
+# So that `delay=0` can't spin.
+SHORTEST_RETRY = 0.05
+
 
 @dataclass(frozen=True, slots=True)
 class RetryPolicy:

@@ -8,7 +8,7 @@ from collections.abc import Generator
 from typing import Any, Final
 
 from trimtab.core.digests import digest
-from trimtab.core.retries import Verdict
+from trimtab.core.retries import SHORTEST_RETRY, Verdict
 from trimtab.core.state import Progress
 from trimtab.core.values import Json
 from trimtab.engine import filters
@@ -21,7 +21,6 @@ from trimtab.registry.handlers import Handler, Role
 from trimtab.runtime.queue import Priority
 from trimtab.runtime.workers import Turn
 
-_SHORTEST_RETRY: Final = 0.05
 # A timer that will tick again does not insist on writing this tick's result.
 _WRITES_PER_TICK: Final = 3
 
@@ -168,7 +167,7 @@ class Timer(Runner):
         if self.is_stopping:
             tracked.wake()
         elif verdict.progress is Progress.RETRYING:
-            self._tick_in(max(verdict.delay, _SHORTEST_RETRY))
+            self._tick_in(max(verdict.delay, SHORTEST_RETRY))
         elif timing.interval is not None:
             elapsed = (loop.time() - began) % timing.interval if timing.sharp else 0
             self._tick_in(timing.interval - elapsed)
@@ -215,7 +214,7 @@ class Daemon(Runner):
             if verdict.progress is not Progress.RETRYING:
                 self.is_finished = not self.is_stopping
                 return
-            delay = max(verdict.delay, _SHORTEST_RETRY)
+            delay = max(verdict.delay, SHORTEST_RETRY)
 
     def _abandon(self) -> None:
         self.tracked.logger.warning("%s did not stop in time, and is left running.", self.handler)

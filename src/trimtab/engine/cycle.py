@@ -11,6 +11,7 @@ from typing import Any, Final
 from trimtab.core.digests import digest
 from trimtab.core.errors import TrimtabError
 from trimtab.core.patches import merge
+from trimtab.core.retries import SHORTEST_RETRY
 from trimtab.core.state import Progress, Reason, Record
 from trimtab.core.values import Json
 from trimtab.engine.arguments import Call, snapshot
@@ -26,8 +27,6 @@ from trimtab.runtime.workers import Turn
 
 # What finished handlers did is written after this long, if another is still running.
 _EARLY_WRITE: Final = 1.0
-# So that `delay=0` can't spin.
-_SHORTEST_RETRY: Final = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,15 +85,13 @@ class Cycle:
         self._wake_for(record)
         return True
 
-    async def run(self, step: Step, run: Callable[[], Awaitable[Any]]) -> Outcome:
+    async def run(self, step: Step, run: Callable[[], Awaitable[Any]]) -> None:
         if self._is_unwritten and self._early_timer is None:
             self._early_timer = self.tracked.kind.services.loop.call_later(
                 _EARLY_WRITE, self._write_early
             )
         self._log_diff(step)
-        outcome = await step.attempt.make(run)
-        await self.book(step, outcome)
-        return outcome
+        await self.book(step, await step.attempt.make(run))
 
     async def book_filter_error(self, step: Step, error: FilterError) -> None:
         """It counts as a failed attempt, which an edit may cure."""
@@ -117,7 +114,7 @@ class Cycle:
         elif verdict.progress is Progress.RETRYING:
             record = self.ledger.records[step.key] = replace(
                 self._tried(step, Progress.RETRYING, verdict.message),
-                retry_at=round(now + max(verdict.delay, _SHORTEST_RETRY), 3),
+                retry_at=round(now + max(verdict.delay, SHORTEST_RETRY), 3),
                 seen=(self.ledger.fingerprint,) if outcome.is_waiting else (),
             )
             self._wake_for(record)

@@ -96,8 +96,7 @@ class EventPoster:
 
     def _body(self, reference: Json, kind: str, reason: str, message: str) -> Json:
         return {
-            # Not named after the object: some objects' names are not legal for an event.
-            "metadata": {"name": f"trimtab-{secrets.token_hex(8)}"},
+            "metadata": {"name": _new_name()},
             "involvedObject": reference,
             "type": kind,
             "reason": reason,
@@ -119,7 +118,7 @@ class EventPoster:
                     Request("PATCH", path, None, encode(latest), MERGE_PATCH)
                 )
             except (NotFoundError, ForbiddenError):  # It has expired, or we may only create.
-                metadata["name"] = f"trimtab-{secrets.token_hex(8)}"
+                metadata["name"] = _new_name()
             else:
                 return
         body = encode(series.body | latest)
@@ -140,6 +139,11 @@ def _remember(recent: OrderedDict[object, Any], key: object, value: object) -> N
     recent.move_to_end(key)
     if len(recent) > _MAX_REMEMBERED:
         recent.popitem(last=False)
+
+
+def _new_name() -> str:
+    # Not after the object: some objects' names are not legal for an event.
+    return f"trimtab-{secrets.token_hex(8)}"
 
 
 def _now() -> str:

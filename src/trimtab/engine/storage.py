@@ -7,12 +7,11 @@ from trimtab.client.wire import parse_body
 from trimtab.core.digests import Vault
 from trimtab.core.identity import Predecessor
 from trimtab.core.patches import merge
-from trimtab.core.state import DamagedStateError, State, StateFormat, Subject
+from trimtab.core.state import ANNOTATIONS_LIMIT, DamagedStateError, State, StateFormat, Subject
 from trimtab.core.values import Json
 from trimtab.engine.logs import objects_logger
 from trimtab.engine.tracked import Tracked
 
-_LIMIT: Final = 256 * 1024
 # For an object so large that the server has no room for more.
 _FRUGAL_LIMIT: Final = 1024
 
@@ -78,7 +77,9 @@ class Storage:
         else:
             self._warn_of_secret(subject)
             wanted = replace(wanted, revision=self._tracked.revision + 1)
-            annotations |= self._format.write(wanted, subject, _FRUGAL_LIMIT if frugal else _LIMIT)
+            annotations |= self._format.write(
+                wanted, subject, _FRUGAL_LIMIT if frugal else ANNOTATIONS_LIMIT
+            )
         self._written = (wanted, vault)
         return _annotated(body, annotations)
 
