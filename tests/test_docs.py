@@ -10,7 +10,7 @@ import sys
 import pytest
 from support.commands import ROOT
 from support.commands import trimtab as command
-from support.lab import crd
+from support.lab import crd, manifest
 from support.relay import write_kubeconfig
 
 import trimtab
@@ -74,7 +74,13 @@ def test_every_handler_of_an_operator_succeeds(name, own_plane, tmp_path):
     with trimtab.testing.Cluster(own_plane, namespace) as cluster:
         cluster.kubectl("create", "namespace", namespace)
         objects = list(subjects(cluster))
-        operator = cluster.run_operator(tmp_path / "main.py", "--verbose")
+        is_typed = "CustomResource" in OWN[name]
+        flags = ("--install-crds", "--force") if is_typed else ()
+        operator = cluster.run_operator(tmp_path / "main.py", "--verbose", *flags)
+        if is_typed:
+            cluster.client.wait_ready(
+                cluster.apply(manifest("Database", "a", {}, "example.com/v1"))
+            )
         for body, edit in objects:
             if "on.update" in OWN[name] and f"Serving {body['kind'].lower()}s" in operator.log:
                 cluster.wait_for(

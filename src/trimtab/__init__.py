@@ -1,7 +1,9 @@
 """Trimtab, a framework for Kubernetes operators. What is listed here is public."""
 
+from typing import TYPE_CHECKING, Any
+
 from trimtab import on
-from trimtab.client.api import Client, WatchEvent
+from trimtab.client.api import Client
 from trimtab.client.blocking import BlockingClient
 from trimtab.client.errors import (
     APIError,
@@ -12,33 +14,78 @@ from trimtab.client.errors import (
     GoneError,
     InvalidError,
     NotFoundError,
+    NotReadyError,
+    ReadyTimeoutError,
     ServerError,
     TooManyRequestsError,
     UnauthorizedError,
     UnknownResourceError,
     UnreachableError,
 )
+from trimtab.client.following import WatchEvent
 from trimtab.core.differ import diff
 from trimtab.core.diffs import Diff, DiffItem, DiffOperation
 from trimtab.core.errors import (
     ErrorsMode,
     HandlerRetriesError,
     HandlerTimeoutError,
+    ModelError,
+    Pending,
     PermanentError,
     TemporaryError,
     TrimtabError,
 )
 from trimtab.core.labels import ABSENT, PRESENT
+from trimtab.core.quantities import parse_quantity
 from trimtab.core.resources import EVERYTHING, Resource
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.state import Reason
+from trimtab.core.status import Phase
 from trimtab.core.values import UNKNOWN
 from trimtab.core.views import Annotations, Body, Labels, Memo, Meta, Patch, Spec, Status
 from trimtab.engine.background import DaemonStopped
 from trimtab.engine.logs import Logger
 from trimtab.engine.posting import event, exception, info, warn
+from trimtab.engine.reports import Reporter
 from trimtab.registry.combinators import all_, any_, none_, not_
-from trimtab.registry.decorators import daemon, execute, register, subhandler, timer
+from trimtab.registry.decorators import (
+    daemon,
+    execute,
+    register,
+    standard_status,
+    subhandler,
+    timer,
+)
+from trimtab.schema.markers import (
+    Column,
+    Immutable,
+    ListMap,
+    ListSet,
+    Quantity,
+    Rule,
+    Scale,
+    Schemaless,
+)
+
+if TYPE_CHECKING:
+    from trimtab.schema.models import (
+        Condition,
+        CustomResource,
+        Model,
+        ObjectMeta,
+        OwnerReference,
+        StandardStatus,
+    )
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The models are imported at first use: an untyped operator never pays for pydantic."""
+        if name not in __all__:
+            raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
+        from trimtab.schema import models
+
+        return getattr(models, name)
+
 
 __all__ = [
     "ABSENT",
@@ -51,8 +98,11 @@ __all__ = [
     "BlockingClient",
     "Body",
     "Client",
+    "Column",
+    "Condition",
     "ConfigError",
     "ConflictError",
+    "CustomResource",
     "DaemonStopped",
     "Diff",
     "DiffItem",
@@ -62,19 +112,36 @@ __all__ = [
     "GoneError",
     "HandlerRetriesError",
     "HandlerTimeoutError",
+    "Immutable",
     "InvalidError",
     "Labels",
+    "ListMap",
+    "ListSet",
     "Logger",
     "Memo",
     "Meta",
+    "Model",
+    "ModelError",
     "NotFoundError",
+    "NotReadyError",
+    "ObjectMeta",
     "OperatorSettings",
+    "OwnerReference",
     "Patch",
+    "Pending",
     "PermanentError",
+    "Phase",
+    "Quantity",
+    "ReadyTimeoutError",
     "Reason",
+    "Reporter",
     "Resource",
+    "Rule",
+    "Scale",
+    "Schemaless",
     "ServerError",
     "Spec",
+    "StandardStatus",
     "Status",
     "TemporaryError",
     "TooManyRequestsError",
@@ -94,7 +161,9 @@ __all__ = [
     "none_",
     "not_",
     "on",
+    "parse_quantity",
     "register",
+    "standard_status",
     "subhandler",
     "timer",
     "warn",

@@ -77,12 +77,12 @@ class Lab:
     def install(self, kind, **options):
         """Once for each control plane, so tests must not give one kind two schemas."""
         if (self.cluster.control_plane.token, kind) not in _installed:
-            self.cluster.apply(crd(kind, **options))
+            self.cluster.apply(crd(kind, **options) if isinstance(kind, str) else kind.crd())
             _installed.add((self.cluster.control_plane.token, kind))
 
-    def source(self, code):
+    def source(self, code, imports=""):
         path = self.folder / f"operator_{secrets.token_hex(3)}.py"
-        path.write_text(PRELUDE + textwrap.dedent(code))
+        path.write_text(f"{PRELUDE}{imports}\n{textwrap.dedent(code)}")
         return path
 
     def environment(self, kubeconfig=None):
@@ -92,16 +92,16 @@ class Lab:
             "PYTHONPATH": str(Path(__file__).parent),
         }
 
-    def run(self, code, *arguments, kubeconfig=None, wait=True):
-        self._last = (code, arguments, kubeconfig)
+    def run(self, code, *arguments, kubeconfig=None, wait=True, imports=""):
+        self._last = (code, arguments, kubeconfig, imports)
         self.operator = self.cluster.run_operator(
-            self.source(code), *arguments, env=self.environment(kubeconfig), wait=wait
+            self.source(code, imports), *arguments, env=self.environment(kubeconfig), wait=wait
         )
         return self.operator
 
     def start_again(self):
-        code, arguments, kubeconfig = self._last
-        return self.run(code, *arguments, kubeconfig=kubeconfig)
+        code, arguments, kubeconfig, imports = self._last
+        return self.run(code, *arguments, kubeconfig=kubeconfig, imports=imports)
 
     def restart(self):
         assert self.operator.stop() == 0
@@ -197,10 +197,10 @@ class Lab:
             resource, _, subresource = resources.split()[0].partition("/")
             question = ("auth", "can-i", verbs.split()[0], f"{resource}.{group}".rstrip("."), user)
             self.cluster.wait_until(
-                lambda q=question, s=subresource: self._succeeds(*q, f"--subresource={s}")
+                lambda q=question, s=subresource: self.succeeds(*q, f"--subresource={s}")
             )
 
-    def _succeeds(self, *arguments):
+    def succeeds(self, *arguments):
         try:
             return bool(self.cluster.kubectl(*arguments))
         except TrimtabError:

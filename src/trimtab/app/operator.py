@@ -3,22 +3,24 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from trimtab.app.health import Endpoint, serve_health
 from trimtab.app.serving import Serving
 from trimtab.client.api import Client
+from trimtab.client.crds import install_crds
 from trimtab.core.errors import TrimtabError
 from trimtab.core.identity import Identity
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import OperatorSettings
+from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.activities import run_activity
 from trimtab.engine.posting import EventPoster, current_poster
 from trimtab.engine.services import Observer, Services
-from trimtab.engine.writer import ObjectGoneError, send
+from trimtab.engine.writer import ObjectGoneError, Outbox, send
 from trimtab.registry.handlers import OperatorRegistry, Role
 from trimtab.runtime.threads import Threads
 from trimtab.runtime.workers import Workers
@@ -43,6 +45,9 @@ class Config:
     context: str | None = None
     health: Endpoint | None = None
     observer: Observer | None = None
+    # The CRDs to install before anything else, and whether breaking changes may go in.
+    crds: Sequence[Json] = ()
+    force: bool = False
     # Called once every watch is open or has reported why it is not.
     on_started: Callable[[Serving], None] | None = None
 
@@ -67,7 +72,7 @@ class Operator:
             asyncio.get_running_loop(),
             config.observer,
         )
-        self._serving = Serving(self._handlers, self._services, config.namespaces)
+        self._serving = Serving(config.registry, self._services, config.namespaces)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -80,7 +85,7 @@ class Operator:
             stack.callback(asyncio.create_task(services.poster.run()).cancel)
             if self._config.health:
                 await stack.enter_async_context(serve_health(self._config.health, self._problems))
-            if await self._until_stopped(run_activity(Role.STARTUP, self._handlers, services)):
+            if await self._until_stopped(self._start_up()):
                 try:
                     await self._until_stopped(self._serve())
                 finally:
@@ -100,6 +105,12 @@ class Operator:
         finally:
             stopping.cancel()
             task.cancel()
+
+    async def _start_up(self) -> None:
+        config, services = self._config, self._services
+        for name in await install_crds(services.client, list(config.crds), force=config.force):
+            logger.info("Installed the CRD %s.", name)
+        await run_activity(Role.STARTUP, self._handlers, services)
 
     async def _serve(self) -> None:
         await self._serving.start()
@@ -132,25 +143,26 @@ class Operator:
             ),
         )
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._send_leftovers(), _LAST_WRITES)
+            async with asyncio.timeout(_LAST_WRITES):
+                await self._send_leftovers()
         try:
-            await asyncio.wait_for(
-                run_activity(Role.CLEANUP, self._handlers, services), process.cleanup_timeout
-            )
+            async with asyncio.timeout(process.cleanup_timeout):
+                await run_activity(Role.CLEANUP, self._handlers, services)
         except TimeoutError:
             logger.warning(
                 "The cleanup handlers did not finish within settings.process.cleanup_timeout."
             )
         finally:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(services.poster.flush(), _LAST_WRITES)
+                async with asyncio.timeout(_LAST_WRITES):
+                    await services.poster.flush()
 
     async def _send_leftovers(self) -> None:
         for served in self._serving.kinds.values():
             for entry in served.objects():
-                if entry.outbox is not None:
+                if entry.outbox is not None or (entry.standing and entry.standing.has_news):
                     with contextlib.suppress(TrimtabError, ObjectGoneError):
-                        await send(entry, entry.outbox)
+                        await send(entry, entry.outbox or Outbox())
 
 
 async def _finish(tasks: dict[Any, asyncio.Task[None]], grace: float) -> None:

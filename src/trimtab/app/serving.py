@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Final
 
+from trimtab.app import status_schema
 from trimtab.client.collection import Collection
 from trimtab.client.errors import ServerError, TooManyRequestsError
 from trimtab.client.wire import Header
@@ -18,10 +19,11 @@ from trimtab.core.essence import counts_annotations
 from trimtab.core.labels import holds, label_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource, Selector
+from trimtab.core.status import FIELDS
 from trimtab.engine.objects import WatchedObject
 from trimtab.engine.roster import Roster
 from trimtab.engine.services import Kind, Services
-from trimtab.registry.handlers import Handler, Role
+from trimtab.registry.handlers import Handler, OperatorRegistry, Role
 from trimtab.runtime.store import Store
 from trimtab.runtime.watcher import Watcher
 
@@ -83,7 +85,10 @@ class ServedKind:
 
 
 class Serving:
-    def __init__(self, handlers: list[Handler], services: Services, namespaces: Namespaces) -> None:
+    def __init__(
+        self, registry: OperatorRegistry, services: Services, namespaces: Namespaces
+    ) -> None:
+        handlers, self._registry = list(registry.handlers), registry
         self.kinds: dict[Resource, ServedKind] = {}
         # What can't be served, and why.
         self._problems: dict[str, str] = {}
@@ -108,7 +113,12 @@ class Serving:
             await self._discovery.refresh(max_retries=3)
         except (TooManyRequestsError, ServerError):  # It is there, but busy or still starting.
             await self._discovery.refresh()
-        await self._adjust()
+        await self._adjust(is_start=True)
+        for selector, is_enabled in self._registry.standard_statuses:
+            if is_enabled and not (selector.select(self.kinds) or self._problems):
+                logger.warning(
+                    "standard_status() has no effect on %s: it has no handler.", selector
+                )
 
     async def follow(self) -> None:
         has_wildcards = not all(selector.names_one_kind for selector in self._selectors)
@@ -122,7 +132,8 @@ class Serving:
             )
             began = time.monotonic()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._look_again.wait(), wait)
+                async with asyncio.timeout(wait):
+                    await self._look_again.wait()
             await asyncio.sleep(max(0.0, began + _SHORTEST_GAP - time.monotonic()))
             self._look_again.clear()
             try:
@@ -131,13 +142,22 @@ class Serving:
                 logger.debug("Discovery failed; keeping what it last said. %s", error)
             else:
                 await self._adjust()
+                await self._recheck_schemas()
         await asyncio.Future()
 
     async def stop(self) -> None:
         for served in self.kinds.values():
             await served.stop()
 
-    async def _adjust(self) -> None:
+    async def _recheck_schemas(self) -> None:
+        for served in self.kinds.values():
+            with contextlib.suppress(TrimtabError):
+                is_lacking = served.kind.lacking_status_schema is not None
+                if is_lacking and await status_schema.check_schema(served.kind):
+                    for entry in served.objects():
+                        entry.wake()
+
+    async def _adjust(self, *, is_start: bool = False) -> None:
         listed = self._discovery.resources
         # An API server that is starting lists only some CRDs, so a 404 must confirm a loss.
         lost = self.kinds.keys() - set(listed)
@@ -147,6 +167,12 @@ class Serving:
         self._seen = listed + unconfirmed if unconfirmed else listed
         problems: dict[str, str] = {}
         wanted = self._one_version_each(self._resolve(problems), problems)
+        standard = {it for it in wanted if status_schema.is_wanted(it, wanted[it], self._registry)}
+        for resource in standard:
+            if (obstacle := status_schema.obstacle(resource)) is not None:
+                if is_start:
+                    raise TrimtabError(obstacle)
+                problems[repr(resource)] = obstacle
         for name in problems.keys() - self._problems.keys():
             logger.warning("%s", problems[name])
         self._problems = problems
@@ -162,8 +188,14 @@ class Serving:
                 self.kinds[resource].kind.resource = resource
             else:
                 logger.info("Serving %r.", resource)
-                _warn_of_generation(resource, handlers)
-                kind = Kind(resource, Roster(handlers, self._services.settings), self._services)
+                roster = Roster(
+                    handlers, self._services.settings, standard_status=resource in standard
+                )
+                _warn_of_idle_handlers(resource, roster)
+                kind = Kind(resource, roster, self._services)
+                if resource in standard:
+                    with contextlib.suppress(TrimtabError):
+                        await status_schema.check_schema(kind)
                 self.kinds[resource] = ServedKind(kind, self._namespaces, self._look_again)
         owners = {it.name: it for it, handlers in wanted.items() if _stateful(handlers)}
         for resource, served in self.kinds.items():
@@ -243,7 +275,16 @@ def _stateful(handlers: list[Handler]) -> list[Handler]:
     return [handler for handler in handlers if handler.role is not Role.EVENT]
 
 
-def _warn_of_generation(resource: Resource, handlers: list[Handler]) -> None:
+def _warn_of_idle_handlers(resource: Resource, roster: Roster) -> None:
+    handlers = roster.handlers
+    standard = {("status", name) for name in FIELDS if name != "conditions"}
+    for handler in handlers if roster.has_standard_status else ():
+        if handler.needs_change and handler.path and handler.path.anchor in standard:
+            logger.warning(
+                "%s never runs: the standard status is bookkeeping, and no change. To follow it, "
+                "use on.event.",
+                handler,
+            )
     counters = (("metadata", "generation"), ("status", "observedGeneration"))
     for handler in handlers if counts_annotations(resource.api_version, resource.kind) else ():
         if handler.needs_change and handler.path and handler.path.anchor in counters:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Final
 
 from trimtab.cli.dev_child import Child, Event
-from trimtab.cli.dev_protocol import Loaded, Row, Served
+from trimtab.cli.dev_protocol import Launch, Loaded, Row, Served
 from trimtab.cli.dev_screen import Screen
 from trimtab.cli.loading import Program
 from trimtab.client.errors import APIError, UnknownResourceError
@@ -52,8 +52,9 @@ class DevSession:
         bodies = {path: read_manifests(path) for path in self._manifests}
         for path in (path for path in self._manifests if not bodies[path]):
             self._screen.say(f"There is no object in {path.name}.", "yellow")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+        # SIGINT too, which a shell's background job starts out ignoring.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
         try:
             with contextlib.ExitStack() as stack:
                 if not once:
@@ -64,7 +65,6 @@ class DevSession:
                 stack.callback(self._stop_children)
                 for path in self._manifests:
                     self._apply(path, [it for it in bodies[path] if it["kind"] in _GROUNDWORK])
-                self._start_collector()
                 return self._run_once(bodies) if once else self._run_live()
         except KeyboardInterrupt:
             return 130 if once else 0
@@ -93,7 +93,8 @@ class DevSession:
         self._screen.print_table(rows)
         if is_alive and not is_settled:
             self._screen.say(
-                f"Not everything was handled within {self._timeout:g} s (--timeout).", "red"
+                f"Not everything was ready or handled within {self._timeout:g} s (--timeout).",
+                "red",
             )
         return (
             0
@@ -139,9 +140,14 @@ class DevSession:
 
     def _start_operator(self) -> bool:
         """Whether the new code runs."""
-        child = self._loading = Child(
-            self._program, self._plane.kubeconfig, self._events, verbose=self._verbose
+        program = self._program
+        crds = [it for it in self._applied.values() if it["kind"] == "CustomResourceDefinition"]
+        launch = Launch(
+            *(list(map(str, program.files)), list(program.modules), program.name, program.profile),
+            verbose=self._verbose,
+            applied_crds=[it["metadata"]["name"] for it in crds],
         )
+        child = self._loading = Child(launch, self._plane.kubeconfig, self._events)
         while self._loading is child:
             self._handle_event(1)
         if self._running is not child:
@@ -155,6 +161,7 @@ class DevSession:
                 )
             return False
         self._wait_until(lambda: not (self._served and self._served.problems), _LATE_CRD)
+        self._start_collector()  # Only now, since it takes 40 s to notice a later CRD.
         return self._running is child
 
     def _stop_children(self) -> None:

@@ -11,8 +11,7 @@ from typing import IO, Any
 
 import msgspec
 
-from trimtab.cli.dev_protocol import Message
-from trimtab.cli.loading import Program
+from trimtab.cli.dev_protocol import Launch, Message
 from trimtab.core.values import encode
 from trimtab.testing import processes
 
@@ -23,15 +22,7 @@ _RELOAD_GRACE = 5.0
 
 
 class Child:
-    def __init__(
-        self, program: Program, kubeconfig: Path, events: "queue.Queue[Event]", *, verbose: bool
-    ) -> None:
-        given = {
-            "files": list(map(str, program.files)),
-            "modules": program.modules,
-            "name": program.name,
-            "profile": program.profile,
-        }
+    def __init__(self, launch: Launch, kubeconfig: Path, events: "queue.Queue[Event]") -> None:
         reading, writing = os.pipe()
         self._events = events
         self._process = processes.start(
@@ -44,8 +35,7 @@ class Child:
                 "-m",
                 "trimtab.cli.dev_operator",
                 writing,
-                verbose,
-                encode(given).decode(),
+                encode(launch).decode(),
             ],
             pass_fds=[writing],
             stdin=subprocess.PIPE,

@@ -1,20 +1,25 @@
-"""The operator's process under `trimtab dev`: `dev_operator.py PIPE VERBOSE PROGRAM-AS-JSON`."""
+"""The operator's process under `trimtab dev`: `dev_operator.py PIPE LAUNCH-AS-JSON`."""
 
 import asyncio
 import logging
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from trimtab.app import logs
 from trimtab.app.serving import Serving
-from trimtab.cli.dev_protocol import Condition, Loaded, Message, Row, Served
+from trimtab.cli.dev_protocol import Condition, Launch, Loaded, Message, Row, Served
 from trimtab.cli.loading import Program
 from trimtab.cli.running import run_until_signalled
 from trimtab.core.errors import TrimtabError
+from trimtab.core.readiness import Outlook, readiness
 from trimtab.core.state import Progress
+from trimtab.core.status import status_of, without_standard
 from trimtab.core.text import shorten
-from trimtab.core.values import decode, encode
+from trimtab.core.values import Json, encode
 from trimtab.engine.logs import diffs_logger
 from trimtab.engine.services import Report
 from trimtab.engine.tracked import Tracked
@@ -54,6 +59,13 @@ class Reporter:
             self._failures[header.uid] = (edition, report.failures)
         failed_at, failures = self._failures.get(header.uid, (None, []))
         condition, detail = _condition(report, failures if failed_at == edition else [])
+        phase = version = ""
+        if tracked.rejection:
+            condition, detail = "failed", tracked.rejection
+        is_shown = report.is_status_only or (tracked.standing and tracked.standing.work)
+        if is_shown and not report.problem:
+            condition, phase, detail = _standard(body, condition, report)
+            version, body = str(status_of(body).get("version", "")), without_standard(body)
         status = encode(body["status"]).decode() if "status" in body else ""
         self.send(
             Row(
@@ -65,6 +77,8 @@ class Reporter:
                 "gone" if tracked.gone else condition,
                 detail,
                 shorten(status, 400),
+                phase,
+                version,
             )
         )
 
@@ -83,6 +97,16 @@ def _condition(report: Report, failures: list[str]) -> tuple[Condition, str]:
     return ("failed", failures[0]) if failures else ("handled", "")
 
 
+def _standard(body: Json, handled: Condition, report: Report) -> tuple[Condition, str, str]:
+    """The condition, phase and message. A hand-written CRD may have dropped them all."""
+    if "phase" not in status_of(body):
+        return "working" if report.is_status_only else handled, "", ""
+    state = readiness(body)
+    conditions: dict[Outlook, Condition] = {Outlook.READY: "handled", Outlook.FAILED: "failed"}
+    condition = "working" if handled == "working" else conditions.get(state.outlook, "retrying")
+    return condition, state.phase, state.message
+
+
 def _own_files() -> list[str]:
     libraries = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
     files = (
@@ -92,17 +116,22 @@ def _own_files() -> list[str]:
 
 
 def main() -> None:
-    reporter, given = Reporter(int(sys.argv[1])), decode(sys.argv[3])
-    program = Program(tuple(map(Path, given.pop("files"))), tuple(given.pop("modules")), **given)
+    reporter, launch = Reporter(int(sys.argv[1])), msgspec.json.decode(sys.argv[2], type=Launch)
+    files = tuple(map(Path, launch.files))
+    program = Program(files, tuple(launch.modules), launch.name, launch.profile)
     logs.configure(
-        logs.LogOptions(logging.DEBUG if sys.argv[2] == "True" else logging.INFO, format="short")
+        logs.LogOptions(logging.DEBUG if launch.verbose else logging.INFO, format="short")
     )
     diffs_logger.setLevel(logging.DEBUG)
     try:
         config = program.load(observer=reporter.observe, on_started=reporter.follow)
+        crds = program.crds(required=False)
     except TrimtabError as error:
         reporter.send(Loaded(str(error)))
         return
+    # Its objects are throwaways, so a breaking change is no reason to stop.
+    crds = [crd for crd in crds if crd["metadata"]["name"] not in launch.applied_crds]
+    config = replace(config, crds=crds, force=True)
     # The table shows every object of a served kind, whether or not a handler wants it.
     config.settings.watching.filter_on_server = False
     reporter.send(Loaded(files=_own_files()))

@@ -1,10 +1,22 @@
-"""What the operator's process tells `trimtab dev`, one JSON line at a time."""
+"""What `trimtab dev` tells the operator's process, and hears from it one JSON line at a time."""
 
 from typing import Literal
 
 import msgspec
 
 Condition = Literal["working", "retrying", "failed", "handled", "gone"]
+
+
+class Launch(msgspec.Struct):
+    """How the operator's process is to run. It gets this as its argument."""
+
+    files: list[str]
+    modules: list[str]
+    name: str | None
+    profile: Literal["trimtab", "kopf"] | None
+    verbose: bool
+    # The CRDs that come from --apply, which generated ones must not replace.
+    applied_crds: list[str]
 
 
 class Loaded(msgspec.Struct, tag=True):
@@ -30,6 +42,9 @@ class Row(msgspec.Struct, tag=True):
     condition: Condition
     detail: str
     status: str
+    # With the standard status, its phase stands for the condition.
+    phase: str = ""
+    operand_version: str = ""
 
 
 Message = Loaded | Served | Row

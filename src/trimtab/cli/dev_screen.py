@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.cli.dev_protocol import Row
+from trimtab.core.status import Phase
 from trimtab.core.text import printable, printable_lines
 
 _COLOURS: Final = {"working": "cyan", "retrying": "yellow", "failed": "red", "handled": "green"}
@@ -49,7 +50,7 @@ class Screen:
         if row.condition != "gone":
             self.rows[row.uid] = row
         is_news = before is None or _cells(before) != _cells(row)
-        if is_news and row.condition != "working" and not self._console.is_terminal:
+        if is_news and (row.phase or row.condition != "working") and not self._console.is_terminal:
             self.say("  ".join(filter(None, _cells(row))), "")
 
     def print_table(self, rows: Iterable[Row]) -> None:
@@ -69,18 +70,35 @@ class Screen:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    return (row.kind, row.namespace, row.name, row.condition, row.status, row.detail)
+    state = row.phase or row.condition
+    return (row.kind, row.namespace, row.name, state, row.operand_version, row.detail, row.status)
+
+
+def _columns(row: Row, is_standard: bool) -> dict[str, Text]:
+    ready = str(row.phase in (Phase.COMPLETE, Phase.RECONCILING)).lower() if row.phase else ""
+    state = "PHASE" if is_standard else "STATE"
+    titles = ("KIND", "NAMESPACE", "NAME", state, "VERSION", "MESSAGE", "STATUS", "READY")
+    cells = {
+        it: Text(printable(cell)) for it, cell in zip(titles, (*_cells(row), ready), strict=True)
+    }
+    cells[state].stylize(_COLOURS.get(row.condition, ""))
+    return cells
 
 
 def _table(rows: list[Row], *, wrap: bool) -> Table:
     table = Table(box=None, pad_edge=False)
-    has_details = any(row.detail for row in rows)
-    for title in ("KIND", "NAMESPACE", "NAME", "STATE"):
+    is_standard = any(row.phase for row in rows)
+    lines = [_columns(row, is_standard) for row in sorted(rows, key=_cells)]
+    titles = ["KIND", "NAMESPACE", "NAME"]
+    titles += ["READY", "PHASE", "VERSION"] if is_standard else ["STATE"]
+    for title in titles:
         table.add_column(title, no_wrap=True)
-    for title in ("STATUS", "MESSAGE")[: 1 + has_details]:
-        table.add_column(title, overflow="fold" if wrap else "ellipsis")
-    for row in sorted(rows, key=_cells):
-        cells = [Text(printable(cell), no_wrap=not wrap) for cell in _cells(row)]
-        cells[3].stylize(_COLOURS.get(row.condition, ""))
-        table.add_row(*cells[: 5 + has_details])
+    for title in ("MESSAGE", "STATUS") if is_standard else ("STATUS", "MESSAGE"):
+        if any(line[title] for line in lines) or (title == "STATUS" and not is_standard):
+            titles.append(title)
+            table.add_column(title, overflow="fold" if wrap else "ellipsis")
+    for line in lines:
+        for cell in line.values():
+            cell.no_wrap = not wrap
+        table.add_row(*(line[title] for title in titles))
     return table

@@ -12,6 +12,7 @@ from trimtab.core.annotation import AnnotationFormat
 from trimtab.core.differ import diff
 from trimtab.core.digests import Vault
 from trimtab.core.essence import KOPF_PREFIX, PREFIX_SUFFIX, Scope, marked_prefixes
+from trimtab.core.readiness import readiness
 from trimtab.core.state import (
     DamagedStateError,
     NewerStateError,
@@ -21,13 +22,13 @@ from trimtab.core.state import (
     State,
     Subject,
 )
+from trimtab.core.status import read_summary, status_of
 from trimtab.core.text import duration, printable
 from trimtab.core.values import Json
 
 
 def explain_object(client: Client, kind: str, name: str) -> list[str]:
     async def fetch() -> Json:
-        client._transport.settings.networking.error_backoffs = (0.25, 0.5)
         async with client:
             return await client.get(kind, name)
 
@@ -41,6 +42,9 @@ def describe(body: Json, now: float) -> Iterator[str]:
         held = ", ".join(metadata.get("finalizers") or ["no finalizer"])
         age = duration(now - datetime.fromisoformat(since).timestamp())
         yield f"Being deleted for {age}, and held by: {held}"
+    if "phase" in (status := status_of(body)) and "observedGeneration" in status:
+        now_is = readiness(body)
+        yield ": ".join(filter(None, (now_is.phase, now_is.message)))
     is_known = False
     for prefix in sorted(marked_prefixes(metadata.get("annotations") or ()) | {KOPF_PREFIX}):
         is_ours = prefix.endswith(PREFIX_SUFFIX)
@@ -110,7 +114,8 @@ def _read(body: Json, prefix: str, scope: Scope) -> State | None:
 
 
 def _unhandled(body: Json, prefix: str, state: State) -> str:
-    current = state.scope.project(state.scope.essence(body, f"{prefix}/finalizer"))
+    scope = replace(state.scope, has_standard_status=read_summary(status_of(body)) is not None)
+    current = scope.project(scope.essence(body, f"{prefix}/finalizer"))
     baseline = state.baseline
     if (
         isinstance(baseline, dict)

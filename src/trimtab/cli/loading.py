@@ -15,7 +15,9 @@ from trimtab.app.operator import Config
 from trimtab.compat.alias import KopfAlias
 from trimtab.compat.profiles import Profile, default_settings, make_identity
 from trimtab.core.errors import TrimtabError
+from trimtab.core.values import Json
 from trimtab.registry.handlers import default_registry
+from trimtab.schema.definitions import own_kinds
 
 logger = logging.getLogger("trimtab.app")
 
@@ -36,8 +38,10 @@ class Program:
                 problem = "is a folder" if file.is_dir() else "does not exist"
                 raise TrimtabError(f"{file} {problem}. Name the operator's Python file.")
 
-    def load(self, **options: Any) -> Config:
-        """`options` are the rest of the Config."""
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.files + self.modules))
+
+    def import_code(self) -> KopfAlias:
         self.check_files()
         alias = KopfAlias(trimtab)
         alias.install()
@@ -47,9 +51,27 @@ class Program:
         for module in self.modules:
             _make_importable(Path.cwd())
             _guarded(module, importlib.import_module, module)
+        return alias
+
+    def crds(self, *, required: bool = True) -> list[Json]:
+        """Those of the classes that the imported code has declared."""
+        if not (kinds := own_kinds()):
+            if required:
+                raise TrimtabError(
+                    f"{self} declares no typed resource, so it has no CRD. Declare one, as in "
+                    "`class Database(trimtab.CustomResource, group='example.com', version='v1')`."
+                )
+            return []
+        from trimtab.schema.crds import make_crd
+
+        return [make_crd(versions) for versions in kinds]
+
+    def load(self, **options: Any) -> Config:
+        """`options` are the rest of the Config."""
+        alias = self.import_code()
         if not default_registry.handlers:
             raise TrimtabError(
-                f"{', '.join(map(str, self.files + self.modules))} declares no handler. Add one, "
+                f"{self} declares no handler. Add one, "
                 "as in @trimtab.on.create('example.com', 'v1', 'widgets')."
             )
         profile = self.profile or ("kopf" if alias.is_used else "trimtab")

@@ -1,6 +1,10 @@
 """The commands and their flags. Each command's work is imported only when it runs."""
 
+import contextlib
+import dataclasses
 import logging
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +13,7 @@ import click
 
 from trimtab.app.logs import LogOptions
 from trimtab.cli.loading import Program
+from trimtab.client.api import Client
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import printable_lines
 
@@ -32,9 +37,12 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
     return decorate
 
 
-_program_options = _options(
+_code_options = _options(
     click.argument("files", nargs=-1, type=click.Path(path_type=Path)),
     click.option("-m", "--module", "modules", multiple=True, help="Import a module too."),
+)
+_program_options = _options(
+    _code_options,
     click.option(
         "--name",
         envvar="TRIMTAB_NAME",
@@ -58,8 +66,26 @@ def _program(given: dict[str, Any]) -> Program:
     if not given["files"] and not given["modules"]:
         raise click.UsageError("Name the operator's file, or a module with -m.")
     return Program(
-        given["files"], given["modules"], given["name"], given["profile"], given.get("formerly", ())
+        given["files"],
+        given["modules"],
+        given.get("name"),
+        given.get("profile"),
+        given.get("formerly", ()),
     )
+
+
+def _client(given: dict[str, Any]) -> Client:
+    """For commands that someone waits for, so it soon gives up on a cluster that is away."""
+    client = Client(given["kubeconfig"], context=given["context"], namespace=given.get("namespace"))
+    client._transport.settings.networking.error_backoffs = (0.25, 0.5, 1)
+    return client
+
+
+def _crds(given: dict[str, Any]) -> list[dict[str, Any]]:
+    program = _program(given)
+    with contextlib.redirect_stdout(sys.stderr):  # Or a `print` would end up among the YAML.
+        program.import_code()
+        return program.crds()
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -84,6 +110,8 @@ def cli() -> None:
     metavar="NAME-OR-PREFIX",
     help="Take over the state and finalizer of an earlier name or Kopf prefix.",
 )
+@click.option("--install-crds", is_flag=True, help="Install or update the typed resources' CRDs.")
+@click.option("--force", is_flag=True, help="With --install-crds, install breaking changes too.")
 @click.option("-L", "--liveness", metavar="URL", help="Answer probes there, and at /readyz.")
 @_cluster_options
 @click.option("-d", "--debug", is_flag=True, help="Log debug messages, asyncio's too.")
@@ -113,6 +141,8 @@ def run(**given: Any) -> None:
             "Trimtab does not take part in Kopf's peering. Drop --peering, --priority and --dev, "
             "and run one replica."
         )
+    if given["force"] and not given["install_crds"]:
+        raise click.UsageError("--force goes with --install-crds.")
     namespaces = Namespaces(given["namespaces"])
     health = Endpoint.parse(given["liveness"]) if given["liveness"] else None
     is_verbose = given["verbose"] or given["debug"]
@@ -122,13 +152,16 @@ def run(**given: Any) -> None:
             level, given["debug"], given["log_format"], given["log_prefix"], given["log_refkey"]
         )
     )
-    config = _program(given).load(
+    program = _program(given)
+    config = program.load(
         namespaces=namespaces,
         kubeconfig=given["kubeconfig"],
         context=given["context"],
         health=health,
         on_started=started_file_notifier(),
     )
+    if given["install_crds"]:
+        config = dataclasses.replace(config, crds=program.crds(), force=given["force"])
     run_until_signalled(config)
 
 
@@ -145,7 +178,7 @@ def run(**given: Any) -> None:
 @click.option(
     "--once",
     is_flag=True,
-    help="Exit once the applied objects are handled: with 0, or with 1 on a failure.",
+    help="Exit once the applied objects are ready or handled: with 0, or with 1 on a failure.",
 )
 @click.option(
     "--timeout",
@@ -170,20 +203,94 @@ def dev(manifests: tuple[Path, ...], once: bool, timeout: float, **given: Any) -
 @click.argument("target", metavar="KIND/NAME")
 @click.option("-n", "--namespace", help="The object's namespace. Else the context's.")
 @_cluster_options
-def explain(
-    target: str, namespace: str | None, kubeconfig: str | None, context: str | None
-) -> None:
+def explain(target: str, **given: Any) -> None:
     """Show which handlers are done with an object, which wait, why, and for how long."""
     from trimtab.cli.explain import explain_object
-    from trimtab.client.api import Client
 
     kind, _, name = target.partition("/")
     if not kind or not name:
         raise click.UsageError("Name the object as KIND/NAME, as in widgets/example.")
-    for line in explain_object(
-        Client(kubeconfig, context=context, namespace=namespace), kind, name
-    ):
+    for line in explain_object(_client(given), kind, name):
         click.echo(line)
+
+
+@cli.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--group", required=True, help="The resource's API group, like example.com.")
+@click.option("--kind", required=True, help="The resource's kind, like Database.")
+def init(folder: Path, group: str, kind: str) -> None:
+    """Write a working operator, with its tests, into DIR."""
+    from trimtab.cli.init import create_project
+
+    paths = create_project(folder, group, kind)
+    main, sample = (shlex.quote(str(path)) for path in paths[:2])
+    click.echo(printable_lines(f"Wrote {', '.join(path.name for path in paths)}. To run it:"))
+    click.secho(printable_lines(f"  trimtab dev {main} --apply {sample}"), fg="cyan")
+
+
+@cli.command()
+@_code_options
+@click.option(
+    "--status-schema",
+    is_flag=True,
+    help="Print what a hand-written CRD needs for the standard status instead.",
+)
+def crd(status_schema: bool, **given: Any) -> None:
+    """Print the CRDs of the typed resources in FILES."""
+    from trimtab.cli import crds
+
+    if status_schema and (given["files"] or given["modules"]):
+        raise click.UsageError("--status-schema is the same for every operator, so name no file.")
+    text = crds.status_schema() if status_schema else crds.as_yaml(_crds(given))
+    click.echo(text.encode(), nl=False)
+
+
+@cli.command()
+@_code_options
+@click.option(
+    "--against",
+    metavar="YAML",
+    type=click.Path(path_type=Path, allow_dash=True),
+    help="Compare with the CRDs in this file, not with the cluster's.",
+)
+@_cluster_options
+def check(against: Path | None, **given: Any) -> None:
+    """Find changes in FILES that would break stored objects or clients. Exits with 1 if so."""
+    from trimtab.cli import crds
+
+    if against and (given["kubeconfig"] or given["context"]):
+        raise click.UsageError("--against needs no cluster, so drop --kubeconfig and --context.")
+    new = _crds(given)
+    old = crds.crds_in_file(against, new) if against else crds.crds_in_cluster(_client(given), new)
+    raise SystemExit(0 if crds.compare(old, new) else 1)
+
+
+@cli.command()
+@click.argument("words", metavar="[KIND/NAME]...", nargs=-1)
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    multiple=True,
+    metavar="YAML",
+    type=click.Path(path_type=Path, allow_dash=True),
+    help="Wait for the objects in this file. Repeat it for more.",
+)
+@click.option("-l", "--selector", help="Wait for the objects of KIND that have these labels.")
+@click.option("--all", "is_all", is_flag=True, help="Wait for every object of KIND.")
+@click.option("-n", "--namespace", help="The objects' namespace. Else the context's.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="With -l or --all, look everywhere.")
+@click.option("--timeout", default="300", metavar="SECONDS", show_default=True)
+@_cluster_options
+def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
+    """Wait until objects are ready. Exits with 0, or 1 if one fails, or 3 if time runs out."""
+    from trimtab.cli import wait as waiting
+
+    if given["namespace"] and given["all_namespaces"]:
+        raise click.UsageError("Give either -n or -A, not both.")
+    selector = given["selector"] or ("" if given["is_all"] else None)
+    wanted = waiting.Wanted(words, files, selector, given["all_namespaces"])
+    raise SystemExit(waiting.wait(_client(given), wanted, waiting.parse_timeout(given["timeout"])))
 
 
 def main() -> None:

@@ -1,30 +1,32 @@
-"""`trimtab.Client`: any resource, as plain dicts."""
+"""`trimtab.Client`: any resource, as plain dicts or as its class."""
 
-import asyncio
+import builtins
 import copy
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Final, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Final, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from trimtab.client.collection import Collection
 from trimtab.client.discovery import Discovery
-from trimtab.client.errors import (
-    GoneError,
-    NotFoundError,
-    ServerError,
-    TooManyRequestsError,
-    UnreachableError,
-)
+from trimtab.client.errors import NotFoundError
+from trimtab.client.following import TypedWatchEvent, WatchEvent, follow, list_all
 from trimtab.client.kubeconfig import find_connection
-from trimtab.client.transport import JSON_PATCH, MERGE_PATCH, Request, Transport, retry_after
-from trimtab.client.wire import encode_for_apply, parse_body, parse_header
+from trimtab.client.transport import JSON_PATCH, MERGE_PATCH, Request, Transport
+from trimtab.client.waiting import Target, wait_until_ready
+from trimtab.client.wire import encode_for_apply, parse_body
 from trimtab.core.documents import check_manifest
+from trimtab.core.errors import ModelError
 from trimtab.core.labels import Requirements, field_selector, label_selector
 from trimtab.core.resources import Resource, Selector, parse_selector
-from trimtab.core.retries import growing_delay
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.values import Json, encode, to_json
+from trimtab.schema.definitions import ResourceClass, definition_of, is_resource_class
+
+if TYPE_CHECKING:
+    from trimtab.schema.models import CustomResource
+
+Typed = TypeVar("Typed", bound="CustomResource")
 
 # "pods", "deployments.apps", ("example.com", "v1", "widgets"), or a handler's `resource`.
 ResourceName = str | tuple[str, str] | tuple[str, str, str] | Resource
@@ -35,8 +37,6 @@ _PATCH_TYPES: Final = {
     "json": JSON_PATCH,
     "strategic": "application/strategic-merge-patch+json",
 }
-_LIST_ATTEMPTS: Final = 3
-_WATCH_ATTEMPTS: Final = 8
 
 
 class Selection(TypedDict, total=False):
@@ -66,9 +66,14 @@ class DeleteOptions(TypedDict, total=False):
     missing_ok: bool
 
 
-class WatchEvent(TypedDict):
-    type: Literal["ADDED", "MODIFIED", "DELETED"]
-    object: Json
+class GetOptions(TypedDict, total=False):
+    namespace: str | None
+    subresource: str | None
+
+
+class WaitOptions(TypedDict, total=False):
+    namespace: str | None
+    timeout: float | None
 
 
 class Client:
@@ -113,8 +118,12 @@ class Client:
         other._owns_transport = False
         return other
 
-    async def resource(self, name: ResourceName) -> Resource:
+    async def resource(self, name: ResourceName | ResourceClass) -> Resource:
         """What the server says of a resource: its kind, scope, subresources and verbs."""
+        if isinstance(name, type):
+            if not is_resource_class(name):
+                raise TypeError(f"{name.__name__} must derive from trimtab.CustomResource.")
+            return await self._discovery.find(definition_of(name).selector)
         if isinstance(name, Resource):
             if name.kind:
                 return name
@@ -123,30 +132,53 @@ class Client:
             parse_selector((name,) if isinstance(name, str) else name)
         )
 
+    @overload
     async def get(
-        self,
-        resource: ResourceName,
-        name: str,
-        *,
-        namespace: str | None = None,
-        subresource: str | None = None,
-    ) -> Json:
-        found = await self.resource(resource)
-        path = found.path(self._or_default(namespace), name, subresource)
-        return await self._send(found, Request("GET", path))
+        self, resource: type[Typed], name: str, **options: Unpack[GetOptions]
+    ) -> Typed: ...
+    @overload
+    async def get(
+        self, resource: ResourceName, name: str, **options: Unpack[GetOptions]
+    ) -> Json: ...
+    async def get(self, resource: Any, name: str, **options: Unpack[GetOptions]) -> Any:
+        _only(options, GetOptions)
+        found, namespace = await self.resource(resource), self._or_default(options.get("namespace"))
+        path = found.path(namespace, name, options.get("subresource"))
+        return _as(resource, await self._send(found, Request("GET", path)))
 
-    async def list(self, resource: ResourceName, **selection: Unpack[Selection]) -> list[Json]:
+    @overload
+    async def list(
+        self, resource: type[Typed], **selection: Unpack[Selection]
+    ) -> builtins.list[Typed]: ...
+    @overload
+    async def list(
+        self, resource: ResourceName, **selection: Unpack[Selection]
+    ) -> builtins.list[Json]: ...
+    async def list(self, resource: Any, **selection: Unpack[Selection]) -> builtins.list[Any]:
         """Every matching object, read in pages from one consistent snapshot."""
-        return (await _list(await self._collection(resource, **selection)))[0]
+        bodies, _ = await list_all(await self._collection(resource, **selection))
+        return [_as(resource, body) for body in bodies]
 
-    async def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json:
+    @overload
+    async def create(self, body: Typed, *, namespace: str | None = None) -> Typed: ...
+    @overload
+    async def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json: ...
+    async def create(self, body: Any, *, namespace: str | None = None) -> Any:
         resource, manifest, namespace = await self._manifest(body, namespace)
         request = Request("POST", resource.path(namespace), body=encode(manifest), repeatable=False)
-        return await self._send(resource, request)
+        return _as(type(body), await self._send(resource, request))
 
+    @overload
+    async def patch(
+        self, resource: type[Typed], name: str, patch: PatchBody, **options: Unpack[PatchOptions]
+    ) -> Typed: ...
+    @overload
     async def patch(
         self, resource: ResourceName, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
-    ) -> Json:
+    ) -> Json: ...
+    async def patch(
+        self, resource: Any, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
+    ) -> Any:
         """A merge patch, or a JSON patch if `patch` is a list, unless `type=` says otherwise."""
         _only(options, PatchOptions)
         found, data = await self.resource(resource), to_json(patch, "patch")
@@ -163,12 +195,17 @@ class Client:
             # A JSON patch can append to a list, so repeating it is not harmless.
             repeatable=kind != "json",
         )
-        return await self._send(found, request)
+        return _as(resource, await self._send(found, request))
 
-    async def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json:
+    @overload
+    async def apply(self, body: Typed, **options: Unpack[ApplyOptions]) -> Typed: ...
+    @overload
+    async def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
+    async def apply(self, body: Any, **options: Unpack[ApplyOptions]) -> Any:
         """Server-side apply. With `force=True` it takes fields over from other managers."""
         _only(options, ApplyOptions)
         resource, manifest, namespace = await self._manifest(body, options.get("namespace"))
+        manifest["metadata"].pop("managedFields", None)  # The server refuses them in an apply.
         request = Request(
             "PATCH",
             resource.path(
@@ -181,10 +218,10 @@ class Client:
             encode_for_apply(manifest),
             "application/apply-patch+yaml",
         )
-        return await self._send(resource, request)
+        return _as(type(body), await self._send(resource, request))
 
     async def delete(
-        self, resource: ResourceName, name: str, **options: Unpack[DeleteOptions]
+        self, resource: ResourceName | ResourceClass, name: str, **options: Unpack[DeleteOptions]
     ) -> None:
         """With `uid=`, only that very object; another of its name is a ConflictError."""
         _only(options, DeleteOptions)
@@ -199,13 +236,64 @@ class Client:
             if not options.get("missing_ok"):
                 raise
 
-    async def watch(
+    @overload
+    def watch(
+        self, resource: type[Typed], **selection: Unpack[Selection]
+    ) -> AsyncGenerator[TypedWatchEvent[Typed], None]: ...
+    @overload
+    def watch(
         self, resource: ResourceName, **selection: Unpack[Selection]
-    ) -> AsyncGenerator[WatchEvent, None]:
+    ) -> AsyncGenerator[WatchEvent, None]: ...
+    async def watch(
+        self, resource: Any, **selection: Unpack[Selection]
+    ) -> AsyncGenerator[Any, None]:
         """ADDED for each object that exists, then every change, across reconnections."""
-        async with aclosing(_watch(await self._collection(resource, **selection))) as events:
-            async for event in events:
-                yield event
+        async with aclosing(follow(await self._collection(resource, **selection))) as batches:
+            async for events in batches:
+                for event in events:
+                    yield {"type": event["type"], "object": _as(resource, event["object"])}
+
+    @overload
+    async def wait_ready(
+        self, resource: type[Typed], name: str, **options: Unpack[WaitOptions]
+    ) -> Typed: ...
+    @overload
+    async def wait_ready(
+        self, resource: ResourceName, name: str, **options: Unpack[WaitOptions]
+    ) -> Json: ...
+    @overload
+    async def wait_ready(self, resource: Typed, **options: Unpack[WaitOptions]) -> Typed: ...
+    @overload
+    async def wait_ready(
+        self, resource: Mapping[str, Any], **options: Unpack[WaitOptions]
+    ) -> Json: ...
+    async def wait_ready(
+        self, resource: Any, name: str | None = None, **options: Unpack[WaitOptions]
+    ) -> Any:
+        """The object once it exists and is ready. Name it, or give the object itself.
+
+        Raises NotReadyError if it fails, and ReadyTimeoutError after `timeout=` (300 s).
+        """
+        _only(options, WaitOptions)
+        namespace, wanted = options.get("namespace"), resource
+        if name is None:
+            if isinstance(resource, str | tuple | type | Resource):
+                raise TypeError(
+                    "Give the object's name too, as in wait_ready('databases', 'main')."
+                )
+            wanted = type(resource)
+            resource, manifest, namespace = await self._manifest(resource, namespace)
+            name = manifest["metadata"].get("name", "")
+        target = await self._target(resource, [name], namespace)
+        [found] = await wait_until_ready([target], options.get("timeout", 300))
+        return _as(wanted, found.body or {})
+
+    async def _target(self, resource: Any, names: Sequence[str], namespace: str | None) -> Target:
+        by_name = {"metadata.name": names[0]} if len(names) == 1 else {}
+        collection = await self._collection(resource, namespace=namespace, fields=by_name)
+        for name in names:  # Or a name that no object can have would be waited for.
+            collection.resource.path(None, name)
+        return Target(collection, tuple(names))
 
     def _or_default(self, namespace: str | None) -> str:
         return self.namespace if namespace is None else namespace
@@ -225,7 +313,7 @@ class Client:
         )
 
     async def _collection(
-        self, resource: ResourceName, **selection: Unpack[Selection]
+        self, resource: ResourceName | ResourceClass, **selection: Unpack[Selection]
     ) -> Collection:
         _only(selection, Selection)
         namespace, everywhere = selection.get("namespace"), selection.get("all_namespaces")
@@ -241,61 +329,17 @@ class Client:
         )
 
 
+def _as(resource: object, body: Json) -> Any:
+    """As its class, if it was asked for by one. A subresource may answer with another kind."""
+    if not is_resource_class(resource) or body.get("kind") != definition_of(resource).kind:
+        return body
+    try:
+        return resource.from_body(body)
+    except ModelError as error:
+        raise ModelError(f"{body['kind']} {body['metadata']['name']}: {error}") from None
+
+
 def _only(options: Mapping[str, object], known: type) -> None:
     if unknown := options.keys() - known.__annotations__:
         names = ", ".join(known.__annotations__)
         raise TypeError(f"There is no option {min(unknown)!r}. There are: {names}.")
-
-
-async def _list(collection: Collection) -> tuple[list[Json], str]:
-    attempts = 0
-    while True:
-        bodies, version = [], ""
-        try:
-            async for page in collection.pages():
-                version = page.metadata.version
-                bodies += [parse_body(bytes(raw), collection.resource) for raw in page.items or ()]
-        except GoneError:
-            attempts += 1
-            if attempts == _LIST_ATTEMPTS:
-                raise
-        else:
-            return bodies, version
-
-
-async def _watch(collection: Collection) -> AsyncGenerator[WatchEvent, None]:
-    known: dict[str, bytes] = {}
-    version, failures = None, 0
-    while True:
-        if version is None:
-            bodies, version = await _list(collection)
-            before, known = known, {body["metadata"]["uid"]: encode(body) for body in bodies}
-            for uid in before.keys() - known.keys():
-                yield {"type": "DELETED", "object": parse_body(before[uid], collection.resource)}
-            for body in bodies:
-                meta = body["metadata"]
-                if meta["uid"] not in before:
-                    yield {"type": "ADDED", "object": body}
-                elif parse_header(before[meta["uid"]]).resource_version != meta["resourceVersion"]:
-                    yield {"type": "MODIFIED", "object": body}
-        delay = collection.transport.settings.watching.reconnect_backoff
-        try:
-            async with aclosing(collection.events(version)) as batches:
-                async for events in batches:
-                    for kind, header, raw in events:
-                        version, failures = header.resource_version, 0
-                        if kind == "BOOKMARK":
-                            continue
-                        known[header.uid] = raw
-                        if kind == "DELETED":
-                            del known[header.uid]
-                        yield {"type": kind, "object": parse_body(raw, collection.resource)}  # type: ignore[typeddict-item]
-            failures = 0
-        except GoneError:
-            version = None
-        except (TooManyRequestsError, ServerError, UnreachableError) as error:
-            failures += 1
-            if failures == _WATCH_ATTEMPTS:
-                raise
-            delay = max(growing_delay(failures, 0.25, 15), retry_after(error))
-        await asyncio.sleep(delay)

@@ -1,21 +1,26 @@
 """The client as `def` handlers get it: the same calls, which block."""
 
 import asyncio
+import builtins
 from collections.abc import Coroutine, Generator, Mapping
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from trimtab.client.api import (
     ApplyOptions,
     Client,
     DeleteOptions,
+    GetOptions,
     PatchBody,
     PatchOptions,
     ResourceName,
     Selection,
-    WatchEvent,
+    Typed,
+    WaitOptions,
 )
+from trimtab.client.following import TypedWatchEvent, WatchEvent
 from trimtab.core.resources import Resource
 from trimtab.core.values import Json
+from trimtab.schema.definitions import ResourceClass
 
 _T = TypeVar("_T")
 
@@ -43,43 +48,86 @@ class BlockingClient:
     def in_namespace(self, namespace: str | None) -> "BlockingClient":
         return BlockingClient(self._client.in_namespace(namespace), self._loop)
 
-    def resource(self, name: ResourceName) -> Resource:
+    def resource(self, name: ResourceName | ResourceClass) -> Resource:
         return self._wait(self._client.resource(name))
 
-    def get(
-        self,
-        resource: ResourceName,
-        name: str,
-        *,
-        namespace: str | None = None,
-        subresource: str | None = None,
-    ) -> Json:
-        call = self._client.get(resource, name, namespace=namespace, subresource=subresource)
-        return self._wait(call)
+    @overload
+    def get(self, resource: type[Typed], name: str, **options: Unpack[GetOptions]) -> Typed: ...
+    @overload
+    def get(self, resource: ResourceName, name: str, **options: Unpack[GetOptions]) -> Json: ...
+    def get(self, resource: Any, name: str, **options: Unpack[GetOptions]) -> Any:
+        return self._wait(self._client.get(resource, name, **options))
 
-    def list(self, resource: ResourceName, **selection: Unpack[Selection]) -> list[Json]:
+    @overload
+    def list(
+        self, resource: type[Typed], **selection: Unpack[Selection]
+    ) -> builtins.list[Typed]: ...
+    @overload
+    def list(
+        self, resource: ResourceName, **selection: Unpack[Selection]
+    ) -> builtins.list[Json]: ...
+    def list(self, resource: Any, **selection: Unpack[Selection]) -> Any:
         return self._wait(self._client.list(resource, **selection))
 
-    def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json:
+    @overload
+    def create(self, body: Typed, *, namespace: str | None = None) -> Typed: ...
+    @overload
+    def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json: ...
+    def create(self, body: Any, *, namespace: str | None = None) -> Any:
         return self._wait(self._client.create(body, namespace=namespace))
 
+    @overload
+    def patch(
+        self, resource: type[Typed], name: str, patch: PatchBody, **options: Unpack[PatchOptions]
+    ) -> Typed: ...
+    @overload
     def patch(
         self, resource: ResourceName, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
-    ) -> Json:
+    ) -> Json: ...
+    def patch(
+        self, resource: Any, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
+    ) -> Any:
         return self._wait(self._client.patch(resource, name, patch, **options))
 
-    def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json:
+    @overload
+    def apply(self, body: Typed, **options: Unpack[ApplyOptions]) -> Typed: ...
+    @overload
+    def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
+    def apply(self, body: Any, **options: Unpack[ApplyOptions]) -> Any:
         return self._wait(self._client.apply(body, **options))
 
-    def delete(self, resource: ResourceName, name: str, **options: Unpack[DeleteOptions]) -> None:
+    def delete(
+        self, resource: ResourceName | ResourceClass, name: str, **options: Unpack[DeleteOptions]
+    ) -> None:
         self._wait(self._client.delete(resource, name, **options))
 
+    @overload
+    def wait_ready(
+        self, resource: type[Typed], name: str, **options: Unpack[WaitOptions]
+    ) -> Typed: ...
+    @overload
+    def wait_ready(
+        self, resource: ResourceName, name: str, **options: Unpack[WaitOptions]
+    ) -> Json: ...
+    @overload
+    def wait_ready(self, resource: Typed, **options: Unpack[WaitOptions]) -> Typed: ...
+    @overload
+    def wait_ready(self, resource: Mapping[str, Any], **options: Unpack[WaitOptions]) -> Json: ...
+    def wait_ready(self, resource: Any, name: Any = None, **options: Unpack[WaitOptions]) -> Any:
+        return self._wait(self._client.wait_ready(resource, name, **options))
+
+    @overload
+    def watch(
+        self, resource: type[Typed], **selection: Unpack[Selection]
+    ) -> Generator[TypedWatchEvent[Typed], None, None]: ...
+    @overload
     def watch(
         self, resource: ResourceName, **selection: Unpack[Selection]
-    ) -> Generator[WatchEvent, None, None]:
+    ) -> Generator[WatchEvent, None, None]: ...
+    def watch(self, resource: Any, **selection: Unpack[Selection]) -> Any:
         events = self._client.watch(resource, **selection)
 
-        async def take() -> WatchEvent:
+        async def take() -> Any:
             return await anext(events)
 
         try:

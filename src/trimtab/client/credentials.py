@@ -135,7 +135,8 @@ async def _run_plugin(plugin: ExecPlugin) -> tuple[Json, float]:
         hint = plugin.install_hint.strip() or "Install it, or correct `command` in the kubeconfig."
         raise ConfigError(f"{title} can't be run: {error.strerror}. {hint}") from None
     try:
-        output, complaints = await asyncio.wait_for(process.communicate(), _PLUGIN_TIMEOUT)
+        async with asyncio.timeout(_PLUGIN_TIMEOUT):
+            output, complaints = await process.communicate()
     except TimeoutError:
         raise ConfigError(f"{title} gave no answer in {_PLUGIN_TIMEOUT:g} s.") from None
     finally:

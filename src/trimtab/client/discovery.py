@@ -145,7 +145,8 @@ class Discovery:
     async def _listing(self, group: str, version: str) -> list[Json] | None:
         request = Request("GET", Resource(group, version, "").api_path, max_retries=0)
         try:
-            reply = await asyncio.wait_for(self._transport.send(request), _GROUP_TIMEOUT)
+            async with asyncio.timeout(_GROUP_TIMEOUT):
+                reply = await self._transport.send(request)
             return list(decode(reply.data)["resources"] or ())
         except (APIError, UnreachableError, TimeoutError, ValueError, KeyError):
             return None

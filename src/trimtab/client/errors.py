@@ -28,6 +28,18 @@ class UnknownResourceError(TrimtabError, LookupError):
     """The cluster serves no resource of that name, or several."""
 
 
+class NotReadyError(TrimtabError):
+    """An object that was waited for has failed. `body` is how it was last seen."""
+
+    def __init__(self, message: str, body: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.body = body
+
+
+class ReadyTimeoutError(NotReadyError, TimeoutError):
+    """An object was not ready in time. `body` is None if it does not exist."""
+
+
 class APIError(TrimtabError):
     """The API server refused a request."""
 

@@ -1,4 +1,4 @@
-"""Reads a kind's list keys from its CRD or from the server's OpenAPI document."""
+"""Reads a kind's schema from its CRD or from the server's OpenAPI document."""
 
 import asyncio
 import logging
@@ -10,9 +10,16 @@ from trimtab.client.errors import BadRequestError, ForbiddenError, NotFoundError
 from trimtab.client.transport import Request, Transport
 from trimtab.core.listkeys import NO_KEYS, ListKeys, from_schema
 from trimtab.core.resources import Resource
-from trimtab.core.values import decode
+from trimtab.core.schemas import schema_of
+from trimtab.core.values import Json, decode
 
-_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
+CRDS = Resource(
+    "apiextensions.k8s.io",
+    "v1",
+    "customresourcedefinitions",
+    "CustomResourceDefinition",
+    namespaced=False,
+)
 _REFUSALS = (BadRequestError, ForbiddenError, NotFoundError)
 
 logger = logging.getLogger("trimtab.client")
@@ -28,28 +35,38 @@ class _OpenAPI(msgspec.Struct):
 
 async def read_list_keys(transport: Transport, resource: Resource) -> ListKeys:
     """No keys if we may not read them. Passing errors are raised: identity must not flap."""
+    found = await _read(transport, resource)
+    return NO_KEYS if found is None else from_schema(*found)
+
+
+async def read_schema(transport: Transport, resource: Resource) -> Json | None:
+    """A custom resource's, or None if we may not read it."""
+    found = await _read(transport, resource)
+    return None if found is None else found[0]
+
+
+async def _read(transport: Transport, resource: Resource) -> tuple[Json, Json] | None:
+    """The schema, and those that its references point to."""
     if resource.is_custom:
         try:
-            reply = await transport.send(Request("GET", _CRDS.path(name=resource.name)))
+            reply = await transport.send(Request("GET", CRDS.path(name=resource.name)))
         except _REFUSALS:
             pass
         else:
-            versions = {it["name"]: it for it in decode(reply.data)["spec"]["versions"]}
-            schema = versions.get(resource.version, {}).get("schema", {})
-            return from_schema(schema.get("openAPIV3Schema"))
+            return schema_of(decode(reply.data), resource.version), {}
     try:
         # A new CRD takes a moment to appear in the document.
         for delay in (0, 0.3, 1):
             await asyncio.sleep(delay)
-            if (keys := await _from_openapi(transport, resource)) is not None:
-                return keys
+            if (found := await _from_openapi(transport, resource)) is not None:
+                return found
     except (*_REFUSALS, msgspec.DecodeError):
         pass
-    logger.debug("The schema of %s can't be read, so its list keys are not used.", resource.name)
-    return NO_KEYS
+    logger.debug("The schema of %s can't be read, so it is not used.", resource.name)
+    return None
 
 
-async def _from_openapi(transport: Transport, resource: Resource) -> ListKeys | None:
+async def _from_openapi(transport: Transport, resource: Resource) -> tuple[Json, Json] | None:
     try:
         reply = await transport.send(Request("GET", f"/openapi/v3{resource.api_path}"))
     except NotFoundError:
@@ -58,5 +75,5 @@ async def _from_openapi(transport: Transport, resource: Resource) -> ListKeys | 
     wanted = {"group": resource.group, "version": resource.version, "kind": resource.kind}
     for schema in schemas.values():
         if wanted in schema.get("x-kubernetes-group-version-kind", ()):
-            return from_schema(schema, schemas)
+            return schema, schemas
     return None

@@ -187,8 +187,8 @@ class Transport:
         )
         response = None
         try:
-            opening = self._logged_in(functools.partial(_open, timeout), request)
-            response = await asyncio.wait_for(opening, _WATCH_OPENS_WITHIN)
+            async with asyncio.timeout(_WATCH_OPENS_WITHIN):
+                response = await self._logged_in(functools.partial(_open, timeout), request)
             async with response:
                 yield []
                 # aiohttp's own line reader refuses lines as long as a large object.

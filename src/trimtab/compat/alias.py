@@ -31,11 +31,13 @@ class KopfAlias(importlib.abc.MetaPathFinder):
 
     def _module(self, name: str, source: ModuleType, decorators: Any) -> ModuleType:
         def missing(attribute: str) -> Any:
+            if attribute in source.__all__:  # It is imported at first use.
+                return getattr(source, attribute)
             raise AttributeError(_not_served(f"{name}.{attribute}"))
 
         module = ModuleType(name, "Trimtab, under Kopf's name.")
         module.__spec__ = importlib.machinery.ModuleSpec(name, None)
-        names = {each: getattr(source, each) for each in source.__all__}
+        names = {each: getattr(source, each) for each in source.__all__ if each in vars(source)}
         names |= {each: self._noting(names[each]) for each in decorators}
         vars(module).update(names, __all__=list(source.__all__), __getattr__=missing)
         return module

@@ -44,6 +44,7 @@ class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
     index: int = 0
     old: int | None = None
     tried: int | None = None
+    pending: bool = False
 
 
 class _Document(msgspec.Struct, omit_defaults=True, rename="camel"):
@@ -145,6 +146,7 @@ def _to_document(state: State, uid: str) -> _Document:
             index=item.get("index", 0),
             old=place(item["old"]) if "old" in item else None,
             tried=place(item["tried"]) if "tried" in item else None,
+            pending=it.is_pending,
         )
     scope = state.scope
     header = (VERSION, uid, state.revision, state.api_version)
@@ -197,6 +199,7 @@ def _from_document(document: _Document, values: list[Any]) -> State:
             it.progress,
             *(it.reason, it.attempts, it.started, it.retry_at, it.message, it.seen, it.parent),
             item=None if it.key is None else item | {"key": it.key, "index": it.index},
+            is_pending=it.pending,
         )
     scope = Scope(document.whole, document.fields)
     return State(

@@ -24,6 +24,10 @@ class TemporaryError(Exception):
         self.delay = delay
 
 
+class Pending(TemporaryError):
+    """Raise this in a handler that can't begin yet. It runs again after `delay` seconds."""
+
+
 class PermanentError(Exception):
     """Raise this in a handler when trying again on the same object can't help."""
 
@@ -34,6 +38,10 @@ class HandlerTimeoutError(PermanentError):
 
 class HandlerRetriesError(PermanentError):
     """A handler's `retries=` have run out."""
+
+
+class ModelError(TrimtabError, ValueError):
+    """An object that its model rejects. The message names the fields, and quotes no value."""
 
 
 class ErrorsMode(enum.Enum):

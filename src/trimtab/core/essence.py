@@ -5,11 +5,12 @@ operator's bookkeeping, and any field that a handler names.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from trimtab.core.patches import merge
 from trimtab.core.paths import Keys
+from trimtab.core.status import without_standard
 from trimtab.core.values import MISSING, UNKNOWN, Json
 
 # Kopf ignores every annotation under a prefix that carries this one, and so do we.
@@ -28,6 +29,7 @@ class Scope:
 
     whole: bool = True
     fields: tuple[Keys, ...] = ()
+    has_standard_status: bool = field(default=False, compare=False)
 
     def essence(self, body: Json, finalizer: str = "") -> Json:
         """It shares its values with `body`."""
@@ -46,6 +48,8 @@ class Scope:
             if counts_annotations(body.get("apiVersion"), body.get("kind")):
                 own["generation"] = None
                 body = merge(body, {"status": {"observedGeneration": None}})
+            if self.has_standard_status:
+                body = without_standard(body)
             calm = {
                 key: value for key, value in (metadata | own).items() if value or key not in own
             }

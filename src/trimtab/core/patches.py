@@ -13,6 +13,7 @@ from trimtab.core.values import MISSING, Json, same
 
 # The server refuses more than 10,000 operations.
 _MAX_OPERATIONS: Final = 5_000
+_SHARED_LISTS: Final = ("/metadata/finalizers", "/status/conditions")
 
 
 def merge(target: Any, patch: Any) -> Any:
@@ -37,8 +38,8 @@ def nest(keys: Keys, value: Any) -> Any:
 def operations(current: Json, desired: Json, *, exact: bool = False) -> list[Json]:
     """The JSON patch from `current` to `desired`, or nothing if they are the same.
 
-    It fails on another object, and where it would overwrite a mapping or a finalizer that
-    appeared meanwhile. With `exact`, it fails after any edit at all.
+    It fails on another object, and where it would overwrite a mapping, a finalizer or a
+    condition that appeared meanwhile. With `exact`, it fails after any edit at all.
     """
     changes = list(_changes(current, desired, ""))
     if not changes:
@@ -58,7 +59,7 @@ def _changes(current: Json, desired: Json, at: str, *, descend: bool = True) -> 
         if descend and isinstance(old, dict) and isinstance(new, dict):
             yield from _changes(old, new, path)
         elif not same(old, new):
-            if path == "/metadata/finalizers" or (old is MISSING and isinstance(new, dict)):
+            if path in _SHARED_LISTS or (old is MISSING and isinstance(new, dict)):
                 # The server takes a test for null as a test for absence.
                 yield _test(path, None if old is MISSING else old)
             if new is MISSING:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trimtab.core.errors import ErrorsMode, PermanentError, TemporaryError
+from trimtab.core.errors import ErrorsMode, Pending, PermanentError, TemporaryError
 from trimtab.core.state import Progress
 
 # So that `delay=0` can't spin.
@@ -30,6 +30,7 @@ class Verdict:
     progress: Progress
     delay: float = 0
     message: str = ""
+    is_pending: bool = False
 
 
 def judge(
@@ -50,7 +51,7 @@ def judge(
         delay = default_backoff if policy.backoff is None else policy.backoff
     if why := policy.exhausted(attempts, runtime + delay):
         return Verdict(Progress.FAILED, message=f"{message} ({why})")
-    return Verdict(Progress.RETRYING, delay, message)
+    return Verdict(Progress.RETRYING, delay, message, isinstance(error, Pending))
 
 
 _YEAR = 365 * 86400.0

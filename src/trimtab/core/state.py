@@ -50,6 +50,8 @@ class Record:
     parent: str | None = None
     # For an item: its `key` and `index`, the `old` item if it had one, and the one last `tried`.
     item: Json | None = None
+    # It waits to retry because it raised `Pending`.
+    is_pending: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,6 +113,8 @@ def _fields(value: Any, path: tuple[str, ...]) -> Any:
         try:
             if isinstance(value, msgspec.Struct):
                 return msgspec.to_builtins(value, str_keys=True)
+            if hasattr(type(value), "__trimtab_json__"):
+                return value.__trimtab_json__()
             if hasattr(type(value), "model_dump"):
                 return value.model_dump(mode="json", by_alias=True)
         except (TypeError, ValueError) as error:

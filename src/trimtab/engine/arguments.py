@@ -15,8 +15,10 @@ from trimtab.core.state import Reason
 from trimtab.core.values import MISSING, Json, clone_json, decode, encode
 from trimtab.core.views import Body, Meta, Patch, Source, Spec, Status, View
 from trimtab.engine.logs import diffs_logger
+from trimtab.engine.reports import Reporter
 from trimtab.engine.services import Services
 from trimtab.engine.tracked import Tracked
+from trimtab.engine.typed import build_obj
 from trimtab.registry.callees import Callee
 from trimtab.registry.handlers import Handler, Role
 
@@ -37,6 +39,8 @@ class Call:
     # Ready-made arguments, which win over the usual ones.
     given: Mapping[str, Any] = field(default_factory=dict)
     patch: Patch | None = None
+    # Its `obj` is only as much as fits the model.
+    is_salvaged: bool = False
     _change: Change | None = None
     _is_copy: bool = False
 
@@ -141,6 +145,8 @@ _BUILDERS: Final[dict[str, Callable[[Call], Any]]] = {
     "retry": lambda call: call.attempts,
     "started": lambda call: datetime.fromtimestamp(call.started or time.time(), UTC),
     "runtime": lambda call: timedelta(seconds=call.started and max(0, time.time() - call.started)),
+    "obj": build_obj,
+    "report": lambda call: Reporter(call.tracked),
     "settings": lambda call: call.tracked.kind.services.settings,
     "client": lambda call: client_for(
         call.handler.callee, call.tracked.kind.services, call.tracked.header.namespace

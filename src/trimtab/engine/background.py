@@ -1,25 +1,28 @@
 """Timers and daemons: what runs beside an object for as long as it matches and exists."""
 
 import asyncio
-import contextlib
 import logging
 import threading
-from collections.abc import Generator
+from collections.abc import Collection, Generator
+from dataclasses import replace
 from typing import Any, Final
 
 from trimtab.core.digests import digest
 from trimtab.core.retries import SHORTEST_RETRY, Verdict
 from trimtab.core.state import Progress
+from trimtab.core.status import Setback, Trouble
 from trimtab.core.values import Json
 from trimtab.engine import filters
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.calls import Attempt, invoke_call
+from trimtab.engine.standing import SHOWS_AFTER
 from trimtab.engine.tracked import Tracked
-from trimtab.engine.writer import send_patiently
+from trimtab.engine.writer import pause, send_patiently
 from trimtab.registry.callees import Callee
 from trimtab.registry.handlers import Handler, Role
 from trimtab.runtime.queue import Priority
 from trimtab.runtime.workers import Turn
+from trimtab.schema.definitions import ResourceClass
 
 # A timer that will tick again does not insist on writing this tick's result.
 _WRITES_PER_TICK: Final = 3
@@ -58,21 +61,23 @@ class _Wait:
         return bool(self._flag)
 
     def __await__(self) -> Generator[Any, None, DaemonStopped]:
-        with contextlib.suppress(TimeoutError):
-            yield from asyncio.wait_for(self._flag._for_tasks.wait(), self._timeout).__await__()
+        yield from pause(self._timeout, self._flag._for_tasks).__await__()
         return self._flag
 
 
 class Runner:
     __slots__ = (
         "attempts",
+        "failed_on",
         "flag",
         "handler",
+        "is_awaited",
         "is_finished",
         "is_running",
         "is_stopping",
         "started",
         "tracked",
+        "trouble",
     )
 
     def __init__(self, tracked: Tracked, handler: Handler) -> None:
@@ -83,6 +88,18 @@ class Runner:
         self.is_running = self.is_stopping = False
         # It has ended by itself, and won't run again in this process.
         self.is_finished = False
+        # The digest of the essence on which its last call failed for good.
+        self.failed_on: str | None = None
+        self.trouble: Trouble | None = None
+        timing = handler.timing
+        # It is about to say whether the object is ready.
+        self.is_awaited = "report" in handler.callee.arguments and not (
+            timing.initial_delay or timing.idle
+        )
+
+    @property
+    def maintains(self) -> bool:
+        return not self.is_finished
 
     def __str__(self) -> str:
         return f"{self.handler} of {self.tracked}"
@@ -127,8 +144,23 @@ class Runner:
         self.attempts, self.started = (call.attempts + 1, call.started) if is_retrying else (0, 0.0)
         is_last = not (will_repeat or is_retrying or self.is_stopping)
         writes = self._flag()._for_tasks if is_last else _WRITES_PER_TICK
+        self._conclude(outcome.verdict)
+        for edit in outcome.edits if outcome.verdict.progress is Progress.DONE else ():
+            edit.on_refusal = lambda reason: self._conclude(Verdict(Progress.FAILED, 0, reason))
         await send_patiently(self.tracked, outcome.edits, turn, writes)
+        if self.tracked.standing is not None:
+            self.tracked.standing.show_if_changed()
         return outcome.verdict
+
+    def _conclude(self, verdict: Verdict) -> None:
+        self.is_awaited, self.trouble, self.failed_on = False, None, None
+        if verdict.progress is Progress.FAILED:
+            self.trouble = Trouble(Setback.FAILED, self.handler.id, verdict.message)
+            if self.tracked.standing is not None:
+                self.failed_on = _fingerprint(self.tracked, self.tracked.body())
+        elif verdict.progress is Progress.RETRYING:
+            setback = Setback.PENDING if verdict.is_pending else Setback.RETRYING
+            self.trouble = Trouble(setback, self.handler.id, verdict.message)
 
 
 class Timer(Runner):
@@ -140,6 +172,10 @@ class Timer(Runner):
         super().__init__(tracked, handler)
         self._alarm: asyncio.TimerHandle | None = None
         self._tick_in(self._initial_delay())
+
+    @property
+    def maintains(self) -> bool:
+        return (self.handler.timing.interval, self.handler.timing.idle) != (None, None)
 
     def stop(self) -> None:
         super().stop()
@@ -210,11 +246,22 @@ class Daemon(Runner):
     async def _live(self) -> None:
         flag, delay = self._flag(), self._initial_delay()
         while not (await _Wait(flag, delay) if delay else self.is_stopping):
-            verdict = await self._attempt(Turn(), will_repeat=False)
+            loop = self.tracked.kind.services.loop
+            proof = loop.call_later(SHOWS_AFTER, self._has_lasted, self.trouble)
+            try:
+                verdict = await self._attempt(Turn(), will_repeat=False)
+            finally:
+                proof.cancel()
             if verdict.progress is not Progress.RETRYING:
                 self.is_finished = not self.is_stopping
                 return
             delay = max(verdict.delay, SHORTEST_RETRY)
+
+    def _has_lasted(self, earlier: Trouble | None) -> None:
+        """A daemon never succeeds, so running for a while must stand for that."""
+        if self.tracked.standing is not None and self.trouble is earlier:
+            self._conclude(Verdict(Progress.DONE))
+            self.tracked.standing.show_if_changed()
 
     def _abandon(self) -> None:
         self.tracked.logger.warning("%s did not stop in time, and is left running.", self.handler)
@@ -228,13 +275,32 @@ class Daemon(Runner):
         self.tracked.wake()
 
 
-def wanted_runners(tracked: Tracked, body: Json) -> dict[str, Handler]:
+def _fingerprint(tracked: Tracked, body: Json) -> str:
+    return digest(tracked.kind.roster.scope.essence(body), tracked.header.uid)
+
+
+def _forget_failed(tracked: Tracked, body: Json) -> None:
+    """`Failed` promises that the next edit tries again. Its trouble shows until that succeeds."""
+    for runner in (tracked.runners or {}).values() if tracked.standing else ():
+        is_due = runner.failed_on is not None and not runner.is_running
+        if is_due and runner.trouble and runner.failed_on != _fingerprint(tracked, body):
+            runner.stop()
+            runner.is_finished = False
+            runner.trouble = replace(runner.trouble, setback=Setback.RETRYING)
+
+
+def wanted_runners(
+    tracked: Tracked, body: Json, rejected: Collection[ResourceClass]
+) -> dict[str, Handler]:
     """The timers and daemons that match the object, less the daemons that have finished."""
+    _forget_failed(tracked, body)
     wanted: dict[str, Handler] = {}
     source = snapshot(body)
     for slot in tracked.kind.roster.background:
         runner = (tracked.runners or {}).get(slot.key)
         for handler in () if runner and runner.is_finished else slot.handlers:
+            if handler.model in rejected:
+                continue
             call = Call(handler, tracked, source, given={"stopped": None})
             try:
                 is_selected = filters.selects_object(call, body)
@@ -248,6 +314,7 @@ def wanted_runners(tracked: Tracked, body: Json) -> dict[str, Handler]:
 
 def sync_runners(tracked: Tracked, wanted: dict[str, Handler], essence: Json) -> None:
     runners = tracked.runners = tracked.runners or {}
+    troubles = {key: runner.trouble for key, runner in runners.items()}
     for key, runner in list(runners.items()):
         if wanted.get(key) is not runner.handler and not runner.is_finished:
             runner.stop()
@@ -262,6 +329,9 @@ def sync_runners(tracked: Tracked, wanted: dict[str, Handler], essence: Json) ->
     for key, handler in wanted.items():
         if key not in runners:
             runners[key] = (Timer if handler.role is Role.TIMER else Daemon)(tracked, handler)
+            inherited = tracked.standing.inherited if tracked.standing else None
+            is_its = inherited and inherited.handler == handler.id
+            runners[key].trouble = troubles.get(key, inherited if is_its else None)
 
 
 def stop_runners(tracked: Tracked) -> None:

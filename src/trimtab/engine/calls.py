@@ -6,7 +6,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trimtab.core.errors import PermanentError, TemporaryError, TrimtabError
@@ -14,12 +14,15 @@ from trimtab.core.patches import nest
 from trimtab.core.paths import Keys
 from trimtab.core.retries import RetryPolicy, Verdict, judge
 from trimtab.core.state import Progress
+from trimtab.core.status import status_of
 from trimtab.core.text import shorten
 from trimtab.core.values import Json, NotJsonError, to_json
 from trimtab.engine.arguments import Call
 from trimtab.engine.filters import FilterError
 from trimtab.engine.logs import Logger
+from trimtab.engine.reports import absorb
 from trimtab.engine.services import Services
+from trimtab.engine.typed import comes_of_bad_data
 from trimtab.engine.writer import Edit
 from trimtab.registry.callees import Callee
 from trimtab.runtime.workers import Turn
@@ -73,10 +76,16 @@ class Attempt:
         call.started = call.started or time.time()
         tried = (call.attempts + 1, time.time() - call.started)
         verdict = verdict_of(error, call.handler.policy, tried, tracked.kind.services)
-        message = shorten(tracked.redact(verdict.message), _MAX_MESSAGE)
-        verdict = Verdict(verdict.progress, verdict.delay, message)
+        cause = error.__cause__ if isinstance(error, FilterError) else error
+        is_given_up = call.is_salvaged and cause is not None and comes_of_bad_data(cause)
+        if is_given_up:
+            why = "The object does not fit its model, so it is let go. Check what it leaves behind"
+            verdict = Verdict(Progress.DONE, message=f"{why}. {verdict.message}")
+        verdict = replace(verdict, message=shorten(tracked.redact(verdict.message), _MAX_MESSAGE))
         text = log_failure(tracked.logger, self.title, verdict, error)
-        if verdict.progress is not Progress.DONE:
+        if is_given_up:
+            tracked.post_warning("CleanupSkipped", text)
+        elif verdict.progress is not Progress.DONE:
             is_final = verdict.progress is Progress.FAILED
             tracked.post_warning("HandlerFailed" if is_final else "HandlerRetrying", text)
         return Outcome(verdict, self._patch_if_valid())
@@ -94,17 +103,22 @@ class Attempt:
                 "is merged into `status`, so it must be a mapping. Return {'field': value}, or "
                 "name the field with status_prefix='field'"
             )
-        return [Edit(self.title, nest(("status", *self.result_at), value))]
+        return self._absorbed(Edit(self.title, nest(("status", *self.result_at), value)))
 
     def _patch(self) -> list[Edit]:
         patch = self.call.patch
         if not patch:
             return []
         try:
-            return [Edit(self.title, to_json(patch, "patch"), tuple(patch.fns))]
+            return self._absorbed(Edit(self.title, to_json(patch, "patch"), tuple(patch.fns)))
         except NotJsonError as error:
             patch.clear()
             raise PermanentError(f"its {error}") from None
+
+    def _absorbed(self, edit: Edit) -> list[Edit]:
+        if self.call.tracked.standing is not None:
+            absorb(self.call.tracked, edit, lambda: status_of(dict(self.call.body())))
+        return [edit]
 
     def _patch_if_valid(self) -> list[Edit]:
         try:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
@@ -13,6 +13,7 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.patches import merge
 from trimtab.core.retries import SHORTEST_RETRY
 from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.status import Setback, Trouble
 from trimtab.core.values import Json
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.calls import Attempt, Outcome
@@ -20,10 +21,12 @@ from trimtab.engine.filters import FilterError
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.logs import ObjectLogger, diffs_logger
 from trimtab.engine.planning import attempts_so_far, is_due
+from trimtab.engine.standing import Assess
 from trimtab.engine.tracked import Tracked
 from trimtab.engine.writer import Edit, ObjectGoneError, Outbox, send
 from trimtab.registry.handlers import Handler
 from trimtab.runtime.workers import Turn
+from trimtab.schema.definitions import ResourceClass
 
 # What finished handlers did is written after this long, if another is still running.
 _EARLY_WRITE: Final = 1.0
@@ -53,6 +56,12 @@ class Cycle:
         self.deleting = tracked.deleting
         self.next_retry: float | None = None
         self.failures: list[str] = []
+        self.generation: int = body["metadata"].get("generation", 0)
+        self.is_running = True
+        # The classes that reject the object. Their handlers wait.
+        self.rejected: Collection[ResourceClass | None] = ()
+        # How far the handlers have got, if the standard status is to show that.
+        self.assess: Assess | None = None
         self._first_body = body
         # Those of handlers that an edit would start again.
         self._futile_edits: list[Edit] = []
@@ -90,6 +99,7 @@ class Cycle:
             self._early_timer = self.tracked.kind.services.loop.call_later(
                 _EARLY_WRITE, self._write_early
             )
+        self._show_work(is_routine=step.attempt.call.reason is Reason.RESUME)
         self._log_diff(step)
         await self.book(step, await step.attempt.make(run))
 
@@ -116,6 +126,7 @@ class Cycle:
                 self._tried(step, Progress.RETRYING, verdict.message),
                 retry_at=round(now + max(verdict.delay, SHORTEST_RETRY), 3),
                 seen=(self.ledger.fingerprint,) if outcome.is_waiting else (),
+                is_pending=verdict.is_pending,
             )
             self._wake_for(record)
         else:
@@ -126,7 +137,7 @@ class Cycle:
     def add(self, edit: Edit) -> None:
         """Queue an edit. Later handlers see it in the body, as if it were written."""
         self.outbox.edits.append(edit)
-        self.body = merge(self.body, edit.patch)
+        self.body = edit.merged_into(self.body)
 
     def settle(self, key: str, record: Record | None = None) -> None:
         if record is None:
@@ -144,6 +155,16 @@ class Cycle:
     def stop_early_writes(self) -> None:
         if self._early_timer is not None:
             self._early_timer.cancel()
+
+    def _show_work(self, *, is_routine: bool) -> None:
+        """What runs again for a generation that is known already does not make it unready."""
+        standing = self.tracked.standing
+        if standing is None or self.assess is None:
+            return
+        if not (is_routine and standing.work and standing.work.generation == self.generation):
+            if not self.failures:
+                standing.unrecorded = None
+            standing.work_began(self.assess)
 
     def _tried(self, step: Step, progress: Progress, message: str) -> Record:
         call = step.attempt.call
@@ -163,6 +184,8 @@ class Cycle:
             self.ledger.records[step.key] = replace(failed, seen=(self.ledger.fingerprint,))
         else:
             self.settle(step.key, step.done)
+            if (standing := self.tracked.standing) is not None:
+                standing.unrecorded = (self.generation, Trouble(Setback.FAILED, step.key, message))
 
     def _fail_late(self, step: Step, reason: str) -> None:
         """The server refused what a handler wrote, so it has failed, and so have its parents."""

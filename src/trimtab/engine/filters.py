@@ -55,6 +55,11 @@ def is_interested(call: Call, body: Json) -> bool:
     )
 
 
+def claims(call: Call, body: Json, *, is_known: bool) -> bool:
+    """Whether the object is this operator's to report on, even if there is nothing to do."""
+    return selects_metadata(call, body) and (is_known or _passes_when_about_object(call))
+
+
 def selects_metadata(call: Call, body: Json) -> bool:
     filters, metadata = call.handler.filters, body["metadata"]
     return _all_hold(call, filters.labels, metadata.get("labels")) and _all_hold(

@@ -62,11 +62,13 @@ class Ledger:
             self.forget_children(name)
             del self.records[name]
 
+    def live_records(self) -> dict[str, Record]:
+        """Without those of handlers that no longer exist, or of finished parents' steps."""
+        return {key: record for key, record in self.records.items() if self._is_live(key)}
+
     def state(self, scope: Scope, api_version: str) -> State:
-        """Without the records of handlers that no longer exist, or of finished parents' steps."""
-        records = {key: record for key, record in self.records.items() if self._is_live(key)}
         succeeded = {key: at for key, at in self.succeeded.items() if key in self._roster.reasons}
-        return State(self.essence, scope, api_version, records, succeeded)
+        return State(self.essence, scope, api_version, self.live_records(), succeeded)
 
     def _is_live(self, key: str) -> bool:
         for _ in self.records:  # Bounded, in case a damaged state makes a record its own parent.

@@ -61,6 +61,8 @@ class WatchedObject(Tracked):
         """Stop whatever is scheduled for it."""
         self._set_alarm(None)
         stop_runners(self)
+        if self.standing is not None:
+            self.standing.stop()
 
     async def run(self, turn: Turn) -> None:
         self._is_due = False

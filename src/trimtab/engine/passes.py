@@ -3,6 +3,7 @@
 It starts from the newest body and the stored state, so it is safe to run at any time.
 """
 
+import contextlib
 import time
 
 from trimtab.client.wire import parse_body
@@ -10,7 +11,7 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.retries import growing_delay
 from trimtab.core.state import NewerStateError, Progress, Reason, Record, State
 from trimtab.core.values import Json, same
-from trimtab.engine import background, filters, finalizers
+from trimtab.engine import background, filters, finalizers, showing, typed
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.changes import run_slot
 from trimtab.engine.cycle import Cycle
@@ -18,11 +19,13 @@ from trimtab.engine.items import run_items
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.planning import Situation, blocks_deletion
 from trimtab.engine.services import Report
+from trimtab.engine.standing import Work
 from trimtab.engine.storage import Storage
 from trimtab.engine.tracked import Tracked
 from trimtab.engine.writer import Outbox, send, write
 from trimtab.registry.handlers import Role
 from trimtab.runtime.workers import Turn
+from trimtab.schema.definitions import ResourceClass
 
 
 class Pass:
@@ -34,13 +37,14 @@ class Pass:
         self.report = Report()
         # The seconds until a handler wants to run again.
         self.delay: float | None = None
+        self.rejected: dict[ResourceClass, str] = {}
         self._has_written = False
 
     async def run(self) -> None:
         tracked = self.tracked
         await self._send_leftovers()
         if tracked.released or not tracked.kind.owns_objects:
-            return
+            return None
         self._read()
         needs_finalizer = await self._prepare()
         held = (
@@ -49,11 +53,11 @@ class Pass:
             else []
         )
         if tracked.deleting and not held:
-            return
+            return await self._show_idle()
         storage = Storage(tracked, self.essence)
         ledger = self._open_ledger(storage) if self.roster.slots else None
         if ledger is None and not held:
-            return
+            return await self._show_idle()
         ledger = ledger or Ledger(
             State(self.essence, self.roster.scope, ""),
             self.essence,
@@ -61,7 +65,8 @@ class Pass:
             tracked.header.uid,
         )
         cycle = Cycle(tracked, self.body, ledger, Outbox(), self.turn)
-        await self._handle(cycle, storage, set(held))
+        cycle.rejected = self.rejected
+        return await self._handle(cycle, storage, set(held))
 
     def covers_newest(self) -> bool:
         """Whether the newest version is our own checkpoint, with no news in it for anyone."""
@@ -76,13 +81,52 @@ class Pass:
         ):
             return False
         tracked.last_raw, body = tracked.raw, tracked.body()
-        finalizers = [it["metadata"].get("finalizers") for it in (body, self.body)]
-        essence = self.roster.scope.essence(body, self.finalizer)
-        return finalizers[0] == finalizers[1] and same(essence, self.essence)
+        # An edit that was undone meanwhile has left a generation for the standard status to show.
+        keys = ("finalizers", "generation") if tracked.standing else ("finalizers",)
+        is_alike = all(body["metadata"].get(it) == self.body["metadata"].get(it) for it in keys)
+        return is_alike and same(self.roster.scope.essence(body, self.finalizer), self.essence)
 
     def _read(self) -> None:
         self.body = self.tracked.body()
         self.essence = self.roster.scope.essence(self.body, self.finalizer)
+
+    def _check_body(self) -> None:
+        tracked, roster = self.tracked, self.roster
+        if roster.models:
+            is_ours = not tracked.deleting and self._is_claimed(is_known=True)
+            self.rejected = typed.rejections(tracked, self.body, roster.models if is_ours else ())
+        if roster.has_standard_status:
+            showing.open_standing(tracked, self.body)
+
+    def _is_claimed(self, *, is_known: bool) -> bool:
+        if self.roster.is_unfiltered:
+            return True
+        source = snapshot(self.body)
+        for handler in self.roster.claiming:
+            call = Call(handler, self.tracked, source, Reason.CREATE, None, self.essence)
+            with contextlib.suppress(filters.FilterError):
+                if filters.claims(call, self.body, is_known=is_known):
+                    return True
+        return False
+
+    def _may_show(self) -> bool:
+        """An object that no handler selects may be another operator's, so it is left alone."""
+        standing = self.tracked.standing
+        if standing is None:
+            return False
+        is_known = standing.work is not None or bool(self.rejected)
+        if self._is_claimed(is_known=is_known):
+            standing.is_claimed = True
+            return True
+        return standing.let_go(self.body["metadata"].get("generation", 0))
+
+    async def _show_idle(self) -> None:
+        """The standard status of an object for which no handler runs in this pass."""
+        tracked, standing = self.tracked, self.tracked.standing
+        if standing and self._may_show() and (standing.work or not tracked.deleting):
+            generation = self.body["metadata"].get("generation", 0)
+            standing.work = Work(generation, showing.rejection(tracked), False, tracked.deleting)
+            await send(tracked, Outbox())
 
     async def _send_leftovers(self) -> None:
         """What handlers did must be written before they are asked again, or they would repeat."""
@@ -96,11 +140,18 @@ class Pass:
             if not tracked.deleting or tracked.outbox.is_for_deletion:
                 raise
         tracked.outbox = None
+        if tracked.standing is not None:
+            tracked.standing.settle()
 
     async def _prepare(self) -> bool:
         """Get the finalizer right before anything runs that would need cleaning up after."""
         tracked, roster = self.tracked, self.roster
-        wanted = background.wanted_runners(tracked, self.body) if roster.background else {}
+        self._check_body()
+        wanted = (
+            background.wanted_runners(tracked, self.body, self.rejected)
+            if roster.background
+            else {}
+        )
         is_needed = bool(wanted) or self._has_deletion_handler()
         is_winding_down = not is_needed and background.has_busy_runners(tracked)
         if (
@@ -112,7 +163,10 @@ class Pass:
                 tracked, lambda body: finalizers.with_finalizer(tracked, body, is_needed=is_needed)
             )
             tracked.took_finalizer = tracked.took_finalizer or bool(taken and not tracked.deleting)
+            before = self.essence
             self._read()
+            if not same(before, self.essence):
+                self._check_body()
         if roster.background and not tracked.kind.services.workers.closed:
             background.sync_runners(tracked, {} if tracked.deleting else wanted, self.essence)
         return is_needed
@@ -218,15 +272,27 @@ class Pass:
 
         outbox.bookkeeping, outbox.on_sent, outbox.do_without = bookkeeping, confirm, do_without
         outbox.is_for_deletion = cycle.deleting
+
+        def assess() -> Work | None:
+            is_last = may_release() and held.issuperset(self.body["metadata"]["finalizers"])
+            return None if is_last else showing.assess(cycle)
+
+        standing = tracked.standing if self._may_show() else None
+        cycle.assess = assess if standing else None
         try:
             is_over = await self._run_handlers(cycle)
         finally:
+            cycle.is_running = False
+            if standing is not None:
+                standing.work_ended(assess)
             # Even after an error, what the earlier handlers did is kept, to be written.
             cycle.stop_early_writes()
             await cycle.join_early_write()
             tracked.outbox = outbox
         before = tracked.raw
         await send(tracked, outbox)
+        if standing is not None:
+            standing.settle()
         tracked.outbox, self._has_written = None, tracked.raw is not before
         self.report = Report(state(), cycle.failures)
         if cycle.next_retry is not None:
@@ -246,6 +312,8 @@ class Pass:
         for slot in self.roster.slots:
             if cycle.is_interrupted:
                 return False
+            if cycle.rejected and any(it.model in cycle.rejected for it in slot.handlers):
+                continue
             if Role.ITEM in slot.roles:
                 await run_items(cycle, slot)
             else:

@@ -31,11 +31,27 @@ class Slot:
 
 
 class Roster:
-    def __init__(self, handlers: Iterable[Handler], settings: OperatorSettings) -> None:
+    def __init__(
+        self,
+        handlers: Iterable[Handler],
+        settings: OperatorSettings,
+        *,
+        standard_status: bool = False,
+    ) -> None:
         self.handlers = handlers = list(handlers)
         self.slots = _slots(it for it in handlers if it.role in REASONS)
         self.events = _slots(it for it in handlers if it.role is Role.EVENT)
         self.background = _slots(it for it in handlers if it.role in (Role.TIMER, Role.DAEMON))
+        self.has_standard_status = standard_status
+        # Those that make an object ours to report on.
+        self.claiming = [it for it in handlers if it.role is not Role.EVENT] or handlers
+        self.is_unfiltered = any(
+            not (it.filters.labels or it.filters.annotations or it.filters.when)
+            for it in self.claiming
+        )
+        self.models = list(
+            {it.model: None for it in handlers if it.model and it.role is not Role.EVENT}
+        )
         self.reasons = {slot.key: slot.reasons for slot in self.slots}
         self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]
         # Then any write at all may change whether a finalizer, timer or daemon is wanted.
@@ -55,7 +71,7 @@ class Roster:
         anchors = {
             it.path.anchor for it in handlers if it.path and (everything or it.role in REASONS)
         }
-        self.scope = Scope(whole, tuple(sorted(anchors)))
+        self.scope = Scope(whole, tuple(sorted(anchors)), standard_status)
 
     @property
     def common_labels(self) -> Requirements:

@@ -12,6 +12,7 @@ from trimtab.core.listkeys import ListKeys
 from trimtab.core.resources import Resource
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.state import State
+from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.posting import EventPoster
 from trimtab.engine.roster import Roster
@@ -35,6 +36,8 @@ class Report:
     # What kept it from finishing.
     problem: str = ""
     has_more_work: bool = False
+    # No pass has ended, but the standard status was written.
+    is_status_only: bool = False
 
 
 Observer = Callable[["Tracked", Report], None]
@@ -64,6 +67,8 @@ class Kind:
         # False where another version of the kind keeps the state and the finalizer.
         self.owns_objects = True
         self.list_keys: ListKeys | None = None
+        # The schema of `status`, if it drops a part of the standard status.
+        self.lacking_status_schema: Json | None = None
         self._keys_are_stale = True
         self._keys_lock = asyncio.Lock()
         self._warnings: set[object] = set()

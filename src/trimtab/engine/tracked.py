@@ -17,6 +17,7 @@ from trimtab.runtime.store import Entry
 
 if TYPE_CHECKING:
     from trimtab.engine.background import Runner
+    from trimtab.engine.standing import Standing
     from trimtab.engine.writer import Outbox
 
 
@@ -37,10 +38,12 @@ class Tracked(Entry):
         "kind",
         "last_raw",
         "outbox",
+        "rejection",
         "released",
         "resuming",
         "revision",
         "runners",
+        "standing",
         "took_finalizer",
         "unsaved",
         "was_listed",
@@ -75,6 +78,9 @@ class Tracked(Entry):
         # For idle timers: the essence's digest, and when it last changed.
         self.fingerprint = ""
         self.changed_at = 0.0
+        self.standing: Standing | None = None
+        # Why its model rejects it.
+        self.rejection: str | None = None
         self.took_finalizer = False
         # The reply to removing the last finalizer still shows it, so this says that it is off.
         self.released = False

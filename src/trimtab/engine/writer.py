@@ -26,8 +26,9 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.patches import dropped, leaves, merge, operations
 from trimtab.core.paths import Keys, parse_path
 from trimtab.core.retries import growing_delay
+from trimtab.core.status import FIELDS, Summary, with_conditions
 from trimtab.core.text import shorten
-from trimtab.core.values import MISSING, Json, clone, encode, to_json
+from trimtab.core.values import MISSING, Json, clone, encode, same, to_json
 from trimtab.core.views import PatchFn
 from trimtab.engine.tracked import Tracked
 from trimtab.runtime.workers import Turn
@@ -59,9 +60,15 @@ class Edit:
     # Called with the reason if the server refuses it.
     on_refusal: Callable[[str], None] | None = None
     status_is_sent: bool = False
+    # Beside the standard status, conditions are merged by their types.
+    conditions: tuple[Json, ...] = ()
+
+    def merged_into(self, body: Json) -> Json:
+        body = merge(body, self.patch)
+        return with_conditions(body, self.conditions) if self.conditions else body
 
     def apply(self, body: Json) -> Json:
-        body = merge(body, self.patch)
+        body = self.merged_into(body)
         return self._run_fns(clone(body)) if self.fns else body
 
     def _run_fns(self, body: Json) -> Json:
@@ -86,6 +93,17 @@ class Outbox:
     # Called if the server refuses the bookkeeping. It says whether we can go on regardless.
     do_without: Callable[[Exception], bool] | None = None
     is_for_deletion: bool = False
+
+    def has_patches(self, tracked: Tracked) -> bool:
+        """Whether an edit is still to change something outside `status`."""
+        for edit in (it for it in self.edits if it.fns or it.patch.keys() - {"status"}):
+            body = tracked.body()
+            try:
+                if not same(_with_status(edit.apply(body), body), body):
+                    return True
+            except _FunctionError:
+                return True
+        return False
 
 
 async def send(tracked: Tracked, outbox: Outbox) -> None:
@@ -112,8 +130,13 @@ async def send_patiently(
             if is_over:
                 return
             stop = asyncio.Event() if isinstance(attempts, int) else attempts
-            with contextlib.suppress(TimeoutError):
-                await turn.wait(asyncio.wait_for(stop.wait(), backoff(failures, error)))
+            await turn.wait(pause(backoff(failures, error), stop))
+
+
+async def pause(seconds: float | None, stop: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await stop.wait()
 
 
 def backoff(failures: int, error: BaseException) -> float:
@@ -176,12 +199,16 @@ class _Delivery:
     async def run(self) -> bool:
         """False if the status subresource has come or gone, and it must be done again."""
         edits, kind = self.outbox.edits, self.tracked.kind
+        standing = self.tracked.standing if self.is_split else None
+        # Readiness comes after them then, and needs no write before them.
+        has_patches = standing is not None and self.outbox.has_patches(self.tracked)
         if self.is_split:
             todo = [
                 it for it in edits if not it.status_is_sent and (it.fns or "status" in it.patch)
             ]
             try:
-                await self.send_all(todo, status=True)
+                if todo or (standing and (standing.has_news or not has_patches)):
+                    await self.send_status(todo)
             except NotFoundError:
                 if await kind.status_has_moved() or "status" not in kind.resource.subresources:
                     return False
@@ -193,11 +220,24 @@ class _Delivery:
         if self.status_was_dropped:
             return False
         edits.clear()
+        if has_patches and not self.tracked.released:
+            await self.send_status([])
         return True
+
+    async def send_status(self, edits: list[Edit]) -> None:
+        if (standing := self.tracked.standing) is None:
+            return await self.send_all(edits, status=True)
+        try:
+            async with standing.lock:
+                return await self.send_all(edits, status=True)
+        except TrimtabError:
+            # It must never be what holds a deletion.
+            if edits or not self.outbox.is_for_deletion:
+                raise
 
     async def send_all(self, edits: list[Edit], *, status: bool) -> None:
         """Send them together. Leave out those that the server refuses, and send the rest."""
-        is_last = not status and self.outbox.bookkeeping is not None
+        is_last = (self.tracked.standing if status else self.outbox.bookkeeping) is not None
         edits = list(edits)
         while edits or is_last:
             try:
@@ -205,8 +245,11 @@ class _Delivery:
             except (APIError, _FunctionError) as error:
                 if not _is_refusal(error):
                     raise
+                if status and not edits:
+                    return self.do_without_standard(error)
                 if (
                     is_last
+                    and not status
                     and not self.is_frugal
                     and isinstance(error, APIError)
                     and is_too_large(error)
@@ -227,6 +270,15 @@ class _Delivery:
                     edits.remove(suspect)
         return None
 
+    def do_without_standard(self, error: Exception) -> None:
+        text = (
+            f"The server refuses the standard status: {error}. To compare the CRD with what it "
+            "needs, run `trimtab crd --status-schema`."
+        )
+        if self.tracked.kind.is_first("standard status refused"):
+            self.tracked.logger.error("%s", text)
+            self.tracked.post_warning("StatusRefused", text)
+
     async def send_alone(self, edit: Edit, *, status: bool) -> None:
         try:
             await self.send_together([edit], status=status, is_last=False)
@@ -236,21 +288,27 @@ class _Delivery:
             self.refuse(edit, error)
 
     async def send_together(self, edits: list[Edit], *, status: bool, is_last: bool) -> None:
-        outbox = self.outbox
+        outbox, standing = self.outbox, self.tracked.standing
+        summary: Summary | None = None
 
         def change(current: Json) -> Json:
+            nonlocal summary
             desired = functools.reduce(lambda body, edit: edit.apply(body), edits, current)
             if self.is_split and edits:
                 desired = _with_status(*((current, desired) if status else (desired, current)))
             if desired.get("status") == {} and "status" not in current:
                 desired = _with_status(desired, current)
-            if is_last and outbox.bookkeeping:
+            if is_last and status and standing:
+                desired, summary = standing.applied(desired, current)
+            elif is_last and outbox.bookkeeping:
                 desired = outbox.bookkeeping(desired, self.is_frugal)
             return desired
 
         exact = any(edit.fns for edit in edits)
         desired, stored = await write(self.tracked, change, status=status, exact=exact)
-        if is_last and outbox.on_sent:
+        if standing and summary:
+            standing.confirm(summary)
+        if is_last and not status and outbox.on_sent:
             outbox.on_sent(stored)
         if edits and not self.tracked.deleting:
             await self.warn_of_dropped(edits, desired, stored, status=status)
@@ -265,6 +323,8 @@ class _Delivery:
         lost: dict[str, list[str]] = {}
         kept = tracked.body() if stored == tracked.raw else parse_body(stored, kind.resource)
         for keys in dropped(sent, kept):
+            if status and tracked.standing and keys[1:2] and keys[1] in FIELDS:
+                continue
             author = next(
                 (
                     it.author

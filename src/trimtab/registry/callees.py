@@ -22,6 +22,9 @@ EVENT: Final = OBJECT | {"type", "event"}
 BACKGROUND: Final = OBJECT | {"stopped"}
 # These stay out of `**kwargs`, which operators pass on to code that does not expect them.
 ON_REQUEST: Final = frozenset({"client", "settings"})
+_ABOUT_OBJECTS: Final = frozenset({"obj", "report"})
+# A parameter of such a name is the user's own if it has a value, as in `def f(obj=obj)`.
+_UNLESS_DEFAULTED: Final = frozenset({"obj", "report", "children"})
 
 _Parameter = inspect.Parameter
 
@@ -36,13 +39,14 @@ class Callee:
 
 
 def inspect_handler(function: Any, offered: frozenset[str]) -> Callee:
-    return _inspect(function, offered, ON_REQUEST, leading=0)
+    extra = ON_REQUEST | _ABOUT_OBJECTS if "body" in offered else ON_REQUEST
+    return _inspect(function, offered, extra, leading=0)
 
 
 def inspect_filter(function: Any, offered: frozenset[str], option: str, leading: int = 0) -> Callee:
     """`leading` values are passed by position, before the named arguments."""
     try:
-        callee = _inspect(function, offered, frozenset({"settings"}), leading)
+        callee = _inspect(function, offered, frozenset({"settings", "obj"}), leading)
     except DeclarationError as error:
         raise DeclarationError(f"in {option}=, {error}") from None
     if callee.is_async:
@@ -120,13 +124,28 @@ def _parameters(
     for name, parameter in signature.parameters.items():
         if parameter.kind is _Parameter.VAR_KEYWORD:
             is_open = True
-        elif parameter.kind is _Parameter.VAR_POSITIONAL or name in positional:
+        elif (
+            parameter.kind is _Parameter.VAR_POSITIONAL
+            or name in positional
+            or (name in _UNLESS_DEFAULTED and _has_own_value(parameter))
+        ):
             continue
         elif name in known and parameter.kind is not _Parameter.POSITIONAL_ONLY:
             names.add(name)
         elif strict and parameter.default is _Parameter.empty:
             raise DeclarationError(_no_such_argument(name, known))
     return names, is_open
+
+
+def _has_own_value(parameter: _Parameter) -> bool:
+    return parameter.default is not _Parameter.empty and parameter.default is not None
+
+
+def requires(callee: Callee, name: str) -> bool:
+    if name not in callee.arguments:
+        return False
+    parameter = signature_of(callee.function).parameters.get(name)
+    return parameter is None or parameter.default is _Parameter.empty
 
 
 def _no_such_argument(name: str, known: frozenset[str]) -> str:

@@ -10,14 +10,16 @@ from trimtab.core.differ import check_lists, parse_key
 from trimtab.core.errors import DeclarationError, ErrorsMode
 from trimtab.core.labels import Presence
 from trimtab.core.paths import Each, Key, Keys, Path, parse_path
-from trimtab.core.resources import SELECTOR_KEYWORDS, SelectorPart, parse_selector
+from trimtab.core.resources import SELECTOR_KEYWORDS, Selector, SelectorPart, parse_selector
 from trimtab.core.retries import RetryPolicy
 from trimtab.registry import callees
 from trimtab.registry import options as typed
-from trimtab.registry.callees import function_id, inspect_filter, inspect_handler
+from trimtab.registry.callees import Callee, function_id, inspect_filter, inspect_handler
 from trimtab.registry.handlers import Filters, Handler, Role, Timing
+from trimtab.schema.definitions import ResourceClass, definition_of, is_resource_class
 
 Options = Mapping[str, Any]
+Part = SelectorPart | ResourceClass
 
 # The options that each role takes, and the arguments that its handlers can take.
 _ROLES: Final[dict[Role, tuple[type, frozenset[str]]]] = {
@@ -37,7 +39,7 @@ _ROLES: Final[dict[Role, tuple[type, frozenset[str]]]] = {
 _ACTIVITIES: Final = (Role.STARTUP, Role.CLEANUP)
 
 
-def check_parentheses(role: Role, parts: tuple[SelectorPart, ...]) -> None:
+def check_parentheses(role: Role, parts: tuple[Any, ...]) -> None:
     """`@on.create` with no call would take the handler for a selector, and declare nothing."""
     if len(parts) == 1 and inspect.isfunction(function := parts[0]):
         names = list(callees.signature_of(function).parameters)
@@ -53,30 +55,58 @@ def check_parentheses(role: Role, parts: tuple[SelectorPart, ...]) -> None:
 def declare(
     role: Role,
     function: Any,
-    parts: tuple[SelectorPart, ...],
+    parts: tuple[Any, ...],
     options: Options,
     parent: Handler | None = None,
 ) -> Handler:
     try:
-        return _declare(role, function, parts, options, parent)
+        handler = _declare(role, function, parts, options, parent)
+        _check_obj(handler)
     except DeclarationError as error:
         name = getattr(function, "__name__", None) or options.get("id") or function
         raise DeclarationError(f"Handler {name!r} (on.{role}): {error}") from None
+    return handler
+
+
+def select(parts: tuple[Any, ...], options: Options) -> tuple[Selector, ResourceClass | None]:
+    keywords = {key: options.get(key) for key in SELECTOR_KEYWORDS}
+    if not any(isinstance(part, type) for part in parts):
+        return parse_selector(parts, **keywords), None
+    if len(parts) > 1 or any(keywords.values()):
+        raise DeclarationError("a class names the resource by itself, so give nothing else")
+    if not is_resource_class(model := parts[0]):
+        raise DeclarationError(f"{model.__name__} must derive from trimtab.CustomResource")
+    if not (definition := definition_of(model)).served:
+        raise DeclarationError(f"{model.__name__} has served=False, so it can't be watched")
+    return definition.selector, model
+
+
+def _check_obj(handler: Handler) -> None:
+    if handler.model is not None:
+        return
+    filters, timing = handler.filters, handler.timing
+    tests = (*filters.labels.values(), *filters.annotations.values(), filters.when)
+    others = (filters.value, filters.old, filters.new, timing.initial_delay)
+    for callee in (handler.callee, *tests, *others):
+        if isinstance(callee, Callee) and callees.requires(callee, "obj"):
+            raise DeclarationError(
+                "`obj` needs a typed resource, as in @on.create(Database). Or take `body` instead"
+            )
 
 
 def _declare(
     role: Role,
     function: Any,
-    parts: tuple[SelectorPart, ...],
+    parts: tuple[Any, ...],
     options: Options,
     parent: Handler | None,
 ) -> Handler:
     known, offered = _ROLES[role]
     _check_names(options, set(known.__annotations__))
     callee = inspect_handler(function, offered)
-    selector = None
+    selector, model = None, parent.model if parent else None
     if role not in _ACTIVITIES and parent is None:
-        selector = parse_selector(parts, **{key: options.get(key) for key in SELECTOR_KEYWORDS})
+        selector, model = select(parts, options)
     elif parts:
         raise DeclarationError("it takes no resource")
     path = _path(role, options)
@@ -97,12 +127,13 @@ def _declare(
         role=role,
         callee=callee,
         selector=selector,
+        model=model,
         path=path,
         filters=_filters(options, offered),
         policy=_policy(role, options),
         timing=_timing(options),
         param=options.get("param"),
-        result_at=_result_keys(options.get("status_prefix", True), name),
+        result_at=_result_keys(options.get("status_prefix", not model or role is Role.ITEM), name),
         lists=lists,
         key=key,
         needs_change=parent.needs_change if parent else role in (Role.UPDATE, Role.FIELD),

@@ -5,8 +5,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
 from trimtab.core.errors import DeclarationError
-from trimtab.core.resources import SelectorPart
-from trimtab.registry.declaring import check_parentheses, declare
+from trimtab.registry.declaring import Part, check_parentheses, declare, select
 from trimtab.registry.handlers import Handler, Role, default_registry
 from trimtab.registry.options import (
     ActivityOptions,
@@ -59,47 +58,47 @@ def _on(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]) -> Decor
     return decorate
 
 
-def create(*resource: SelectorPart, **options: Unpack[CreateOptions]) -> Decorator:
+def create(*resource: Part, **options: Unpack[CreateOptions]) -> Decorator:
     """Run once for each new object."""
     return _on(Role.CREATE, resource, options)
 
 
-def update(*resource: SelectorPart, **options: Unpack[UpdateOptions]) -> Decorator:
+def update(*resource: Part, **options: Unpack[UpdateOptions]) -> Decorator:
     """Run when an object changes or, with `field=`, when that field does."""
     return _on(Role.UPDATE, resource, options)
 
 
-def delete(*resource: SelectorPart, **options: Unpack[DeleteOptions]) -> Decorator:
+def delete(*resource: Part, **options: Unpack[DeleteOptions]) -> Decorator:
     """Run before an object goes. A finalizer holds it until the handler has succeeded."""
     return _on(Role.DELETE, resource, options)
 
 
-def resume(*resource: SelectorPart, **options: Unpack[ResumeOptions]) -> Decorator:
+def resume(*resource: Part, **options: Unpack[ResumeOptions]) -> Decorator:
     """Run at the operator's start, for each object that it has handled before."""
     return _on(Role.RESUME, resource, options)
 
 
-def field(*resource: SelectorPart, **options: Unpack[UpdateOptions]) -> Decorator:
+def field(*resource: Part, **options: Unpack[UpdateOptions]) -> Decorator:
     """Run when `field=` changes, and when an object is created with it."""
     return _on(Role.FIELD, resource, options)
 
 
-def item(*resource: SelectorPart, **options: Unpack[ItemOptions]) -> Decorator:
+def item(*resource: Part, **options: Unpack[ItemOptions]) -> Decorator:
     """Run for each item that is added to, changed in or removed from the list at `field=`."""
     return _on(Role.ITEM, resource, options)
 
 
-def event(*resource: SelectorPart, **options: Unpack[EventOptions]) -> Decorator:
+def event(*resource: Part, **options: Unpack[EventOptions]) -> Decorator:
     """Run for every watch event, with no stored state and no retries."""
     return _on(Role.EVENT, resource, options)
 
 
-def timer(*resource: SelectorPart, **options: Unpack[TimerOptions]) -> Decorator:
+def timer(*resource: Part, **options: Unpack[TimerOptions]) -> Decorator:
     """Run every `interval=` seconds for each object."""
     return _on(Role.TIMER, resource, options)
 
 
-def daemon(*resource: SelectorPart, **options: Unpack[DaemonOptions]) -> Decorator:
+def daemon(*resource: Part, **options: Unpack[DaemonOptions]) -> Decorator:
     """Run beside each object until it goes. The argument `stopped` says when to return."""
     return _on(Role.DAEMON, resource, options)
 
@@ -112,6 +111,15 @@ def startup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
 def cleanup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
     """Run at the operator's exit, after the other handlers have ended."""
     return _on(Role.CLEANUP, _, options)
+
+
+def standard_status(*resource: Part, enabled: bool = True) -> None:
+    """Keep the standard status of a resource that has no class. Or, for one that has, do not."""
+    try:
+        selector, _ = select(resource, {})
+    except DeclarationError as error:
+        raise DeclarationError(f"standard_status(): {error}") from None
+    default_registry.standard_statuses.append((selector, enabled))
 
 
 def subhandler(**options: Unpack[SubhandlerOptions]) -> Decorator:

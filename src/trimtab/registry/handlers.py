@@ -10,6 +10,7 @@ from trimtab.core.paths import Keys, Path
 from trimtab.core.resources import Selector
 from trimtab.core.retries import RetryPolicy
 from trimtab.registry.callees import Callee
+from trimtab.schema.definitions import ResourceClass
 
 
 class Role(enum.StrEnum):
@@ -55,6 +56,8 @@ class Handler:
     role: Role
     callee: Callee
     selector: Selector | None
+    # The class that it was declared for, if any.
+    model: ResourceClass | None
     path: Path | None
     filters: Filters
     policy: RetryPolicy
@@ -79,6 +82,8 @@ class OperatorRegistry:
 
     def __init__(self) -> None:
         self.handlers: list[Handler] = []
+        # Each with whether the standard status is on for it.
+        self.standard_statuses: list[tuple[Selector, bool]] = []
 
 
 default_registry = OperatorRegistry()

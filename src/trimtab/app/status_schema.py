@@ -1,0 +1,62 @@
+"""Finds out for which kinds the standard status is on, and whether their CRDs can hold it."""
+
+import logging
+from typing import Final
+
+from trimtab.client.schemas import read_schema
+from trimtab.core.resources import Resource
+from trimtab.core.schemas import schema_at
+from trimtab.core.status import FIELDS
+from trimtab.engine.services import Kind
+from trimtab.registry.handlers import Handler, OperatorRegistry, Role
+from trimtab.schema.definitions import definition_of
+
+_CONDITION_FIELDS: Final = ("type", "status", "reason", "message", "lastTransitionTime")
+_FIX: Final = "`trimtab crd --status-schema` prints the YAML to paste."
+
+logger = logging.getLogger("trimtab.app")
+
+
+def is_wanted(resource: Resource, handlers: list[Handler], registry: OperatorRegistry) -> bool:
+    """An operator that only listens to a typed resource's events leaves its status alone."""
+    for selector, is_enabled in reversed(registry.standard_statuses):
+        if selector.select([resource]):
+            return is_enabled
+    return any(
+        it.model._has_standard_status() and not definition_of(it.model).external
+        for it in handlers
+        if it.model and it.role is not Role.EVENT
+    )
+
+
+def obstacle(resource: Resource) -> str | None:
+    if not resource.is_custom:
+        return f"The standard status is for custom resources, and {resource.name} is built in."
+    if "status" not in resource.subresources:
+        return (
+            f"The standard status of {resource.name} needs the status subresource. Add "
+            f"`subresources: {{status: {{}}}}` to {resource.version} in its CRD; {_FIX}"
+        )
+    return None
+
+
+async def check_schema(kind: Kind) -> bool:
+    """Warns once of fields that the server would drop. Returns whether the schema has changed."""
+    root = await read_schema(kind.services.client._transport, kind.resource)
+    if root is None:
+        return False
+    status = schema_at(root, ("status",)) or {}
+    missing = [f"status.{it}" for it in FIELDS if schema_at(status, (it,)) is None]
+    if (items := (schema_at(status, ("conditions",)) or {}).get("items")) is not None:
+        lacking = (it for it in _CONDITION_FIELDS if schema_at(items, (it,)) is None)
+        missing += [f"status.conditions[].{it}" for it in lacking]
+        is_whole = not missing and schema_at(items, ("observedGeneration",)) is not None
+    else:
+        is_whole = not missing
+    if missing and kind.is_first(tuple(missing)):
+        logger.warning(
+            "The CRD of %s lacks %s, so the server drops that part of the standard status. %s",
+            *(kind.resource.name, ", ".join(missing), _FIX),
+        )
+    before, kind.lacking_status_schema = kind.lacking_status_schema, None if is_whole else status
+    return before != kind.lacking_status_schema

@@ -1,0 +1,110 @@
+"""Reads and installs CustomResourceDefinitions."""
+
+import asyncio
+import re
+import time
+from typing import Final
+
+from trimtab.client.api import Client
+from trimtab.client.errors import ConflictError, InvalidError, NotFoundError
+from trimtab.client.schemas import CRDS
+from trimtab.core.breaking import breaking_changes
+from trimtab.core.errors import TrimtabError
+from trimtab.core.readiness import Outlook, readiness
+from trimtab.core.values import Json, same
+
+_SERVED_WITHIN: Final = 30.0
+_RACES: Final = 5
+
+
+class BreakingChangeError(TrimtabError):
+    def __init__(self, changes: list[str]) -> None:
+        listed = "".join(f"\n  {change}" for change in changes)
+        super().__init__(
+            f"No CRD was installed, because these changes would break stored objects or clients:"
+            f"{listed}\nMake them in a new version, or add --force to install them anyway."
+        )
+
+
+async def read_crd(client: Client, name: str) -> Json | None:
+    try:
+        return await client.get(CRDS, name)
+    except NotFoundError:
+        return None
+
+
+async def install_crds(client: Client, crds: list[Json], *, force: bool) -> list[str]:
+    """Returns, once all are served, the names of those that had to be written."""
+    written: list[str] = []
+    for attempt in range(1, _RACES + 1):
+        present = [await read_crd(client, crd["metadata"]["name"]) for crd in crds]
+        changes = [
+            f"{crd['metadata']['name']}: {change}"
+            for old, crd in zip(present, crds, strict=True)
+            for change in (breaking_changes(old, crd) if old and not force else ())
+        ]
+        if changes:
+            raise BreakingChangeError(changes)
+        try:
+            for old, crd in zip(present, crds, strict=True):
+                if old is None or not _says_the_same(old, crd):
+                    await _write(client, crd, old)
+                    written.append(crd["metadata"]["name"])
+            break
+        except ConflictError:  # Another replica is at it too.
+            if attempt == _RACES:
+                raise
+    for crd in crds:
+        await wait_until_served(client, crd)
+    return written
+
+
+def _says_the_same(old: Json, crd: Json) -> bool:
+    return all(same(old["spec"].get(key), value) for key, value in crd["spec"].items())
+
+
+async def _write(client: Client, crd: Json, old: Json | None) -> None:
+    name = crd["metadata"]["name"]
+    if old and old["metadata"].get("deletionTimestamp"):
+        raise TrimtabError(f"The CRD {name} is being deleted. Start again once it has gone.")
+    # It must still be what was checked.
+    version = {"resourceVersion": old["metadata"]["resourceVersion"]} if old else {}
+    try:
+        await client.apply(crd | {"metadata": crd["metadata"] | version}, force=True)
+    except InvalidError as error:
+        raise TrimtabError(f"The API server refuses the CRD {name}:{_causes(error)}") from None
+
+
+def _causes(error: InvalidError) -> str:
+    """With the fields as the model names them, and without the server's dumps of its structs."""
+    lines = []
+    for cause in error.causes:
+        field = re.sub(r"^.*?openAPIV3Schema\.?", "", cause.get("field", ""))
+        field = re.sub(r"properties\[(.*?)\]", r"\1", field).replace(".items", "[]")
+        text = re.sub(
+            r"Invalid value: (apiextensions\.\w+)?\{.*?\}: ", "", cause.get("message", "")
+        )
+        lines.append(f"\n  {field}: {text}" if field else f"\n  {text}")
+    return "".join(dict.fromkeys(lines)) or f" {error}"
+
+
+async def wait_until_served(client: Client, crd: Json) -> None:
+    name, deadline = crd["metadata"]["name"], time.monotonic() + _SERVED_WITHIN
+    wanted = {
+        it["name"]: set(it.get("subresources") or ())
+        for it in crd["spec"]["versions"]
+        if it["served"]
+    }
+    while True:
+        state = readiness(await client.get(CRDS, name))
+        if state.outlook is Outlook.FAILED:
+            raise TrimtabError(f"The CRD {name} is not served: {state.message}. Use another name.")
+        await client._discovery.refresh()
+        served = {
+            it.version: it.subresources for it in client._discovery.resources if it.name == name
+        }
+        if state.outlook is Outlook.READY and served == wanted:
+            return
+        if time.monotonic() > deadline:
+            raise TrimtabError(f"The CRD {name} is not served after {_SERVED_WITHIN:g} s.")
+        await asyncio.sleep(0.03)

@@ -1,0 +1,120 @@
+"""Waits until objects are ready, all at the same moment."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from trimtab.client.collection import Collection
+from trimtab.client.errors import NotReadyError, ReadyTimeoutError, UnreachableError
+from trimtab.client.following import follow
+from trimtab.core.readiness import Outlook, Readiness, readiness
+from trimtab.core.values import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The objects of a collection: those of these names, or else all, and at least one."""
+
+    collection: Collection
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    title: str
+    readiness: Readiness
+    body: Json | None = None
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.title, self.readiness.phase, self.readiness.message)))
+
+
+_ABSENT = Readiness(Outlook.WAITING, "NotFound", "it does not exist yet")
+_NO_MATCH = Readiness(Outlook.WAITING, "NotFound", "no object matches yet")
+
+
+async def wait_until_ready(
+    targets: Sequence[Target],
+    timeout: float | None,
+    on_news: Callable[[list[Sighting]], None] | None = None,
+) -> list[Sighting]:
+    """Raises NotReadyError as soon as one has failed. Even with no time, it looks once."""
+    seen: dict[int, list[Sighting]] = {}
+    news = asyncio.Event()
+
+    async def watch(number: int) -> None:
+        target = targets[number]
+        found: dict[tuple[str | None, str], Sighting] = {}
+        async with aclosing(follow(target.collection)) as batches:
+            async for events in batches:
+                for event in events:
+                    metadata = event["object"]["metadata"]
+                    key = (metadata.get("namespace"), metadata["name"])
+                    if event["type"] == "DELETED":
+                        found.pop(key, None)
+                    elif not target.names or key[1] in target.names:
+                        title = _title(target.collection, *key)
+                        found[key] = Sighting(title, readiness(event["object"]), event["object"])
+                seen[number] = list(_sightings(target, found))
+                news.set()
+
+    loop = asyncio.get_running_loop()
+    deadline = None if timeout is None else loop.time() + timeout
+    tasks = [asyncio.create_task(watch(number)) for number in range(len(targets))]
+    for task in tasks:
+        task.add_done_callback(lambda _: news.set())
+    sightings: list[Sighting] = []
+    try:
+        while True:
+            limit = deadline if sightings or deadline is None else max(deadline, loop.time() + 5)
+            async with asyncio.timeout_at(limit):
+                await news.wait()
+            news.clear()
+            for task in filter(asyncio.Task.done, tasks):
+                task.result()
+            if len(seen) == len(targets):
+                sightings = [it for number in sorted(seen) for it in seen[number]]
+                if on_news is not None:
+                    on_news(sightings)
+                if _is_over(sightings):
+                    return sightings
+    except TimeoutError:
+        if not sightings:
+            raise UnreachableError(f"The API server did not answer within {timeout:g} s.") from None
+        late = [it for it in sightings if it.readiness.outlook is not Outlook.READY]
+        more = f" (and {len(late) - 1} more)" if late[1:] else ""
+        raise ReadyTimeoutError(
+            f"Not ready after {timeout:g} s: {late[0]}{more}", late[0].body
+        ) from None
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _is_over(sightings: list[Sighting]) -> bool:
+    for it in sightings:
+        if it.readiness.outlook is Outlook.FAILED:
+            reason = it.readiness.message or "it does not say why"
+            raise NotReadyError(f"{it.title} has failed: {reason}", it.body)
+    return all(it.readiness.outlook is Outlook.READY for it in sightings)
+
+
+def _sightings(target: Target, found: dict[tuple[str | None, str], Sighting]) -> Iterable[Sighting]:
+    collection = target.collection
+    if not target.names:
+        nothing = Sighting(
+            f"{collection.resource.plural} {collection.labels or ''}".strip(), _NO_MATCH
+        )
+        return sorted(found.values(), key=lambda it: it.title) or [nothing]
+    namespace = collection.namespace if collection.resource.namespaced else None
+    return (
+        found.get((namespace, name)) or Sighting(_title(collection, namespace, name), _ABSENT)
+        for name in target.names
+    )
+
+
+def _title(collection: Collection, namespace: str | None, name: str) -> str:
+    where = f" in {namespace}" if namespace and collection.namespace is None else ""
+    return f"{collection.resource.kind.lower()}/{name}{where}"

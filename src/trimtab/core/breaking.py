@@ -1,0 +1,147 @@
+"""Finds the changes to a CRD that would break its stored objects or its clients."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from trimtab.core.schemas import (
+    INT_OR_STRING,
+    LIST_KEYS,
+    LIST_TYPE,
+    PRESERVE,
+    RULES,
+    field_schema,
+    schema_of,
+)
+from trimtab.core.values import Json, canonical
+
+_ENVELOPE: Final = ("apiVersion", "kind", "metadata")
+_ANY: Final = frozenset({"string", "integer", "number", "boolean", "object", "array"})
+# The server checks no others, or only to bound a number's size.
+_IDLE_FORMATS: Final = (None, "int64", "double", "float", "password")
+
+
+def breaking_changes(old: Json, new: Json) -> list[str]:
+    return list(_crd_changes(old, new))
+
+
+def _crd_changes(old: Json, new: Json) -> Iterator[str]:
+    was, now = old["spec"], new["spec"]
+    if was.get("scope") != now["scope"]:
+        yield f"the scope changes from {was.get('scope')} to {now['scope']}"
+    for name in ("kind", "plural"):
+        if was["names"].get(name) != now["names"][name]:
+            yield f"the {name} changes from {was['names'].get(name)} to {now['names'][name]}"
+    versions = {it["name"]: it for it in now["versions"]}
+    # A file does not say what is stored, so its storage version stands for that.
+    stored = (old.get("status") or {}).get("storedVersions") or [
+        it["name"] for it in was["versions"] if it.get("storage")
+    ]
+    for name in (it for it in stored if it not in versions):
+        yield (
+            f"{name} is dropped, but objects may still be stored in it. Keep it until `trimtab "
+            f"migrate {old['metadata']['name']}` has moved them"
+        )
+    for version in (it for it in was["versions"] if it["name"] in versions):
+        name = version["name"]
+        kept = versions[name].get("subresources") or {}
+        for subresource in (it for it in version.get("subresources") or () if it not in kept):
+            yield f"{name}: the {subresource} subresource is removed"
+        for change in _changes(schema_of(old, name), schema_of(new, name), ""):
+            yield f"{name}: {change}"
+
+
+def _changes(old: Json, new: Json, path: str) -> Iterator[str]:
+    here = path or "the object"
+    if not _types(old) <= _types(new):
+        yield f"{here} changes from {_type_name(old)} to {_type_name(new)}"
+        return
+    yield from (f"{here} {text}" for text in _tighter_checks(old, new))
+    if "items" in new:
+        yield from _changes(old.get("items", {PRESERVE: True}), new["items"], f"{path}[]")
+    if "type" in new and new["type"] == "object":
+        yield from _field_changes(old, new, path)
+
+
+def _field_changes(old: Json, new: Json, path: str) -> Iterator[str]:
+    def at(name: str) -> str:
+        return f"{path}.{name}" if path else name
+
+    for name, before in old.get("properties", {}).items():
+        if not path and name in _ENVELOPE:
+            continue
+        if (after := field_schema(new, name)) is None:
+            yield f"{at(name)} is removed"
+        else:
+            yield from _changes(before, after, at(name))
+    for name in new.get("required", ()):
+        has_default = "default" in new.get("properties", {}).get(name, {})
+        was_there = name in old.get("required", ())
+        if not (has_default or was_there):
+            yield f"{at(name)} is newly required. Give it a default"
+    # No field has an empty name, so this asks about all that are not listed.
+    if (others := field_schema(old, "")) is not None:
+        if (kept := field_schema(new, "")) is None:
+            yield f"{path or 'the object'} no longer keeps fields other than those it lists"
+        elif others is not kept:
+            yield from _changes(others, kept, at("*"))
+
+
+def _types(schema: Json) -> frozenset[str]:
+    if schema.get(INT_OR_STRING):
+        return frozenset({"integer", "string"})
+    if schema.get("type") == "number":
+        return frozenset({"integer", "number"})
+    return frozenset({schema["type"]}) if "type" in schema else _ANY
+
+
+def _type_name(schema: Json) -> str:
+    return "int-or-string" if schema.get(INT_OR_STRING) else str(schema.get("type", "any type"))
+
+
+def _tighter_checks(old: Json, new: Json) -> Iterator[str]:
+    for noun in ("imum", "Length", "Items", "Properties"):
+        for prefix, sign in (("min", 1), ("max", -1)):
+            before, after = _bound(old, prefix + noun, sign), _bound(new, prefix + noun, sign)
+            if after is not None and (before is None or after[0] > before[0]):
+                was = before[1] if before else "none"
+                yield f"has a tighter {prefix}{noun}: {after[1]}, was {was}"
+    if (allowed := _enum(new)) is not None:
+        if (earlier := _enum(old)) is None:
+            yield f"is newly limited to {', '.join(allowed)}"
+        elif lost := [value for value in earlier if value not in allowed]:
+            yield f"no longer allows {', '.join(lost)}"
+    if new.get("pattern") not in (None, old.get("pattern")):
+        yield f"has a new pattern: {new['pattern']}"
+    if new.get("format") not in (*_IDLE_FORMATS, old.get("format")):
+        yield f"has a new format: {new['format']}"
+    if "multipleOf" in new and old.get("multipleOf", new["multipleOf"] / 2) % new["multipleOf"]:
+        yield f"must newly be a multiple of {new['multipleOf']}"
+    if old.get("nullable") and not new.get("nullable") and _types(new) != _ANY:
+        yield "may no longer be null"
+    identity = (new.get(LIST_TYPE), new.get(LIST_KEYS))
+    if identity[0] in ("set", "map") and identity != (old.get(LIST_TYPE), old.get(LIST_KEYS)):
+        yield f"must newly have unique items, by {'/'.join(identity[1] or ['value'])}"
+    rules = {it.get("rule") for it in old.get(RULES, ())}
+    for rule in (it["rule"] for it in new.get(RULES, ()) if it["rule"] not in rules):
+        yield f"has a new rule: {rule}"
+
+
+def _bound(schema: Json, key: str, sign: int) -> tuple[tuple[float, bool], str] | None:
+    """What sorts tighter bounds later, and its text."""
+    value = schema.get(key)
+    if value is None or (value == 0 and sign == 1 and key != "minimum"):
+        return None
+    is_open = bool(schema.get(f"exclusive{key.capitalize()}"))
+    text = f"{value} (exclusive)" if is_open else str(value)
+    if is_open and schema.get("type") == "integer":
+        return (sign * value + 1, False), text
+    return (sign * value, is_open), text
+
+
+def _enum(schema: Json) -> list[str] | None:
+    holders: list[Any] = [schema, *schema.get("allOf", ())]
+    values = next((it["enum"] for it in holders if "enum" in it), None)
+    if values is None:
+        return None
+    whole = (int(it) if isinstance(it, float) and it.is_integer() else it for it in values)
+    return [canonical(value).decode() for value in whole]

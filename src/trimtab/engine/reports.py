@@ -1,0 +1,97 @@
+"""How handlers reach the standard status: through `report`, and through their results."""
+
+import time
+from collections.abc import Callable
+
+from trimtab.client.transport import retry_after
+from trimtab.core.errors import TrimtabError
+from trimtab.core.status import CONDITIONS, FIELDS, MAX_MESSAGE, conditions_of
+from trimtab.core.text import shorten
+from trimtab.core.values import Json
+from trimtab.engine.services import Report
+from trimtab.engine.tracked import Tracked
+from trimtab.engine.writer import Edit, ObjectGoneError, Outbox, send
+
+_AFTER_AN_ERROR = 3.0
+
+
+class Reporter:
+    """A handler's `report` argument. What it is told shows in the standard status."""
+
+    __slots__ = ("_on_ready", "_tracked")
+
+    def __init__(self, tracked: Tracked, on_ready: Callable[[bool], None] | None = None) -> None:
+        self._tracked = tracked
+        self._on_ready = on_ready
+
+    def __call__(
+        self, message: str | None = None, *, version: str | None = None, ready: bool | None = None
+    ) -> None:
+        """`ready=False` holds until a handler reports `ready=True`. An empty text clears it."""
+        if ready is not None and not isinstance(ready, bool):
+            raise TypeError(f"report's ready= is True or False, not a {type(ready).__name__}")
+        tracked = self._tracked
+        if ready is not None and self._on_ready is not None:
+            self._on_ready(ready)
+            ready = None
+        if tracked.standing is not None:
+            tracked.standing.report(_text(message), _text(version), ready)
+            return
+        if tracked.kind.is_first("report"):
+            tracked.logger.warning(
+                "Reports only reach the log, because %s has no standard status. Give its class a "
+                "trimtab.StandardStatus, or call trimtab.standard_status().",
+                tracked.kind.resource.name,
+            )
+        if message:
+            tracked.logger.info("%s", _text(message))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else shorten(str(value)[: MAX_MESSAGE + 1], MAX_MESSAGE)
+
+
+def absorb(tracked: Tracked, edit: Edit, read: Callable[[], Json]) -> None:
+    """Take the standard fields out of a result or patch. `read` gives the status that it saw."""
+    standing, status = tracked.standing, edit.patch.get("status")
+    if standing is None or not isinstance(status, dict) or status.keys().isdisjoint(FIELDS):
+        return
+    seen = read()
+    for key in ("ready", "phase", "observedGeneration"):
+        is_changed = key in status and status.pop(key) != seen.get(key)
+        if is_changed and tracked.kind.is_first((edit.author, key)):
+            tracked.logger.warning(
+                "%s set status.%s, which is ignored: the standard status works it out. To hold "
+                "readiness back, call report(ready=False).",
+                edit.author,
+                key,
+            )
+    texts = {key: status.pop(key) for key in ("message", "version") if key in status}
+    if news := {key: it or "" for key, it in texts.items() if it != seen.get(key)}:
+        standing.report(_text(news.get("message")), _text(news.get("version")), None)
+    if isinstance(status.get("conditions"), list):
+        before, now = conditions_of(seen), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        edit.conditions = tuple(
+            {"lastTransitionTime": now} | it
+            for name, it in conditions_of(status).items()
+            if name not in CONDITIONS and it != before.get(name)
+        )
+        del status["conditions"]
+
+
+async def flush(tracked: Tracked) -> None:
+    """Write the standard status by itself."""
+    assert tracked.standing is not None
+    try:
+        await send(tracked, Outbox())
+    except ObjectGoneError:
+        return
+    except TrimtabError as error:
+        if tracked.kind.is_first(("status not written", type(error))):
+            tracked.logger.error("Can't write the standard status; will try again. %s", error)
+        tracked.standing.show_in(max(_AFTER_AN_ERROR, retry_after(error)))
+    else:
+        if (observer := tracked.kind.services.observer) is not None:
+            observer(
+                tracked, Report(is_status_only=True, has_more_work=tracked.decoded is not None)
+            )

@@ -1,0 +1,232 @@
+"""What an object's standard status is to say, gathered from its passes, runners and reports.
+
+Every write to the status carries it along. A write of its own is made only for what has gone
+unshown for a second, so quick handlers cost none.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Final
+
+from trimtab.core.schemas import prune
+from trimtab.core.status import (
+    Facts,
+    Summary,
+    Trouble,
+    gravest,
+    read_summary,
+    status_of,
+    with_summary,
+)
+from trimtab.core.values import Json, same
+
+if TYPE_CHECKING:
+    from trimtab.engine.tracked import Tracked
+
+SHOWS_AFTER: Final = 1.0
+# Two operators that both keep the status must come to rest.
+_MOST_REPAIRS: Final = 3
+_REPAIRS_FORGOTTEN: Final = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """How far the handlers of the pass have got with one generation."""
+
+    generation: int
+    trouble: Trouble | None = None
+    is_unfinished: bool = False
+    is_deleting: bool = False
+    # Whether one of them maintains the object, and whether one says that it is not ready.
+    is_maintained: bool = False
+    is_held: bool = False
+
+
+Assess = Callable[[], Work | None]
+
+
+class Standing:
+    __slots__ = (
+        "_alarm",
+        "_assess",
+        "_began",
+        "_flush",
+        "_flushing",
+        "_is_message_newer",
+        "_repaired_at",
+        "_repairs",
+        "_shown",
+        "_tracked",
+        "has_news",
+        "inherited",
+        "is_claimed",
+        "is_held",
+        "is_vouched_for",
+        "lock",
+        "message",
+        "unrecorded",
+        "version",
+        "work",
+    )
+
+    def __init__(
+        self, tracked: "Tracked", body: Json, flush: Callable[["Tracked"], Awaitable[None]]
+    ) -> None:
+        self._tracked = tracked
+        self._flush = flush
+        # Status writes take turns, or an older one might land last.
+        self.lock = asyncio.Lock()
+        stored = read_summary(status_of(body))
+        facts = stored.facts if stored else Facts()
+        # None until the object is picked up.
+        self.work = Work(stored.generation, facts.trouble, facts.is_working) if stored else None
+        self.message = stored.message if stored else None
+        self.version: str | None = None
+        self.is_held = facts.is_held
+        # A handler has said whether it is ready, or it was so before this process began.
+        self.is_vouched_for = not facts.is_working and stored is not None
+        # The trouble that an earlier process showed, and a failure that no stored state holds.
+        self.inherited = facts.trouble
+        self.unrecorded: tuple[int, Trouble] | None = None
+        # Some handler selects the object.
+        self.is_claimed = False
+        # A report has yet to be written.
+        self.has_news = False
+        self._is_message_newer = False
+        self._assess: Assess | None = None
+        self._began: tuple[float, Assess] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._flushing: asyncio.Task[None] | None = None
+        self._shown: Summary | None = None
+        self._repairs, self._repaired_at = 0, 0.0
+
+    def report(self, message: str | None, version: str | None, ready: bool | None) -> None:
+        """Safe in any thread."""
+        if message is not None:
+            self.message, self._is_message_newer = message, True
+        if version is not None:
+            self.version = version
+        if ready is not None:
+            self.is_held, self.is_vouched_for = not ready, True
+        if not self.has_news:
+            self.has_news = True
+            loop = self._tracked.kind.services.loop
+            with contextlib.suppress(RuntimeError):  # A thread may outlive the loop.
+                loop.call_soon_threadsafe(self._show_news_soon)
+
+    def work_began(self, assess: Assess) -> None:
+        """It shows once it has taken a second."""
+        if self._began is None:
+            self._began, self._is_message_newer = (time.monotonic(), assess), False
+            self.show_in(SHOWS_AFTER)
+
+    def work_ended(self, assess: Assess) -> None:
+        """It is asked at each write, since the server may yet refuse a handler's result."""
+        self._began, self._assess = None, assess
+
+    def settle(self) -> None:
+        """Let go of the pass."""
+        if self._assess is not None:
+            self.work = self._assess() or self.work
+        self._began = self._assess = None
+        if not self.has_news and self._shown == self._summary():
+            self.stop()
+
+    def let_go(self, generation: int) -> bool:
+        """No handler selects it now. Whether to say, one last time, that nothing maintains it."""
+        was_claimed, self.is_claimed = self.is_claimed, False
+        if was_claimed and self.work and self.work.generation == generation:
+            return True
+        self.work = None
+        return False
+
+    def stop(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
+
+    def show_in(self, delay: float) -> None:
+        loop = self._tracked.kind.services.loop
+        if self._alarm is None or self._alarm.when() > loop.time() + delay:
+            self.stop()
+            self._alarm = loop.call_later(delay, self._ring)
+
+    def show_if_changed(self) -> None:
+        """After a timer's or a daemon's call. A mere message can wait its second."""
+        summary, shown = self._summary(), self._shown
+        if summary is not None and (shown is None or summary.facts != shown.facts):
+            self.show_in(0)
+
+    def applied(self, desired: Json, current: Json) -> tuple[Json, Summary | None]:
+        """`desired` with the standard fields. Pass the summary to `confirm` once it is written."""
+        self.has_news = False
+        if (summary := self._summary()) is None:
+            return desired, None
+        before, now = status_of(desired), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        status = with_summary(before, summary, status_of(current), now)
+        schema = self._tracked.kind.lacking_status_schema
+        if same(status if schema is None else prune(status, schema), before):
+            self._shown = summary
+            return desired, None
+        if summary == self._shown and not self._may_repair():
+            return desired, None
+        return desired | {"status": status}, summary
+
+    def confirm(self, summary: Summary) -> None:
+        self._repairs = self._repairs + 1 if summary == self._shown else 0
+        self._shown, self._repaired_at = summary, time.monotonic()
+
+    def _may_repair(self) -> bool:
+        if time.monotonic() > self._repaired_at + _REPAIRS_FORGOTTEN:
+            self._repairs = 0
+        if self._repairs >= _MOST_REPAIRS and self._tracked.kind.is_first("status contended"):
+            self._tracked.logger.warning(
+                "Its standard status does not stay as it is written, so it is left alone until "
+                "there is news. If another operator keeps it too, turn one of them off with "
+                "trimtab.standard_status(..., enabled=False)."
+            )
+        return self._repairs < _MOST_REPAIRS
+
+    def _summary(self) -> Summary | None:
+        work = self.work if self._assess is None else self._assess()
+        if work is None:
+            return None
+        runners = [] if work.is_deleting else (self._tracked.runners or {}).values()
+        live = [runner for runner in runners if not runner.is_stopping]
+        is_awaited = not self.is_vouched_for and any(runner.is_awaited for runner in live)
+        facts = Facts(
+            gravest([work.trouble, *(runner.trouble for runner in live)]),
+            work.is_deleting,
+            work.is_unfinished or is_awaited,
+            self.is_held,
+            work.is_maintained or any(runner.maintains for runner in live),
+            work.is_held,
+        )
+        is_newer = self._is_message_newer and self._began is not None
+        return Summary(work.generation, facts, self.message, is_newer, self.version)
+
+    def _show_news_soon(self) -> None:
+        if self.has_news:
+            self.show_in(SHOWS_AFTER)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        if self._began is not None and self._assess is not self._began[1]:
+            left = self._began[0] + SHOWS_AFTER - time.monotonic()
+            if left > 0.01:
+                self.show_in(left)
+            else:
+                self._assess = self._began[1]
+        if self._flushing is not None:
+            self.show_in(SHOWS_AFTER / 4)
+        elif not (self._tracked.gone or self._tracked.released):
+            self._flushing = self._tracked.kind.services.loop.create_task(self._write())
+
+    async def _write(self) -> None:
+        try:
+            await self._flush(self._tracked)
+        finally:
+            self._flushing = None

@@ -1,0 +1,192 @@
+"""Makes the CustomResourceDefinition of a kind's classes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Final
+
+from trimtab.core.errors import DeclarationError
+from trimtab.core.names import check_group, check_label, plural_of
+from trimtab.core.schemas import schema_at
+from trimtab.core.values import Json, clone
+from trimtab.schema.definitions import Definition, ResourceClass, definition_of
+from trimtab.schema.generator import json_schema
+from trimtab.schema.markers import Column, Scale
+from trimtab.schema.models import CustomResource, StandardStatus
+from trimtab.schema.structural import structural, with_own_defaults
+
+_ENVELOPE: Final = {
+    "apiVersion": {"type": "string"},
+    "kind": {"type": "string"},
+    "metadata": {"type": "object"},
+}
+_STANDARD_COLUMNS: Final = (
+    Column("Ready", "status.ready"),
+    Column("Phase", "status.phase"),
+    Column("Version", "status.version"),
+)
+_AGE: Final = Column("Age", "metadata.creationTimestamp", type="date")
+_MESSAGE: Final = Column("Message", "status.message", wide=True)
+_PLAIN_PATH = re.compile(r"[\w-]+(\.[\w-]+)*")
+
+
+def make_crd(versions: Mapping[str, ResourceClass]) -> Json:
+    definitions = [definition_of(model) for model in versions.values()]
+    group, kind = definitions[0].group, definitions[0].kind
+    try:
+        plural = check_label(_agreed(definitions, "plural") or plural_of(kind), "plural", "dbs")
+        check_group(group, plural)
+        scope, storage = _agreed(definitions, "scope") or "Namespaced", _storage(definitions)
+    except DeclarationError as error:
+        raise DeclarationError(f"The CRD of {kind} can't be made: {error}.") from None
+    names = {
+        "kind": kind,
+        "listKind": f"{kind}List",
+        "plural": plural,
+        "singular": kind.lower(),
+        "shortNames": list(dict.fromkeys(name for it in definitions for name in it.short_names)),
+        "categories": list(dict.fromkeys(name for it in definitions for name in it.categories)),
+    }
+    crd: Json = clone(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.{group}"},
+            "spec": {
+                "group": group,
+                "names": {key: value for key, value in names.items() if value},
+                "scope": scope,
+                "versions": [_version(it, name == storage) for name, it in versions.items()],
+            },
+        }
+    )
+    return crd
+
+
+def standard_status_fragment() -> Json:
+    """What one version of a hand-written CRD needs for the standard status."""
+    status = _status(structural(json_schema(StandardStatus)))
+    schema = {"type": "object", "properties": {"status": status}}
+    return {
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": _columns((), schema, is_standard=True),
+        "schema": {"openAPIV3Schema": schema},
+    }
+
+
+def _agreed(definitions: list[Definition], keyword: str) -> Any:
+    values = {getattr(it, keyword) for it in definitions} - {None}
+    if len(values) > 1:
+        raise DeclarationError(
+            f"its versions disagree on {keyword}=: {' or '.join(sorted(values))}"
+        )
+    return values.pop() if values else None
+
+
+def _storage(definitions: list[Definition]) -> str:
+    chosen = [it.version for it in definitions if it.storage]
+    if not chosen and len(definitions) == 1 and definitions[0].storage is None:
+        return definitions[0].version
+    if len(chosen) != 1:
+        versions = ", ".join(it.version for it in definitions)
+        raise DeclarationError(f"exactly one of its versions ({versions}) needs storage=True")
+    return chosen[0]
+
+
+def _version(model: ResourceClass, is_storage: bool) -> Json:
+    definition = definition_of(model)
+    version: Json = {"name": definition.version, "served": definition.served, "storage": is_storage}
+    if definition.deprecated:
+        version["deprecated"] = True
+        if isinstance(definition.deprecated, str):
+            version["deprecationWarning"] = definition.deprecated
+    schema = resource_schema(model)
+    try:
+        subresources: Json = {"status": {}} if "status" in schema["properties"] else {}
+        if definition.scale:
+            subresources["scale"] = _scale(definition.scale, schema)
+        columns = _columns(definition.columns, schema, is_standard=model._has_standard_status())
+    except DeclarationError as error:
+        raise DeclarationError(f"Class {model.__name__}: {error}.") from None
+    optional = {"subresources": subresources, "additionalPrinterColumns": columns}
+    version |= {key: value for key, value in optional.items() if value}
+    return version | {"schema": {"openAPIV3Schema": schema}}
+
+
+def resource_schema(model: ResourceClass) -> Json:
+    try:
+        schema = structural(json_schema(model))
+        properties = schema["properties"] = schema["properties"] | _ENVELOPE
+        if "status" in properties and model._has_standard_status():
+            properties["status"] = _status(properties["status"])
+    except DeclarationError as error:
+        raise DeclarationError(f"Class {model.__name__}: {error}.") from None
+    if schema.get("description") == CustomResource.__doc__:
+        del schema["description"]
+    # The server drops `status` from a new object, and would then miss it.
+    required = [name for name in schema.pop("required", ()) if name != "status"]
+    spec = properties.get("spec", {})
+    if "spec" in required and "properties" in spec and not spec.get("required"):
+        properties["spec"] = with_own_defaults(spec)
+    return schema | ({"required": required} if required else {})
+
+
+def _status(schema: Json) -> Json:
+    if required := schema.get("required"):
+        raise DeclarationError(
+            f"status.{required[0]} has no default, but a new object has a status before any "
+            "handler has run. Give it one, such as None"
+        )
+    return with_own_defaults({key: value for key, value in schema.items() if key != "nullable"})
+
+
+def _columns(own: tuple[Column, ...], schema: Json, *, is_standard: bool) -> list[Json]:
+    before, after = (_STANDARD_COLUMNS, (_AGE, _MESSAGE)) if is_standard else ((), (_AGE,))
+    if not (own or is_standard):
+        return []
+    taken = {column.name.lower() for column in own}
+    return [
+        _column(column, schema)
+        for column in (*before, *own, *after)
+        if column in own or column.name.lower() not in taken
+    ]
+
+
+def _column(column: Column, schema: Json) -> Json:
+    path, field = column.path.removeprefix("."), {}
+    if _PLAIN_PATH.fullmatch(path) and not path.startswith("metadata."):
+        field = _field(schema, path, f"the column {column.name!r}")
+    kind = "date" if field.get("format") == "date-time" else field.get("type")
+    kind = kind if kind in ("date", "integer", "number", "boolean") else "string"
+    optional = {"description": column.description, "priority": int(column.wide)}
+    return {"name": column.name, "type": column.type or kind, "jsonPath": f".{path}"} | {
+        key: value for key, value in optional.items() if value
+    }
+
+
+def _scale(scale: Scale, schema: Json) -> Json:
+    wanted = {
+        "specReplicasPath": (scale.spec, "integer", ("spec.",)),
+        "statusReplicasPath": (scale.status, "integer", ("status.",)),
+        "labelSelectorPath": (scale.selector, "string", ("spec.", "status.")),
+    }
+    paths = {}
+    for key, (given, kind, roots) in wanted.items():
+        if given is not None:
+            path = given.removeprefix(".")
+            if _field(schema, path, "scale=").get("type", kind) != kind or not path.startswith(
+                roots
+            ):
+                raise DeclarationError(
+                    f"scale= needs {path} to be of type {kind}, under {roots[0]}"
+                )
+            paths[key] = f".{path}"
+    return paths
+
+
+def _field(schema: Json, path: str, user: str) -> Json:
+    if (field := schema_at(schema, tuple(path.split(".")))) is None:
+        raise DeclarationError(
+            f"{user} names {path}, which the model lacks. Add that field, or name another, in "
+            "camelCase as on the wire"
+        )
+    return field

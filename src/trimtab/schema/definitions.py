@@ -1,0 +1,159 @@
+"""What a resource's class keywords say, and the classes that have been declared."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeGuard
+
+from trimtab.core.errors import DeclarationError
+from trimtab.core.names import check_group, check_kind, check_label
+from trimtab.core.resources import Selector
+from trimtab.schema.markers import Column, Rule, Scale
+
+if TYPE_CHECKING:
+    from trimtab.schema.models import CustomResource
+
+ResourceClass = type["CustomResource"]
+
+
+class Keywords(TypedDict, total=False):
+    group: str
+    version: str
+    kind: str
+    plural: str
+    scope: Literal["Namespaced", "Cluster"]
+    short_names: Sequence[str]
+    categories: Sequence[str]
+    storage: bool
+    served: bool
+    deprecated: bool | str
+    columns: Sequence[Column] | Mapping[str, str]
+    scale: bool | Scale
+    rules: Sequence[Rule]
+    external: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """One version of a kind. What is None is left to the other versions, or to the default."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str | None
+    scope: str | None
+    short_names: tuple[str, ...]
+    categories: tuple[str, ...]
+    storage: bool | None
+    served: bool
+    deprecated: bool | str
+    columns: tuple[Column, ...]
+    scale: Scale | None
+    # Someone else installs its CRD and keeps its status.
+    external: bool
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}"
+
+    @property
+    def selector(self) -> Selector:
+        return Selector(self.group, self.version, kind=self.kind)
+
+
+# In the order of declaration. Importing a module again replaces its classes.
+declared: dict[tuple[str, ...], ResourceClass] = {}
+
+
+def register(model: ResourceClass) -> None:
+    definition = definition_of(model)
+    key = (definition.group, definition.kind, definition.version, model.__qualname__)
+    declared.pop(key, None)
+    declared[key] = model
+
+
+def is_resource_class(value: object) -> TypeGuard[ResourceClass]:
+    return isinstance(value, type) and hasattr(value, "__definition__")
+
+
+def definition_of(model: ResourceClass) -> Definition:
+    if model.__definition__ is None:
+        raise DeclarationError(
+            f"{model.__name__} names no resource. Declare it as in `class {model.__name__}"
+            "(trimtab.CustomResource, group='example.com', version='v1')`"
+        )
+    return model.__definition__
+
+
+def versions_of(model: ResourceClass) -> dict[str, ResourceClass]:
+    """The classes of its kind, by version. Of two for one version, the later counts."""
+    own = definition_of(model)
+    found = {key[2]: it for key, it in declared.items() if key[:2] == (own.group, own.kind)}
+    return found | {own.version: model}
+
+
+def own_kinds() -> list[dict[str, ResourceClass]]:
+    """The versions of each kind whose CRD is this program's to make."""
+    kinds: dict[tuple[str, ...], dict[str, ResourceClass]] = {}
+    for (group, kind, version, _), model in declared.items():
+        if definition_of(model).external:
+            continue
+        first = kinds.setdefault((group, kind), {}).setdefault(version, model)
+        if first is not model:
+            raise DeclarationError(
+                f"{first.__name__} and {model.__name__} are both {kind} at {group}/{version}. "
+                "Give one of them another version= or kind=."
+            )
+    return list(kinds.values())
+
+
+def parse_keywords(class_name: str, given: Mapping[str, Any]) -> Definition:
+    known = Keywords.__annotations__
+    for name in given.keys() - known:
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+        hint = f"did you mean {close[0]}=?" if close else f"there are: {', '.join(known)}"
+        raise DeclarationError(f"there is no class keyword {name}=; {hint}")
+    if "group" not in given or "version" not in given:
+        raise DeclarationError("it needs both group= and version=, like 'example.com' and 'v1'")
+    for name in ("storage", "served", "external"):
+        if not isinstance(given.get(name, False), bool):
+            raise DeclarationError(f"{name}= is True or False, not {given[name]!r}")
+    if given.get("scope") not in (None, "Namespaced", "Cluster"):
+        raise DeclarationError(f"scope= is 'Namespaced' or 'Cluster', not {given['scope']!r}")
+    if not isinstance(deprecated := given.get("deprecated", False), bool | str):
+        raise DeclarationError("deprecated= is True, or the warning that clients are to get")
+    if not isinstance(scale := given.get("scale", False), bool | Scale):
+        raise DeclarationError("scale= is True, or a trimtab.Scale that names the fields")
+    plural = given.get("plural")
+    return Definition(
+        group=check_group(given["group"]),
+        version=check_label(given["version"], "version", "v1"),
+        kind=check_kind(given.get("kind", class_name)),
+        plural=None if plural is None else check_label(plural, "plural", "databases"),
+        scope=given.get("scope"),
+        short_names=_labels(given, "short_names", "db"),
+        categories=_labels(given, "categories", "all"),
+        storage=given.get("storage"),
+        served=given.get("served", True),
+        deprecated=deprecated,
+        columns=_columns(given.get("columns", ())),
+        scale=Scale() if scale is True else scale or None,
+        external=given.get("external", False),
+    )
+
+
+def _labels(given: Mapping[str, Any], keyword: str, example: str) -> tuple[str, ...]:
+    names = given.get(keyword, ())
+    if not isinstance(names, list | tuple):
+        raise DeclarationError(f"{keyword}= is a list, like [{example!r}]")
+    return tuple(check_label(name, f"name in {keyword}=", example) for name in names)
+
+
+def _columns(columns: Any) -> tuple[Column, ...]:
+    if isinstance(columns, Mapping):
+        return tuple(Column(name, path) for name, path in columns.items())
+    if not isinstance(columns, list | tuple) or not all(isinstance(it, Column) for it in columns):
+        raise DeclarationError(
+            "columns= is a mapping like {'Size': 'spec.size'}, or a list of trimtab.Column"
+        )
+    return tuple(columns)

@@ -1,0 +1,98 @@
+"""JSON Schema's checks of single values, as the API server spells and understands them."""
+
+import re
+from typing import Any, Final
+
+from trimtab.core.schemas import INT_OR_STRING, PRESERVE
+from trimtab.core.values import Json
+
+# The server's `duration`, `byte` and `email` refuse values that pydantic writes.
+_FORMATS: Final = frozenset(
+    {"date", "date-time", "uri", "hostname", "ipv4", "ipv6", "cidr", "mac", "password"}
+    | {"uuid", "uuid3", "uuid4", "uuid5", "int32", "int64", "k8s-short-name", "k8s-long-name"}
+)
+_RENAMED_FORMATS: Final = {"ipv4network": "cidr", "ipv6network": "cidr", "uuid1": "uuid"}
+_TYPES: Final = {str: "string", bool: "boolean", int: "integer", float: "number"}
+
+_TOKEN = re.compile(
+    r"\\[pPx]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|\[:\w+:\]|[^\]])*\]|\(\?.{1,2}|.", re.DOTALL
+)
+_GO_GROUP = re.compile(r"\(\?(:|P<|[imsU-][imsU:)-])")
+_GO_ESCAPE = re.compile(r"\\([^A-Za-z0-9]|[AbBdDfnrsStvwWzxpP])")
+_REPEAT = re.compile(r"\{(\d+)(?:,(\d*))?\}")
+_MOST_REPEATS: Final = 1000
+
+
+def scalar_checks(node: Json) -> Json:
+    checks: Json = {key: node[key] for key in ("minLength", "maxLength") if key in node}
+    if (name := _RENAMED_FORMATS.get(node.get("format", ""), node.get("format"))) in _FORMATS:
+        checks["format"] = name
+    if "pattern" in node and is_go_pattern(node["pattern"]):
+        checks["pattern"] = node["pattern"]
+    # The server cuts a fraction down to 0 when the value is whole, and then refuses it.
+    if "multipleOf" in node and node["multipleOf"] == int(node["multipleOf"]):
+        checks["multipleOf"] = node["multipleOf"]
+    return checks | _bound(node, "minimum", 1) | _bound(node, "maximum", -1)
+
+
+def _bound(node: Json, key: str, sign: int) -> Json:
+    flag = f"exclusive{key.capitalize()}"
+    closed, open_ = node.get(key), node.get(flag)
+    if isinstance(open_, bool):  # It is in the server's spelling already.
+        closed, open_ = (None, closed) if open_ else (closed, None)
+    is_open = open_ is not None and (closed is None or sign * open_ >= sign * closed)
+    value = open_ if is_open else closed
+    # The server keeps a bound as a float, and turns that into a 64-bit integer.
+    if not isinstance(value, int | float) or not abs(value) < 2**63 or float(value) != value:
+        return {}
+    return {key: value, flag: True} if is_open else {key: value}
+
+
+def is_go_pattern(pattern: str) -> bool:
+    """Go has no lookarounds, backreferences, possessive or very long repeats, or nested sets."""
+    tokens = _TOKEN.findall(pattern)
+    for token in tokens:
+        if token.startswith("(?") and not _GO_GROUP.match(token):
+            return False
+        if token[0] in "\\[" and not all(map(_GO_ESCAPE.match, re.findall(r"\\.", token))):
+            return False
+        if token[0] == "[" and re.search(r"&&|--|~~|.\[(?!:)", re.sub(r"\\.", "x", token)):
+            return False
+    plain = "".join(it if it[0] not in "\\[" else "x" for it in tokens)
+    if re.search(r"[*+?}]\+|\{,\d+\}", plain):
+        return False
+    return _most_repeats(plain) <= _MOST_REPEATS
+
+
+def _most_repeats(plain: str) -> int:
+    """Nested counts multiply."""
+    groups, last = [1], 1
+    for match in re.finditer(rf"{_REPEAT.pattern}|.", plain, re.DOTALL):
+        if match[0] == "(":
+            groups.append(1)
+        elif match[0] == ")" and len(groups) > 1:
+            last = groups.pop()
+        else:
+            last = last * max(int(match[1]), int(match[2] or 0)) if match[1] else 1
+        groups[-1] = max(groups[-1], 1 if match[0] == "(" else last)
+    return max(groups)
+
+
+def type_of_values(values: list[Any]) -> Json:
+    types = {_TYPES.get(type(value), "any") for value in values}
+    if types == {"integer", "string"}:
+        return {INT_OR_STRING: True}
+    if types == {"integer", "number"}:
+        return {"type": "number"}
+    return {"type": types.pop()} if len(types) == 1 and "any" not in types else {PRESERVE: True}
+
+
+def allow_null(schema: Json, *, absence_is_null: bool) -> Json:
+    """An `enum` refuses null even if it lists it, but one level down it is not asked."""
+    if "enum" not in schema:
+        return schema | {"nullable": True}
+    rest = {key: value for key, value in schema.items() if key != "nullable"}
+    if absence_is_null:  # Then the server drops the null, which reads the same.
+        return rest
+    values = rest.pop("enum")
+    return rest | {"nullable": True, "allOf": [{"enum": values}]}

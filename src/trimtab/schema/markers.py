@@ -1,0 +1,138 @@
+"""What a field's `Annotated[...]` and a resource's class keywords can say about its CRD."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, Final, Literal
+
+from trimtab.core.errors import DeclarationError
+from trimtab.core.quantities import PATTERN, parse_quantity
+from trimtab.core.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, RULES
+from trimtab.core.values import Json
+
+# Notes for the step that makes a schema structural. They never reach a CRD.
+IMMUTABLE: Final = "x-trimtab-immutable"
+PROBLEM: Final = "x-trimtab-problem"
+WIRE_NAMES: Final = "x-trimtab-wire-names"
+
+_REASONS: Final = (
+    "FieldValueInvalid",
+    "FieldValueForbidden",
+    "FieldValueRequired",
+    "FieldValueDuplicate",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """A CEL expression that the API server checks. It spells fields as the wire does."""
+
+    rule: str
+    message: str | None = None
+    _: KW_ONLY
+    message_expression: str | None = None
+    field_path: str | None = None
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rule, str) or not self.rule.strip():
+            raise DeclarationError("Rule takes a CEL expression, as in Rule('self > 0')")
+        if self.reason not in (None, *_REASONS):
+            raise DeclarationError(f"a Rule's reason= is one of {', '.join(_REASONS)}")
+
+    def _as_json(self) -> Json:
+        keys = {
+            "rule": self.rule,
+            "message": self.message,
+            "messageExpression": self.message_expression,
+            "fieldPath": self.field_path,
+            "reason": self.reason,
+        }
+        return {key: value for key, value in keys.items() if value}
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Json:
+        inner: Json = handler(schema)
+        return inner | {RULES: [*inner.get(RULES, ()), self._as_json()]}
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class ListMap:
+    """A list whose items are told apart by these fields."""
+
+    keys: tuple[str, ...]
+
+    def __init__(self, *keys: str) -> None:
+        if not keys or not all(isinstance(key, str) and key for key in keys):
+            raise DeclarationError("ListMap takes the names of fields, as in ListMap('name')")
+        object.__setattr__(self, "keys", keys)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Json:
+        return {**handler(schema), LIST_TYPE: "map", LIST_KEYS: list(self.keys)}
+
+
+class _Flag:
+    def __init__(self, name: str, keywords: Json) -> None:
+        self._name = name
+        self._keywords = keywords
+
+    def __repr__(self) -> str:
+        return f"trimtab.{self._name}"
+
+    def __call__(self) -> "_Flag":
+        return self
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Json:
+        if PRESERVE in self._keywords:
+            return dict(self._keywords)
+        return {**handler(schema), **self._keywords}
+
+
+# The field can't be changed, set or removed once its parent exists.
+Immutable: Final = _Flag("Immutable", {IMMUTABLE: True})
+# A list of scalars, none of them twice.
+ListSet: Final = _Flag("ListSet", {LIST_TYPE: "set"})
+# The server stores the value unchecked. The model still checks it.
+Schemaless: Final = _Flag("Schemaless", {PRESERVE: True})
+
+
+class _Quantity:
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Json:
+        return {INT_OR_STRING: True, "pattern": PATTERN}
+
+    @staticmethod
+    def _check(value: int | str) -> int | str:
+        parse_quantity(value)
+        return value
+
+
+Quantity = Annotated[int | str, _Quantity()]
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """A column of `kubectl get`. Its type comes from the schema, unless `type=` says."""
+
+    name: str
+    path: str
+    _: KW_ONLY
+    type: Literal["string", "integer", "number", "boolean", "date"] | None = None
+    description: str | None = None
+    wide: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(it, str) and it for it in (self.name, self.path)):
+            raise DeclarationError("Column takes a name and a path: Column('Size', 'spec.size')")
+        if self.type not in (None, "string", "integer", "number", "boolean", "date"):
+            raise DeclarationError("a Column's type= is string, integer, number, boolean or date")
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """The fields behind `kubectl scale`, and autoscalers."""
+
+    spec: str = "spec.replicas"
+    status: str = "status.replicas"
+    selector: str | None = None

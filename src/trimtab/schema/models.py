@@ -1,0 +1,207 @@
+"""The base classes of typed resources."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Final, Self, Unpack
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUndefinedAnnotation
+
+from trimtab.core.errors import DeclarationError
+from trimtab.core.status import Phase
+from trimtab.core.values import Json
+from trimtab.schema import definitions, dumping, reading
+from trimtab.schema.definitions import Definition, Keywords
+from trimtab.schema.markers import ListMap, Rule
+
+
+class _Inherited(str):
+    """Tells our own `extra="allow"`, which no CRD shows, from one that a user asks for."""
+
+
+KEEP_UNKNOWN: Final[Any] = _Inherited("allow")
+
+
+def to_wire_name(name: str) -> str:
+    """pydantic's own would turn `k8s_name` into `k8SName`."""
+    first, *others = name.split("_")
+    return first + "".join(word[:1].upper() + word[1:] for word in others)
+
+
+def _refuse_unknown(model: type["Model"], names: Any, error: type[Exception]) -> None:
+    """Unknown fields are kept when they come from the server. In code they are typos."""
+    if model.model_config.get("extra") is not KEEP_UNKNOWN:
+        return
+    fields = model.__pydantic_fields__
+    for name in names - fields.keys():
+        is_alias = any(name == field.alias for field in fields.values())
+        if not (is_alias or name in model.__pydantic_computed_fields__):
+            close = difflib.get_close_matches(name, fields, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"It has: {', '.join(fields)}."
+            raise error(f"{model.__name__} has no field {name!r}. {hint}")
+
+
+if TYPE_CHECKING:
+    _Base = BaseModel
+else:
+
+    class _Meta(type(BaseModel)):
+        # Not `__init__`, which pydantic would then call for what it reads from the server too.
+        def __call__(cls, /, *args, **fields):
+            _refuse_unknown(cls, fields.keys(), TypeError)
+            return super().__call__(*args, **fields)
+
+    class _Base(BaseModel, metaclass=_Meta):
+        def __setattr__(self, name, value):
+            is_known = name in (self.__pydantic_extra__ or ()) or hasattr(type(self), name)
+            if not (is_known or name.startswith("_")):
+                _refuse_unknown(type(self), {name}, AttributeError)
+            super().__setattr__(name, value)
+
+
+class Model(_Base):
+    """A pydantic model whose `snake_case` fields are `camelCase` on the wire."""
+
+    model_config = ConfigDict(
+        alias_generator=to_wire_name,
+        populate_by_name=True,
+        extra=KEEP_UNKNOWN,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+    __rules__: ClassVar[tuple[Rule, ...]] = ()
+
+    def __init_subclass__(cls, *, rules: Sequence[Rule] = (), **keywords: Any) -> None:
+        if keywords:
+            raise DeclarationError(
+                f"Class {cls.__name__}: a Model has no class keyword {min(keywords)}=. For a "
+                "resource, derive from trimtab.CustomResource."
+            )
+        if not isinstance(rules, list | tuple) or not all(isinstance(it, Rule) for it in rules):
+            raise DeclarationError(f"Class {cls.__name__}: rules= is a list of trimtab.Rule.")
+        super().__init_subclass__()
+        cls.__rules__ = (*cls.__rules__, *rules)
+
+    def __trimtab_json__(self) -> Any:
+        return dumping.dump_patch(self)
+
+
+class OwnerReference(Model):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class ObjectMeta(Model):
+    name: str = ""
+    generate_name: str | None = None
+    namespace: str | None = None
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    finalizers: list[str] = Field(default_factory=list)
+    owner_references: list[OwnerReference] = Field(default_factory=list)
+
+
+class Condition(Model):
+    type: str
+    status: str = Field(description="True, False or Unknown.")
+    reason: str | None = None
+    message: str | None = None
+    observed_generation: int | None = None
+    last_transition_time: datetime | None = None
+
+
+class StandardStatus(Model):
+    """How the resource is doing. Its operator keeps this current."""
+
+    ready: bool = Field(default=False, description="Whether observedGeneration is ready for use.")
+    phase: Annotated[Phase | str, Field(union_mode="left_to_right")] = Field(
+        default=Phase.PENDING,
+        description="Pending, Progressing, Complete, Reconciling, Failed or Terminating.",
+    )
+    version: str | None = Field(default=None, description="The version of what it runs.")
+    message: str | None = Field(default=None, description="The last report, or what is wrong.")
+    observed_generation: int = Field(
+        default=-1, description="The generation that ready and phase describe."
+    )
+    conditions: Annotated[list[Condition], ListMap("type")] = Field(
+        default_factory=list, description="Ready, Reconciling and Stalled, and any others."
+    )
+
+    def __trimtab_json__(self) -> Any:
+        """A handler may return the status that it read, and what it left alone says nothing."""
+        patch = dumping.dump_patch(self, defaults=False)
+        for key in ("ready", "phase", "observedGeneration"):
+            patch.pop(key, None)
+        return patch
+
+
+class CustomResource(Model):
+    """One version of a kind. Give it `spec` and `status` fields, and `group=` and `version=`."""
+
+    __definition__: ClassVar[Definition | None] = None
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+
+    def __init_subclass__(cls, **keywords: Unpack[Keywords]) -> None:
+        super().__init_subclass__(rules=keywords.pop("rules", ()))
+        if keywords:
+            try:
+                cls.__definition__ = definitions.parse_keywords(cls.__name__, keywords)
+            except DeclarationError as error:
+                raise DeclarationError(f"Class {cls.__name__}: {error}.") from None
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        super().__pydantic_init_subclass__()
+        if cls.__definition__ is not None and "version" in keywords:
+            # In time, because `defer_build` has put off the validator until now.
+            cls.__pydantic_fields__["api_version"].default = cls.__definition__.api_version
+            cls.__pydantic_fields__["kind"].default = cls.__definition__.kind
+            cls.model_rebuild(raise_errors=False)
+            definitions.register(cls)
+
+    @classmethod
+    def crd(cls) -> dict[str, Any]:
+        """The CustomResourceDefinition, with every declared version of this kind."""
+        from trimtab.schema.crds import make_crd
+
+        return make_crd(definitions.versions_of(cls))
+
+    @classmethod
+    def from_body(cls, body: Mapping[str, Any]) -> Self:
+        """Raises ModelError, which names each field that does not fit."""
+        return reading.read(cls, body)
+
+    def to_body(self) -> dict[str, Any]:
+        """The object as the wire has it, with any fields that the model does not know."""
+        definition, body = definitions.definition_of(type(self)), dumping.dump(self)
+        metadata = {key: value for key, value in body["metadata"].items() if value}
+        own = {"apiVersion": definition.api_version, "kind": definition.kind}
+        return body | own | {"metadata": metadata}
+
+    def __trimtab_json__(self) -> Json:
+        return self.to_body()
+
+    @classmethod
+    def _has_standard_status(cls) -> bool:
+        try:
+            cls.model_rebuild()
+        except PydanticUndefinedAnnotation as error:
+            raise DeclarationError(f"Class {cls.__name__}: {error.message}.") from None
+        field = cls.__pydantic_fields__.get("status")
+        return field is not None and any(
+            isinstance(it, type) and issubclass(it, StandardStatus)
+            for it in reading.alternatives(field.annotation)
+        )

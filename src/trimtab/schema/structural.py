@@ -1,0 +1,264 @@
+"""Turns pydantic's JSON Schema into a structural schema: one that the API server accepts.
+
+It never prunes or refuses what the model holds. What the server can't check is left out, and
+so to the model.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Final
+
+from trimtab.core.errors import DeclarationError
+from trimtab.core.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, RULES
+from trimtab.core.values import MISSING, Json, canonical
+from trimtab.schema.generator import DEFAULTS_TO_EMPTY
+from trimtab.schema.keywords import allow_null, scalar_checks, type_of_values
+from trimtab.schema.markers import IMMUTABLE, PROBLEM, WIRE_NAMES
+
+_SCALARS: Final = ("string", "integer", "number", "boolean")
+_NULL: Final = {"type": "null"}
+_CEL_RESERVED: Final = frozenset(
+    "true false null in as break const continue else for function if import let loop package "  # noqa: SIM905
+    "namespace return var void while".split()
+)
+_CEL_ESCAPES: Final = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    path: str = ""
+    # The models that are being expanded.
+    inside: tuple[str, ...] = ()
+    # The list, if any, in which the server can't tell which old item a new one is.
+    plain_list: str | None = None
+
+    def field(self, name: str) -> "_Place":
+        return replace(self, path=f"{self.path}.{name}".lstrip("."))
+
+    def error(self, text: str) -> DeclarationError:
+        return DeclarationError(f"{self.path or 'it'} {text}")
+
+
+def structural(schema: Json) -> Json:
+    return _Converter(schema.get("$defs", {})).convert(schema, _Place())
+
+
+def with_own_defaults(schema: Json) -> Json:
+    """An object's schema that makes the server fill it in when it is absent."""
+    # The server tries a default on the rules as it stands, with nothing filled in.
+    filled = {k: it["default"] for k, it in schema.get("properties", {}).items() if "default" in it}
+    return schema | {"default": filled if RULES in schema else {}}
+
+
+class _Converter:
+    def __init__(self, definitions: Json) -> None:
+        self._definitions = definitions
+
+    def convert(self, node: Json, place: _Place) -> Json:
+        """IMMUTABLE stays on the result, for the parent to act on."""
+        node, place, is_nullable = self._flatten(node, place)
+        if PROBLEM in node:
+            raise place.error(node[PROBLEM])
+        schema = self._shape(node, place)
+        if LIST_TYPE in node and schema.get("type") != "array":
+            raise place.error("is not a list, so it takes neither ListMap nor ListSet")
+        if node.get("description"):
+            schema = {"description": node["description"]} | schema
+        rules = list(node.get(RULES, ()))
+        if node.get(IMMUTABLE):
+            rules.append({"rule": "self == oldSelf", "message": "is immutable"})
+            schema[IMMUTABLE] = True
+        if rules:
+            _check_rules(rules, schema, place)
+            schema[RULES] = [*schema.get(RULES, ()), *rules]
+        default = node.get("default", MISSING)
+        if is_nullable or schema.get("nullable") or (PRESERVE in schema and "type" not in schema):
+            schema = allow_null(schema, absence_is_null=default is None)
+        if default is not MISSING and default is not None:
+            is_set = schema.get(LIST_TYPE) == "set" and node.get("uniqueItems")
+            schema["default"] = sorted(default, key=canonical) if is_set else default
+        elif node.get(DEFAULTS_TO_EMPTY) and not schema.get("required"):
+            schema = with_own_defaults(schema)
+        return schema
+
+    def _flatten(self, node: Json, place: _Place) -> tuple[Json, _Place, bool]:
+        """Inline references, and take null out of unions. The outer keywords win."""
+        is_nullable = False
+        while True:
+            outer = dict(node)
+            if "$ref" in outer:
+                name = outer.pop("$ref").rpartition("/")[2]
+                if name in place.inside:
+                    raise place.error(
+                        f"contains {name} inside itself, which a CRD can't express. Mark the "
+                        "field Annotated[..., trimtab.Schemaless]: the server then stores it "
+                        "unchecked, and the model still checks it"
+                    )
+                inner, place = self._definitions[name], replace(place, inside=(*place.inside, name))
+            elif key := next((it for it in ("anyOf", "oneOf", "allOf") if it in outer), None):
+                listed = outer.pop(key)
+                members = [it for it in listed if it != _NULL]
+                is_nullable = is_nullable or len(members) < len(listed)
+                if len(members) > 1:
+                    return outer | {"anyOf": members}, place, is_nullable
+                inner = members[0] if members else {}
+            else:
+                break
+            node = inner | outer | {RULES: [*inner.get(RULES, ()), *outer.get(RULES, ())]}
+        if "const" in node:
+            node = node | {"enum": [node["const"]]}
+        if None in node.get("enum", ()):
+            node, is_nullable = node | {"enum": [it for it in node["enum"] if it is not None]}, True
+        return node, place, is_nullable
+
+    def _shape(self, node: Json, place: _Place) -> Json:
+        if node.get(PRESERVE) and "type" not in node:
+            return {PRESERVE: True}
+        if "anyOf" in node:
+            return _union([self.convert(member, place) for member in node["anyOf"]], node)
+        if node.get("enum"):
+            return type_of_values(node["enum"]) | {"enum": node["enum"]}
+        if node.get(INT_OR_STRING):
+            return {INT_OR_STRING: True} | scalar_checks(node)
+        if node.get("type") in _SCALARS:
+            return {"type": node["type"]} | scalar_checks(node)
+        if node.get("type") == "array":
+            return self._array(node, place)
+        if node.get("type") == "object":
+            return self._object(node, place)
+        return {PRESERVE: True}
+
+    def _array(self, node: Json, place: _Place) -> Json:
+        is_map = node.get(LIST_TYPE) == "map"
+        within = replace(
+            place,
+            path=f"{place.path}[]",
+            plain_list=place.plain_list or (None if is_map else place.path),
+        )
+        members = [*node.get("prefixItems", ()), *([node["items"]] if "items" in node else ())]
+        item = members[0] if len(members) == 1 else {"anyOf": members or [{}]}
+        items = self.convert(item if isinstance(item, dict) else {}, within)
+        items.pop(IMMUTABLE, None)
+        schema = {"type": "array", "items": items}
+        schema |= {key: node[key] for key in ("minItems", "maxItems") if key in node}
+        is_scalar = items.get("type") in _SCALARS or INT_OR_STRING in items
+        may_be_set = is_scalar and not items.get("nullable")
+        if is_map:
+            names = self._flatten(item, within)[0].get(WIRE_NAMES, {})
+            keys = [_list_key(names.get(key, key), items, place) for key in node[LIST_KEYS]]
+            schema |= {LIST_TYPE: "map", LIST_KEYS: keys}
+        elif node.get(LIST_TYPE) == "set" and not may_be_set:
+            raise place.error("is a ListSet, so its items must be scalars. For models, use ListMap")
+        elif LIST_TYPE in node or (node.get("uniqueItems") and may_be_set):
+            schema[LIST_TYPE] = node.get(LIST_TYPE, "set")
+        return schema
+
+    def _object(self, node: Json, place: _Place) -> Json:
+        schema: Json = {"type": "object"}
+        others = node.get("additionalProperties")
+        if "properties" in node:
+            properties = {
+                k: self.convert(it, place.field(k)) for k, it in node["properties"].items()
+            }
+            required = node.get("required", [])
+            rules = [
+                _presence_rule(name, place)
+                for name, it in properties.items()
+                if it.pop(IMMUTABLE, False)
+                and (it.get("nullable") or not (name in required or "default" in it))
+            ]
+            schema |= {"properties": properties, "required": required, RULES: rules}
+            schema[PRESERVE] = others not in (None, False) or node.get(PRESERVE)
+        else:
+            patterned = list(node.get("patternProperties", {}).values())
+            value = patterned[0] if patterned else others if isinstance(others, dict) else {}
+            values = self.convert(value, place.field("*"))
+            values.pop(IMMUTABLE, None)
+            is_free = values.keys() <= {PRESERVE, "nullable"}
+            schema |= {PRESERVE: True} if is_free else {"additionalProperties": values}
+        for key in ("minProperties", "maxProperties", "x-kubernetes-map-type"):
+            schema[key] = node.get(key)
+        schema["x-kubernetes-embedded-resource"] = node.get("x-kubernetes-embedded-resource")
+        return {key: it for key, it in schema.items() if it or (it == 0 and it is not False)}
+
+
+def _union(members: list[Json], node: Json) -> Json:
+    """The narrowest schema that takes them all."""
+    is_nullable = any(it.get("nullable") for it in members)
+    bare = [{k: v for k, v in it.items() if k not in ("description", "nullable")} for it in members]
+    types = {it.get("type") or ("either" if INT_OR_STRING in it else "any") for it in bare}
+    schema: Json = {PRESERVE: True}
+    if all(it == bare[0] for it in bare):
+        schema = bare[0]
+    elif all("enum" in it for it in bare):
+        values = list({canonical(v): v for it in bare for v in it["enum"]}.values())
+        schema = type_of_values(values) | {"enum": values}
+    elif types == {"integer", "number"}:
+        schema = {"type": "number"}
+    elif len(types) == 1 and types <= {*_SCALARS}:
+        schema = {"type": types.pop()}
+    elif types <= {"integer", "string", "either"}:
+        schema = {INT_OR_STRING: True}
+        # A check of strings says nothing about integers, and the other way round.
+        for member in bare if len(bare) == len(types) == 2 and "either" not in types else ():
+            schema |= {k: v for k, v in scalar_checks(member).items() if k != "format"}
+    elif types == {"object"}:
+        schema = _union_of_objects(bare)
+    elif types == {"array"}:
+        schema = {"type": "array", "items": _union([it["items"] for it in bare], {})}
+    if PRESERVE not in schema and schema.get("type") not in ("object", "array"):
+        schema = schema | scalar_checks(node)
+    return allow_null(schema, absence_is_null=False) if is_nullable else schema
+
+
+def _union_of_objects(members: list[Json]) -> Json:
+    """Only the fields that every member requires are checked, such as a discriminator."""
+    required = [
+        name
+        for name in members[0].get("required", ())
+        if all(name in it.get("required", ()) for it in members)
+    ]
+    schema: Json = {"type": "object", PRESERVE: True}
+    if required:
+        properties = {it: _union([m["properties"][it] for m in members], {}) for it in required}
+        schema |= {"properties": properties, "required": required}
+    return schema
+
+
+def _list_key(key: str, items: Json, place: _Place) -> str:
+    properties = items.get("properties")
+    if not properties or items.get("nullable"):
+        raise place.error("is a ListMap, so its items must be models. For scalars, use ListSet")
+    if key not in properties:
+        raise place.error(
+            f"has no field {key!r} for its ListMap. There are: {', '.join(properties)}"
+        )
+    field = properties[key]
+    is_scalar = field.get("type") in _SCALARS or INT_OR_STRING in field
+    is_always_there = key in items.get("required", ()) or "default" in field
+    if not is_scalar or not is_always_there or field.get("nullable"):
+        raise place.error(
+            f"has the ListMap key {key!r}, which must be a string, number or boolean that is "
+            "never None"
+        )
+    return key
+
+
+def _check_rules(rules: list[Json], schema: Json, place: _Place) -> None:
+    if "type" not in schema and INT_OR_STRING not in schema:
+        raise place.error("has no one type, so the server can't try a rule on it. Give it a type")
+    if place.plain_list and any(re.search(r"\boldSelf\b", it["rule"]) for it in rules):
+        raise place.error(
+            f"is compared with its old value, but the server can't tell the items of "
+            f"{place.plain_list} apart. Mark that list with trimtab.ListMap"
+        )
+
+
+def _presence_rule(name: str, parent: _Place) -> Json:
+    """A rule on a field is not tried when the field comes or goes."""
+    if not re.fullmatch(r"[A-Za-z_./-][A-Za-z0-9_./-]*", name):
+        raise parent.field(name).error("can't be named in a rule. Make it required, or rename it")
+    escaped = re.sub(r"__|[./-]", lambda match: _CEL_ESCAPES[match[0]], name)
+    escaped = f"__{name}__" if name in _CEL_RESERVED else escaped
+    rule = f"has(self.{escaped}) == has(oldSelf.{escaped})"
+    return {"rule": rule, "message": f"{name} is immutable"}

@@ -1,0 +1,139 @@
+"""`trimtab wait` and `client.wait_ready`."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from support.commands import TRIMTAB, trimtab
+from support.lab import manifest
+from support.shop import Shop
+
+from trimtab import NotReadyError, ReadyTimeoutError
+
+OPERATOR = """
+    @on.create(Shop)
+    @on.update(Shop)
+    async def provision(obj, report):
+        if obj.spec.mode == "fail":
+            raise trimtab.PermanentError("no \\x1b[31msuch engine")
+        report("starting")
+        await opened(obj.spec.mode)
+        report("serving")
+"""
+
+
+def start(lab, *arguments, **streams):
+    return subprocess.Popen(
+        [*TRIMTAB, "wait", "-n", lab.cluster.namespace, *map(str, arguments)],
+        env=os.environ | lab.environment() | {"TERM": "xterm"},
+        **(streams or {"stdout": subprocess.PIPE, "text": True}),
+    )
+
+
+def wait(lab, *arguments):
+    return trimtab("wait", "-n", lab.cluster.namespace, *arguments, env=lab.environment())
+
+
+def test_a_pipe_gets_a_line_for_each_step_of_an_object_that_did_not_exist(shops, lab):
+    shops.run(OPERATOR)
+    with start(lab, "shop/s") as waiting:
+        assert waiting.stdout.readline() == "shop/s: NotFound: it does not exist yet\n"
+        shops.create()
+        assert waiting.stdout.readline().startswith("shop/s: Pending")
+        assert waiting.stdout.readline() == "shop/s: Progressing: starting\n"
+        lab.relay.cut_watches()
+        lab.open("ok")
+        assert waiting.stdout.read() == "shop/s: Complete: serving\n"
+    assert waiting.returncode == 0
+
+
+def test_a_terminal_gets_a_live_table(shops, lab):
+    shops.run(OPERATOR)
+    shops.create()
+    ours, theirs = pty.openpty()
+    with start(lab, "shops", "--all", stdout=theirs, stderr=theirs) as waiting:
+        os.close(theirs)
+        shown = b""
+        for goal in (b"starting", b"1 of 1 ready"):
+            while goal not in shown:
+                shown += os.read(ours, 4096)
+            lab.open("ok")
+    os.close(ours)
+    assert waiting.returncode == 0
+    assert b"0 of 1 ready" in shown
+
+
+def test_the_exit_code_tells_ready_from_failed_from_late(shops, lab, tmp_path):
+    shops.run(OPERATOR)
+    lab.open("ok")
+    good = [lab.create(name=name, kind="Shop", labels={"set": "a"}) for name in "ab"]
+    bad, _ = shops.create("bad", mode="fail"), shops.create("late", mode="never")
+    file = tmp_path / "all.yaml"
+    file.write_text(
+        "---\r\n# both\r\n".join(
+            f"apiVersion: test.example/v1\r\nkind: Shop\r\nmetadata: {{name: {it}}}\r\n"
+            for it in "ab"
+        )
+    )
+    for arguments in (("shop/a", "shop/b"), ("shops", "-l", "set=a"), ("-f", file)):
+        code, output = wait(lab, *arguments)
+        assert code == 0, output
+        assert all(f"shop/{it['metadata']['name']}: Complete" in output for it in good)
+
+    code, output = wait(lab, "shop/late", "shop/bad")
+    assert code == 1
+    assert "shop/bad has failed: no " in output
+    assert "\x1b" not in output
+
+    code, output = wait(lab, "shop/a", "shop/late", "--timeout", "0.2")
+    assert code == 3
+    assert "Not ready after 0.2 s: shop/late" in output
+
+    lab.operator.stop()
+    for body in (bad, good[0]):
+        lab.edit(body, size=2)
+    assert wait(lab, "shop/bad", "--timeout", "0")[0] == 3
+    assert wait(lab, "shop/a", "--timeout", "0")[0] == 3
+
+
+def test_another_operators_ready_condition_counts(lab):
+    lab.create()
+    with start(lab, "widgets.test.example/w") as waiting:
+        assert "no Ready condition yet" in waiting.stdout.readline()
+        for status, line in (("False", "Issuing: soon"), ("True", "Ready: soon")):
+            ready = {"type": "Ready", "status": status, "reason": "Issuing", "message": "soon"}
+            patch = {"status": {"conditions": [ready]}}
+            lab.cluster.client.patch("widgets.test.example", "w", patch, subresource="status")
+            assert waiting.stdout.readline() == f"widget/w: {line}\n"
+    assert waiting.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ((), "Name the objects"),
+        (("shpos/a",), "shpos"),
+        (("shop/a", "--timeout", "soon"), "--timeout takes seconds"),
+        (("shops", "-l", "a=b=c"), "a=b=c|="),
+        (("-f", "missing.yaml"), "missing.yaml"),
+    ],
+)
+def test_a_mistake_is_explained_at_once(shops, lab, arguments, expected):
+    code, output = wait(lab, *arguments)
+    assert code in (1, 2)
+    assert any(it in output for it in expected.split("|"))
+
+
+def test_the_client_waits_too(shops, lab):
+    shops.run(OPERATOR)
+    lab.open("ok")
+    client = lab.cluster.client
+    assert client.wait_ready(shops.create())["status"]["message"] == "serving"
+    assert client.wait_ready(Shop, "s").status.ready is True
+    with pytest.raises(NotReadyError, match="such engine") as failure:
+        client.wait_ready(shops.create("bad", mode="fail"))
+    assert failure.value.body["status"]["phase"] == "Failed"
+    with pytest.raises(ReadyTimeoutError, match="does not exist") as failure:
+        client.wait_ready(manifest("Shop", "absent"), timeout=0.1)
+    assert failure.value.body is None
