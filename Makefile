@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := .venv/bin
 DEMO := examples/results-in-status
 
-.PHONY: demo test lint benchmark benchmark-diffs
+.PHONY: demo test lint benchmark benchmark-diffs benchmark-conversion
 
 demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
@@ -26,6 +26,9 @@ benchmark: .venv/.dev .venv/.benchmark
 
 benchmark-diffs: .venv/.benchmark
 	$(BIN)/python benchmarks/diffs.py $(ARGS)
+
+benchmark-conversion: .venv/.dev .venv/.benchmark
+	$(BIN)/python benchmarks/conversion.py $(ARGS)
 
 .venv/.dev .venv/.test .venv/.benchmark: .venv/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'

@@ -10,7 +10,7 @@ import sys
 import pytest
 from support.commands import ROOT
 from support.commands import trimtab as command
-from support.lab import crd, manifest
+from support.lab import crd, manifest, succeeds
 from support.relay import write_kubeconfig
 
 import trimtab
@@ -27,7 +27,7 @@ SAMPLES = {
 EXAMPLES = {file.read_text() for file in (ROOT / "examples").glob("*/*.py")}
 # Samples that are an example's file run with that example's tests.
 OWN = {name: code for name, code in SAMPLES.items() if code not in EXAMPLES}
-OPERATORS = [name for name, code in OWN.items() if ".on." in code]
+OPERATORS = [name for name, code in OWN.items() if ".on." in code and ".on.convert" not in code]
 
 
 @pytest.mark.parametrize("name", sorted(OWN.keys() - OPERATORS))
@@ -47,7 +47,7 @@ def subjects(cluster):
     widgets = crd("Widget")
     widgets["spec"]["group"], widgets["metadata"]["name"] = "example.com", "widgets.example.com"
     cluster.apply(widgets)
-    for example in (ROOT / "examples").iterdir():
+    for example in (it.parent for it in (ROOT / "examples").glob("*/crd.yaml")):
         cluster.apply(example / "crd.yaml")
         yield cluster.apply(example / "sample.yaml"), {}
     widget = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w, labels: {tier: gold}}\nspec: {size: 1, zones: [a]}"
@@ -87,6 +87,14 @@ def test_every_handler_of_an_operator_succeeds(name, own_plane, tmp_path):
                     body, lambda it: it["metadata"]["annotations"]["default.trimtab/state"]
                 )
                 cluster.patch(body, edit)
+        if "on.validate" in OWN[name]:
+            warned = ("patch", "widget/w", "--type=merge", "--warnings-as-errors", "-p")
+            edit = '{"spec": {"size": 2}}'
+            cluster.wait_until(lambda: not succeeds(cluster, *warned, edit, "--dry-run=server"))
+            assert cluster.client.create(manifest("Widget", "x", {}, "example.com/v1"))["spec"] == {
+                "size": 1
+            }
+            return
         for role, handler in re.findall(r"on\.(\w+)\((?:(?!@).)*?def (\w+)", OWN[name], re.DOTALL):
             if role in ("delete", "daemon"):
                 cluster.wait_for(objects[-2][0], lambda it: it["metadata"]["finalizers"])
@@ -119,7 +127,12 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_is_documented():
     words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
-    assert {*trimtab.__all__, *trimtab.on.__all__, *trimtab.testing.__all__} - words == set()
+    assert {
+        *trimtab.__all__,
+        *trimtab.on.__all__,
+        *trimtab.testing.__all__,
+        *trimtab.conversion.__all__,
+    } - words == set()
 
 
 def test_the_settings_page_lists_every_setting_with_its_default():

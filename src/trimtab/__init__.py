@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from trimtab import on
+from trimtab import conversion, on
 from trimtab.client.api import Client
 from trimtab.client.blocking import BlockingClient
 from trimtab.client.errors import (
@@ -26,6 +26,7 @@ from trimtab.client.following import WatchEvent
 from trimtab.core.differ import diff
 from trimtab.core.diffs import Diff, DiffItem, DiffOperation
 from trimtab.core.errors import (
+    AdmissionError,
     ErrorsMode,
     HandlerRetriesError,
     HandlerTimeoutError,
@@ -43,10 +44,10 @@ from trimtab.core.state import Reason
 from trimtab.core.status import Phase
 from trimtab.core.values import UNKNOWN
 from trimtab.core.views import Annotations, Body, Labels, Memo, Meta, Patch, Spec, Status
-from trimtab.engine.background import DaemonStopped
 from trimtab.engine.logs import Logger
 from trimtab.engine.posting import event, exception, info, warn
 from trimtab.engine.reports import Reporter
+from trimtab.engine.runners import DaemonStopped
 from trimtab.registry.combinators import all_, any_, none_, not_
 from trimtab.registry.decorators import (
     daemon,
@@ -93,6 +94,7 @@ __all__ = [
     "PRESENT",
     "UNKNOWN",
     "APIError",
+    "AdmissionError",
     "Annotations",
     "BadRequestError",
     "BlockingClient",
@@ -152,6 +154,7 @@ __all__ = [
     "WatchEvent",
     "all_",
     "any_",
+    "conversion",
     "daemon",
     "diff",
     "event",

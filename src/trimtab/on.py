@@ -15,19 +15,23 @@ from trimtab.registry.decorators import (
     timer,
     update,
 )
+from trimtab.registry.webhooks import convert, mutate, validate
 
 __all__ = [
     "cleanup",
+    "convert",
     "create",
     "daemon",
     "delete",
     "event",
     "field",
     "item",
+    "mutate",
     "register",
     "resume",
     "startup",
     "subhandler",
     "timer",
     "update",
+    "validate",
 ]

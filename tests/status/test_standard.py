@@ -271,3 +271,71 @@ def test_without_the_subresource_the_start_fails_with_the_fix(lab):
     assert lab.cluster.wait_until(lambda: operator.exit_code) == 1
     assert "Add `subresources: {status: {}}` to v1" in operator.log
     assert "Traceback" not in operator.log
+
+
+def test_stopping_the_operator_says_nothing_about_its_objects(shops, lab):
+    shops.run("""
+        @on.timer(Shop, interval=0.05, when=lambda name: name == "broken")
+        async def probe(report):
+            report("checking")
+            await asyncio.sleep(0.2)
+            raise trimtab.PermanentError("down")
+
+        @on.daemon(Shop, when=lambda name: name == "well")
+        async def follow(report, stopped):
+            while not stopped:
+                report("up")
+                await stopped.wait(0.05)
+    """)
+    bodies = [
+        shops.wait(shops.create("broken"), "Failed"),
+        shops.wait(shops.create("well"), "Reconciling"),
+    ]
+    lab.restart().stop()
+    assert [lab.cluster.get(it)["status"] for it in bodies] == [it["status"] for it in bodies]
+
+
+def test_losing_and_regaining_a_label_does_not_make_a_failed_object_ready(shops, lab):
+    shops.run("""
+        @on.startup()
+        def configure(settings):
+            settings.watching.filter_on_server = False
+
+        @on.create(Shop, labels={"on": "yes"})
+        def provision():
+            raise trimtab.PermanentError("no")
+    """)
+    shop = lab.create({}, "s", "Shop", labels={"on": "yes"})
+    shops.wait(shop, "Failed")
+    for value in (None, "yes"):
+        lab.label(shop, on=value)
+        lab.rest(shop)
+        assert shops.row(shop) == ["false", "Failed"]
+
+
+def test_a_daemon_that_fails_slowly_is_never_ready(shops, lab):
+    shops.run("""
+        @on.daemon(Shop)
+        async def follow(report):
+            note("connecting")
+            await asyncio.sleep(1.4)
+            raise trimtab.TemporaryError("no answer", delay=0)
+    """)
+    shop = shops.create()
+    lab.wait_notes("connecting", 3)
+    shops.wait(shop, "Progressing", message="no answer")
+    assert not any(it.get("ready") for it in statuses_written(lab))
+
+
+def test_a_timers_word_does_not_hold_for_a_generation_that_it_has_not_seen(shops, lab):
+    shops.run("""
+        @on.timer(Shop, interval=600)
+        def probe(obj, report):
+            report(f"size {obj.spec.size}", ready=obj.spec.size != 2)
+    """)
+    shop = shops.create()
+    shops.wait(shop, "Reconciling")
+    for size, phase in ((2, "Progressing"), (3, "Reconciling")):
+        lab.edit(shop, size=size)
+        shops.wait(shop, phase, message=f"size {size}")
+    assert not any(it.get("ready") for it in statuses_written(lab) if it["observedGeneration"] == 2)

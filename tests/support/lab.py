@@ -66,6 +66,13 @@ def state_of(body):
     return json.loads(body["metadata"]["annotations"][STATE])
 
 
+def succeeds(cluster, *arguments):
+    try:
+        return bool(cluster.kubectl(*arguments))
+    except TrimtabError:
+        return False
+
+
 class Lab:
     def __init__(self, cluster, relay, folder):
         self.cluster = cluster
@@ -201,10 +208,7 @@ class Lab:
             )
 
     def succeeds(self, *arguments):
-        try:
-            return bool(self.cluster.kubectl(*arguments))
-        except TrimtabError:
-            return False
+        return succeeds(self.cluster, *arguments)
 
 
 class Health:

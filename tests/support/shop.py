@@ -28,7 +28,7 @@ class ShopSpec(trimtab.Model):
 
 class ShopStatus(trimtab.StandardStatus):
     size: int | None = None
-    endpoint: str | None = None
+    endpoint: Annotated[str, Field(pattern=r"^[\p{Alphabetic}.]+$")] | None = None
 
 
 class Shop(trimtab.CustomResource, group="test.example", version="v1"):

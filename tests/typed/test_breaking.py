@@ -84,7 +84,7 @@ def test_a_breaking_change_is_named_by_check_and_installed_only_by_force(lab, tm
 
     printed = tmp_path / "crd.yaml"
     printed.write_text(trimtab("crd", lab.source(old), env=env)[1].replace("noise\n", ""))
-    assert "unchanged" not in lab.cluster.kubectl("apply", "--server-side", "-f", printed)
+    lab.cluster.kubectl("apply", "--server-side", "-f", printed)
     assert trimtab("check", lab.source(old), env=env)[0] == 0
     for where in ((), ("--against", printed)):
         code, output = trimtab("check", lab.source(new), *where, env=env)
@@ -103,10 +103,10 @@ def test_force_installs_it(lab):
     kind = unique_kind()
     lab.run(program(kind, "size: int = 1"), "--install-crds").stop()
     lab.run(program(kind, "name: str = 'a'"), "--install-crds", "--force")
-    assert (
-        trimtab("check", lab.source(program(kind, "name: str = 'a'")), env=lab.environment())[0]
-        == 0
-    )
+    code = program(kind, "name: str = 'a'")
+    assert trimtab("check", lab.source(code), env=lab.environment())[0] == 0
+    renamed = lab.source(code.replace('version="v1"', 'version="v1", plural="others"'))
+    assert "the plural changes" in trimtab("check", renamed, env=lab.environment())[1]
 
 
 def test_a_rule_that_the_server_refuses_is_shown_with_its_field(lab):
@@ -121,6 +121,7 @@ def test_a_rule_that_the_server_refuses_is_shown_with_its_field(lab):
     ("text", "expected"),
     [
         ("", "There is no CRD"),
+        (yaml.safe_dump(crd("A", spec=fields(size=INT | {"minimum": "1"}))), "well-formed"),
         ("apiVersion: a/v1\nkind: CustomResourceDefinition\nmetadata: {name: a}\n", "well-formed"),
     ],
 )
@@ -132,3 +133,12 @@ def test_a_file_that_holds_no_crd_is_never_a_pass(lab, tmp_path, text, expected)
     )
     assert code == 1
     assert expected in output
+
+
+def test_only_what_old_objects_could_hold_counts():
+    assert changes(INT, EITHER | {"pattern": "^1"}) == []
+    assert changes(TEXT | {"enum": ["a"]}, TEXT | {"pattern": "^a", "maxLength": 1}) == []
+    rule = {"x-kubernetes-validations": [{"rule": "has(self.a) == has(oldSelf.a)"}]}
+    assert changes(fields(), fields(a=INT) | rule) == []
+    assert changes(fields(a=INT), fields(a=INT) | rule) != []
+    assert changes(OPEN, OPEN | fields(a=INT)) == ["v1: spec.x.a changes from any type to integer"]

@@ -150,3 +150,19 @@ def test_an_untyped_operator_never_imports_pydantic(lab):
     """)
     lab.cluster.client.wait_ready(lab.create())
     assert lab.notes() == [{"call": "provision", "heavy": []}]
+
+
+def test_a_status_that_the_model_rejects_does_not_stop_the_handler_that_would_correct_it(lab):
+    lab.run(
+        """
+        @on.create(Shop)
+        @on.update(Shop)
+        def provision(obj):
+            return {"endpoint": obj.spec.mode}
+        """,
+        imports=SHOP,
+    )
+    shop = lab.cluster.client.wait_ready(lab.create({"mode": "?"}, "s", "Shop"))
+    lab.edit(shop, mode="here")
+    assert lab.cluster.client.wait_ready(Shop, "s").status.endpoint == "here"
+    assert "status.endpoint" in lab.operator.log

@@ -73,6 +73,9 @@ LEAVES = [
     (Annotated[int, Field(multiple_of=5)], one_of([0, 5, -10]), [3]),
     (Annotated[str, Field(min_length=1, max_length=2)], one_of(["é", "😀😀"]), ["", "abc"]),
     (Annotated[str, Field(pattern=r"^[a-z]+-\d$")], one_of(["a-1"]), ["A-1"]),
+    (Annotated[float, Field(gt=-0.5, lt=0.5)], one_of([0, 0.25]), [1, -0.75]),
+    (Annotated[str, Field(pattern=r"^\p{Script=Greek}$")], st.just("λ"), [1]),
+    (enum.IntFlag("Rights", "READ WRITE"), one_of([1, 3]), ["READ"]),
     (Colour, one_of(["red", "blue"]), ["green"]),
     (Literal["only"], st.just("only"), ["other"]),
     (Literal[1, "auto"], one_of([1, "auto"]), [2]),
@@ -202,6 +205,8 @@ def test_defaults_rules_columns_and_scale_work_with_kubectl(cluster):
         (Annotated[list[Cat], ListSet], r"spec\.field is a ListSet.*use ListMap"),
         (Annotated[int, ListSet], r"spec\.field is not a list"),
         (list[model(id=(Annotated[int, Immutable], ...))], r"spec\.field\[\]\.id .*ListMap"),
+        (pydantic.json_schema.SkipJsonSchema[int], r"spec\.field .*would drop"),
+        (model(at=(datetime.datetime, datetime.datetime(2020, 1, 1))), r"spec\.field\.at .*zone"),
         (Annotated[Any, Rule("true")], r"spec\.field has no one type"),
     ],
 )
@@ -242,3 +247,11 @@ def test_a_typo_in_code_is_refused_though_unknown_fields_from_the_server_are_kep
 )
 def test_quantities_are_parsed_exactly(text, number):
     assert trimtab.parse_quantity(text) == decimal.Decimal(number)
+
+
+def test_defaults_that_json_would_garble_are_left_to_the_model():
+    made = resource(
+        model(key=(pydantic.SecretStr, pydantic.SecretStr("k")), most=(float, float("inf")))
+    )
+    spec = made.crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    assert [it.get("default") for it in spec["properties"].values()] == [None, None]

@@ -25,7 +25,7 @@ class Endpoint:
 
 @contextlib.asynccontextmanager
 async def serve_health(
-    endpoint: Endpoint, problems: Callable[[], dict[str, str]]
+    endpoint: Endpoint, problems: Callable[[], dict[str, str]], is_ready: Callable[[], bool]
 ) -> AsyncIterator[None]:
     from aiohttp import web
 
@@ -34,7 +34,7 @@ async def serve_health(
             return web.Response(status=404)
         down = problems()
         # A restart cures neither a 403 nor an outage, so those fail readiness, not liveness.
-        is_unready = down and request.path == "/readyz"
+        is_unready = request.path == "/readyz" and not is_ready()
         return web.json_response({"down": down} if down else {}, status=503 if is_unready else 200)
 
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.5)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from trimtab.app.health import Endpoint, serve_health
 from trimtab.app.serving import Serving
@@ -24,6 +24,10 @@ from trimtab.engine.writer import ObjectGoneError, Outbox, send
 from trimtab.registry.handlers import OperatorRegistry, Role
 from trimtab.runtime.threads import Threads
 from trimtab.runtime.workers import Workers
+from trimtab.webhooks.address import WebhookOptions
+
+if TYPE_CHECKING:
+    from trimtab.webhooks.service import Webhooks
 
 # The variable by which the test kit names a file to create once the watches are open.
 STARTED_FILE: Final = "_TRIMTAB_STARTED_FILE"
@@ -48,6 +52,7 @@ class Config:
     # The CRDs to install before anything else, and whether breaking changes may go in.
     crds: Sequence[Json] = ()
     force: bool = False
+    webhooks: WebhookOptions = field(default_factory=WebhookOptions)
     # Called once every watch is open or has reported why it is not.
     on_started: Callable[[Serving], None] | None = None
 
@@ -71,7 +76,9 @@ class Operator:
             poster,
             asyncio.get_running_loop(),
             config.observer,
+            config.registry.converters_by_crd(),
         )
+        self._webhooks: Webhooks | None = None
         self._serving = Serving(config.registry, self._services, config.namespaces)
 
     def stop(self) -> None:
@@ -84,15 +91,24 @@ class Operator:
             stack.callback(services.threads.close)
             stack.callback(asyncio.create_task(services.poster.run()).cancel)
             if self._config.health:
-                await stack.enter_async_context(serve_health(self._config.health, self._problems))
-            if await self._until_stopped(self._start_up()):
+                await stack.enter_async_context(
+                    serve_health(self._config.health, self._problems, self._is_ready)
+                )
+            if await self._until_stopped(self._start_up(stack)):
                 try:
                     await self._until_stopped(self._serve())
                 finally:
                     await self._shut_down()
 
     def _problems(self) -> dict[str, str]:
-        return self._serving.problems() | ({"operator": self._phase} if self._phase else {})
+        own = {"operator": self._phase} if self._phase else {}
+        return self._serving.problems() | (self._webhooks.problems if self._webhooks else {}) | own
+
+    def _is_ready(self) -> bool:
+        """A Service skips a pod that is not ready, whose watches may then wait for its webhooks."""
+        if self._webhooks is None:
+            return not self._problems()
+        return self._webhooks.is_serving and self._phase != "stopping"
 
     async def _until_stopped(self, work: Coroutine[Any, Any, None]) -> bool:
         """Whether the work came to its end first."""
@@ -106,11 +122,30 @@ class Operator:
             stopping.cancel()
             task.cancel()
 
-    async def _start_up(self) -> None:
+    async def _start_up(self, stack: contextlib.AsyncExitStack) -> None:
         config, services = self._config, self._services
-        for name in await install_crds(services.client, list(config.crds), force=config.force):
+        crds = list(config.crds)
+        if services.converters:  # Before anything else, since even a read may need them.
+            crds = (await self._listen(stack)).wired(crds)
+        for name in await install_crds(services.client, crds, force=config.force):
             logger.info("Installed the CRD %s.", name)
+        if self._webhooks is not None:
+            await self._webhooks.wire_conversions()
         await run_activity(Role.STARTUP, self._handlers, services)
+        if config.registry.has_webhooks:
+            await (self._webhooks or await self._listen(stack)).admit()
+        elif config.webhooks != WebhookOptions():
+            logger.warning("The --webhook flags have no effect: the operator has no webhooks.")
+
+    async def _listen(self, stack: contextlib.AsyncExitStack) -> "Webhooks":
+        from trimtab.webhooks.service import Setup, Webhooks
+
+        config = self._config
+        setup = Setup(config.registry, config.webhooks, config.namespaces, self._serving.find_memo)
+        self._webhooks = Webhooks(setup, self._services)
+        stack.push_async_callback(self._webhooks.stop)
+        await self._webhooks.listen()
+        return self._webhooks
 
     async def _serve(self) -> None:
         await self._serving.start()

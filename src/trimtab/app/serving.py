@@ -20,6 +20,7 @@ from trimtab.core.labels import holds, label_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource, Selector
 from trimtab.core.status import FIELDS
+from trimtab.core.views import Memo
 from trimtab.engine.objects import WatchedObject
 from trimtab.engine.roster import Roster
 from trimtab.engine.services import Kind, Services
@@ -88,7 +89,7 @@ class Serving:
     def __init__(
         self, registry: OperatorRegistry, services: Services, namespaces: Namespaces
     ) -> None:
-        handlers, self._registry = list(registry.handlers), registry
+        handlers, self._registry = [it for it in registry.handlers if not it.is_webhook], registry
         self.kinds: dict[Resource, ServedKind] = {}
         # What can't be served, and why.
         self._problems: dict[str, str] = {}
@@ -106,6 +107,11 @@ class Serving:
 
     def problems(self) -> dict[str, str]:
         return self._problems | {str(it): it.problem for it in self.watchers if it.problem}
+
+    def find_memo(self, uid: str) -> Memo | None:
+        """Safe in any thread."""
+        stores = (store for served in list(self.kinds.values()) for store in served.stores)
+        return next((entry.memo for store in stores if (entry := store.entries.get(uid))), None)
 
     async def start(self) -> None:
         """Raises if the cluster can't be reached: at the start, that is likely a mistake."""

@@ -55,7 +55,8 @@ async def check_schema(kind: Kind) -> bool:
         is_whole = not missing
     if missing and kind.is_first(tuple(missing)):
         logger.warning(
-            "The CRD of %s lacks %s, so the server drops that part of the standard status. %s",
+            "The CRD of %s lacks %s, so the server drops that part of the standard status, and a "
+            "restart may forget a report of ready=False. %s",
             *(kind.resource.name, ", ".join(missing), _FIX),
         )
     before, kind.lacking_status_schema = kind.lacking_status_schema, None if is_whole else status

@@ -22,7 +22,8 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json
 from trimtab.runtime.store import is_later
 from trimtab.testing.cluster import Cluster, read_manifests
-from trimtab.testing.control_plane import ControlPlane
+from trimtab.testing.control_plane import ControlPlane, spare_url
+from trimtab.webhooks.address import SPARE_URL
 
 # These are applied before the operator starts.
 _GROUNDWORK: Final = ("CustomResourceDefinition", "Namespace")
@@ -46,6 +47,7 @@ class DevSession:
         self._sources = {file.absolute() for file in program.files}
         self._edited: set[Path] = set()
         self._applied: dict[str, Json] = {}
+        self._webhook_url = spare_url()
 
     def run(self, *, once: bool) -> int:
         self._program.check_files()
@@ -147,7 +149,8 @@ class DevSession:
             verbose=self._verbose,
             applied_crds=[it["metadata"]["name"] for it in crds],
         )
-        child = self._loading = Child(launch, self._plane.kubeconfig, self._events)
+        environment = {"KUBECONFIG": str(self._plane.kubeconfig), SPARE_URL: self._webhook_url}
+        child = self._loading = Child(launch, environment, self._events)
         while self._loading is child:
             self._handle_event(1)
         if self._running is not child:

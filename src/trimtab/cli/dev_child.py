@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any
 
 import msgspec
@@ -22,7 +21,9 @@ _RELOAD_GRACE = 5.0
 
 
 class Child:
-    def __init__(self, launch: Launch, kubeconfig: Path, events: "queue.Queue[Event]") -> None:
+    def __init__(
+        self, launch: Launch, environment: dict[str, str], events: "queue.Queue[Event]"
+    ) -> None:
         reading, writing = os.pipe()
         self._events = events
         self._process = processes.start(
@@ -41,7 +42,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, "KUBECONFIG": str(kubeconfig)},
+            env={**os.environ, **environment},
         )
         os.close(writing)
         self._readers = [

@@ -18,6 +18,7 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json
 from trimtab.registry.handlers import default_registry
 from trimtab.schema.definitions import own_kinds
+from trimtab.webhooks.converting import check_routes
 
 logger = logging.getLogger("trimtab.app")
 
@@ -56,7 +57,7 @@ class Program:
     def crds(self, *, required: bool = True) -> list[Json]:
         """Those of the classes that the imported code has declared."""
         if not (kinds := own_kinds()):
-            if required:
+            if required and not default_registry.has_webhooks:
                 raise TrimtabError(
                     f"{self} declares no typed resource, so it has no CRD. Declare one, as in "
                     "`class Database(trimtab.CustomResource, group='example.com', version='v1')`."
@@ -64,12 +65,17 @@ class Program:
             return []
         from trimtab.schema.crds import make_crd
 
-        return [make_crd(versions) for versions in kinds]
+        crds, converters = list(map(make_crd, kinds)), default_registry.converters_by_crd()
+        for crd in crds:
+            check_routes(crd, converters.get(crd["metadata"]["name"]))
+        return crds
 
     def load(self, **options: Any) -> Config:
         """`options` are the rest of the Config."""
         alias = self.import_code()
-        if not default_registry.handlers:
+        if any(versions[1:] for versions in map(list, own_kinds())):
+            self.crds()  # For its check of the converters.
+        if not (default_registry.handlers or default_registry.converters):
             raise TrimtabError(
                 f"{self} declares no handler. Add one, "
                 "as in @trimtab.on.create('example.com', 'v1', 'widgets')."

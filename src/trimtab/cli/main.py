@@ -5,19 +5,24 @@ import dataclasses
 import logging
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from trimtab.app.logs import LogOptions
-from trimtab.cli.loading import Program
-from trimtab.client.api import Client
+from trimtab.cli.flags import (
+    address_options,
+    client_of,
+    cluster_options,
+    code_options,
+    program_of,
+    program_options,
+    webhook_options,
+    webhooks_of,
+)
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import printable_lines
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class _Commands(click.Group):
@@ -28,61 +33,8 @@ class _Commands(click.Group):
             raise click.ClickException(printable_lines(str(error))) from None
 
 
-def _options(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
-    def decorate(function: _F) -> _F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
-
-
-_code_options = _options(
-    click.argument("files", nargs=-1, type=click.Path(path_type=Path)),
-    click.option("-m", "--module", "modules", multiple=True, help="Import a module too."),
-)
-_program_options = _options(
-    _code_options,
-    click.option(
-        "--name",
-        envvar="TRIMTAB_NAME",
-        show_envvar=True,
-        help="The operator's name, which keys its state and finalizer.",
-    ),
-    click.option(
-        "--profile",
-        type=click.Choice(["kopf", "trimtab"]),
-        help="Which defaults to use. Else the import decides.",
-    ),
-    click.option("-v", "--verbose", is_flag=True, help="Log debug messages."),
-)
-_cluster_options = _options(
-    click.option("--kubeconfig", metavar="FILE", help="Use this file instead of KUBECONFIG."),
-    click.option("--context", metavar="NAME", help="Use this context, not the current one."),
-)
-
-
-def _program(given: dict[str, Any]) -> Program:
-    if not given["files"] and not given["modules"]:
-        raise click.UsageError("Name the operator's file, or a module with -m.")
-    return Program(
-        given["files"],
-        given["modules"],
-        given.get("name"),
-        given.get("profile"),
-        given.get("formerly", ()),
-    )
-
-
-def _client(given: dict[str, Any]) -> Client:
-    """For commands that someone waits for, so it soon gives up on a cluster that is away."""
-    client = Client(given["kubeconfig"], context=given["context"], namespace=given.get("namespace"))
-    client._transport.settings.networking.error_backoffs = (0.25, 0.5, 1)
-    return client
-
-
 def _crds(given: dict[str, Any]) -> list[dict[str, Any]]:
-    program = _program(given)
+    program = program_of(given)
     with contextlib.redirect_stdout(sys.stderr):  # Or a `print` would end up among the YAML.
         program.import_code()
         return program.crds()
@@ -95,7 +47,7 @@ def cli() -> None:
 
 
 @cli.command()
-@_program_options
+@program_options
 @click.option(
     "-n",
     "--namespace",
@@ -112,8 +64,9 @@ def cli() -> None:
 )
 @click.option("--install-crds", is_flag=True, help="Install or update the typed resources' CRDs.")
 @click.option("--force", is_flag=True, help="With --install-crds, install breaking changes too.")
+@webhook_options
 @click.option("-L", "--liveness", metavar="URL", help="Answer probes there, and at /readyz.")
-@_cluster_options
+@cluster_options
 @click.option("-d", "--debug", is_flag=True, help="Log debug messages, asyncio's too.")
 @click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
 @click.option(
@@ -152,12 +105,13 @@ def run(**given: Any) -> None:
             level, given["debug"], given["log_format"], given["log_prefix"], given["log_refkey"]
         )
     )
-    program = _program(given)
+    program = program_of(given)
     config = program.load(
         namespaces=namespaces,
         kubeconfig=given["kubeconfig"],
         context=given["context"],
         health=health,
+        webhooks=webhooks_of(given),
         on_started=started_file_notifier(),
     )
     if given["install_crds"]:
@@ -166,7 +120,7 @@ def run(**given: Any) -> None:
 
 
 @cli.command()
-@_program_options
+@program_options
 @click.option(
     "--apply",
     "manifests",
@@ -193,7 +147,7 @@ def dev(manifests: tuple[Path, ...], once: bool, timeout: float, **given: Any) -
     from trimtab.cli.dev import DevSession
 
     raise SystemExit(
-        DevSession(_program(given), manifests, verbose=given["verbose"], timeout=timeout).run(
+        DevSession(program_of(given), manifests, verbose=given["verbose"], timeout=timeout).run(
             once=once
         )
     )
@@ -202,7 +156,7 @@ def dev(manifests: tuple[Path, ...], once: bool, timeout: float, **given: Any) -
 @cli.command()
 @click.argument("target", metavar="KIND/NAME")
 @click.option("-n", "--namespace", help="The object's namespace. Else the context's.")
-@_cluster_options
+@cluster_options
 def explain(target: str, **given: Any) -> None:
     """Show which handlers are done with an object, which wait, why, and for how long."""
     from trimtab.cli.explain import explain_object
@@ -210,7 +164,7 @@ def explain(target: str, **given: Any) -> None:
     kind, _, name = target.partition("/")
     if not kind or not name:
         raise click.UsageError("Name the object as KIND/NAME, as in widgets/example.")
-    for line in explain_object(_client(given), kind, name):
+    for line in explain_object(client_of(given), kind, name):
         click.echo(line)
 
 
@@ -229,40 +183,57 @@ def init(folder: Path, group: str, kind: str) -> None:
 
 
 @cli.command()
-@_code_options
+@code_options
 @click.option(
     "--status-schema",
     is_flag=True,
     help="Print what a hand-written CRD needs for the standard status instead.",
 )
+@address_options
 def crd(status_schema: bool, **given: Any) -> None:
     """Print the CRDs of the typed resources in FILES."""
     from trimtab.cli import crds
 
     if status_schema and (given["files"] or given["modules"]):
         raise click.UsageError("--status-schema is the same for every operator, so name no file.")
-    text = crds.status_schema() if status_schema else crds.as_yaml(_crds(given))
+    text = crds.status_schema() if status_schema else crds.printed(_crds(given), webhooks_of(given))
     click.echo(text.encode(), nl=False)
 
 
 @cli.command()
-@_code_options
+@code_options
 @click.option(
     "--against",
     metavar="YAML",
     type=click.Path(path_type=Path, allow_dash=True),
     help="Compare with the CRDs in this file, not with the cluster's.",
 )
-@_cluster_options
+@cluster_options
 def check(against: Path | None, **given: Any) -> None:
-    """Find changes in FILES that would break stored objects or clients. Exits with 1 if so."""
-    from trimtab.cli import crds
+    """Find breaking changes and faulty converters in FILES. Exits with 1 if there are any."""
+    from trimtab.cli.check import check
 
     if against and (given["kubeconfig"] or given["context"]):
         raise click.UsageError("--against needs no cluster, so drop --kubeconfig and --context.")
-    new = _crds(given)
-    old = crds.crds_in_file(against, new) if against else crds.crds_in_cluster(_client(given), new)
-    raise SystemExit(0 if crds.compare(old, new) else 1)
+    raise SystemExit(0 if check(_crds(given), against or client_of(given)) else 1)
+
+
+@cli.command()
+@click.argument("crd_name", metavar="CRD")
+@click.option("--dry-run", is_flag=True, help="Have the server try each object, and store nothing.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 100),
+    default=16,
+    show_default=True,
+    help="How many objects to rewrite at once.",
+)
+@cluster_options
+def migrate(crd_name: str, dry_run: bool, concurrency: int, **given: Any) -> None:
+    """Rewrite a CRD's objects in its storage version, and then trim status.storedVersions."""
+    from trimtab.cli.migrate import migrate
+
+    raise SystemExit(migrate(client_of(given), crd_name, dry_run=dry_run, concurrency=concurrency))
 
 
 @cli.command()
@@ -281,7 +252,7 @@ def check(against: Path | None, **given: Any) -> None:
 @click.option("-n", "--namespace", help="The objects' namespace. Else the context's.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="With -l or --all, look everywhere.")
 @click.option("--timeout", default="300", metavar="SECONDS", show_default=True)
-@_cluster_options
+@cluster_options
 def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
     """Wait until objects are ready. Exits with 0, or 1 if one fails, or 3 if time runs out."""
     from trimtab.cli import wait as waiting
@@ -290,7 +261,9 @@ def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
         raise click.UsageError("Give either -n or -A, not both.")
     selector = given["selector"] or ("" if given["is_all"] else None)
     wanted = waiting.Wanted(words, files, selector, given["all_namespaces"])
-    raise SystemExit(waiting.wait(_client(given), wanted, waiting.parse_timeout(given["timeout"])))
+    raise SystemExit(
+        waiting.wait(client_of(given), wanted, waiting.parse_timeout(given["timeout"]))
+    )
 
 
 def main() -> None:

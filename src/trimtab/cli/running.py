@@ -13,6 +13,7 @@ from typing import Final
 
 from trimtab.app.operator import STARTED_FILE, Config, Operator
 from trimtab.app.serving import Serving
+from trimtab.runtime.threads import new_loop
 
 _LAST_WORDS: Final = 3.0
 
@@ -25,7 +26,7 @@ def started_file_notifier() -> Callable[[Serving], None] | None:
 
 
 def run_until_signalled(config: Config) -> None:
-    loop = _new_loop()
+    loop = new_loop()
     asyncio.set_event_loop(loop)
     code = 1
     try:
@@ -38,14 +39,6 @@ def run_until_signalled(config: Config) -> None:
             for task in strays:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(strays, timeout=1))
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop()
-    return uvloop.new_event_loop()
 
 
 async def _run(config: Config) -> None:

@@ -12,7 +12,7 @@ from trimtab.client.discovery import Discovery
 from trimtab.client.errors import NotFoundError
 from trimtab.client.following import TypedWatchEvent, WatchEvent, follow, list_all
 from trimtab.client.kubeconfig import find_connection
-from trimtab.client.transport import JSON_PATCH, MERGE_PATCH, Request, Transport
+from trimtab.client.transport import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, Request, Transport
 from trimtab.client.waiting import Target, wait_until_ready
 from trimtab.client.wire import encode_for_apply, parse_body
 from trimtab.core.documents import check_manifest
@@ -118,6 +118,13 @@ class Client:
         other._owns_transport = False
         return other
 
+    def _twin(self) -> "Client":
+        """One for another event loop: the same cluster and settings, its own connections."""
+        twin, transport = copy.copy(self), self._transport
+        twin._transport = Transport(lambda: transport.connection, transport.settings)
+        twin._discovery, twin._owns_transport = Discovery(twin._transport), True
+        return twin
+
     async def resource(self, name: ResourceName | ResourceClass) -> Resource:
         """What the server says of a resource: its kind, scope, subresources and verbs."""
         if isinstance(name, type):
@@ -216,7 +223,7 @@ class Client:
                 "force": "true" if options.get("force") else None,
             },
             encode_for_apply(manifest),
-            "application/apply-patch+yaml",
+            APPLY_PATCH,
         )
         return _as(type(body), await self._send(resource, request))
 

@@ -11,6 +11,7 @@ from trimtab.client.schemas import CRDS
 from trimtab.core.breaking import breaking_changes
 from trimtab.core.errors import TrimtabError
 from trimtab.core.readiness import Outlook, readiness
+from trimtab.core.resources import Selector
 from trimtab.core.values import Json, same
 
 _SERVED_WITHIN: Final = 30.0
@@ -33,11 +34,21 @@ async def read_crd(client: Client, name: str) -> Json | None:
         return None
 
 
+async def read_predecessor(client: Client, crd: Json) -> Json | None:
+    """The CRD of its name or, if its plural is new, of its kind."""
+    if (found := await read_crd(client, crd["metadata"]["name"])) is not None:
+        return found
+    await client._discovery.refresh()
+    selector = Selector(crd["spec"]["group"], kind=crd["spec"]["names"]["kind"])
+    others = selector.select(client._discovery.resources)
+    return await read_crd(client, others[0].name) if others else None
+
+
 async def install_crds(client: Client, crds: list[Json], *, force: bool) -> list[str]:
     """Returns, once all are served, the names of those that had to be written."""
     written: list[str] = []
     for attempt in range(1, _RACES + 1):
-        present = [await read_crd(client, crd["metadata"]["name"]) for crd in crds]
+        present = [await read_predecessor(client, crd) for crd in crds]
         changes = [
             f"{crd['metadata']['name']}: {change}"
             for old, crd in zip(present, crds, strict=True)
@@ -65,12 +76,24 @@ def _says_the_same(old: Json, crd: Json) -> bool:
 
 async def _write(client: Client, crd: Json, old: Json | None) -> None:
     name = crd["metadata"]["name"]
+    if old and old["metadata"]["name"] != name:
+        raise TrimtabError(f"{old['metadata']['name']} has the kind of {name}. Keep its plural.")
     if old and old["metadata"].get("deletionTimestamp"):
         raise TrimtabError(f"The CRD {name} is being deleted. Start again once it has gone.")
-    # It must still be what was checked.
-    version = {"resourceVersion": old["metadata"]["resourceVersion"]} if old else {}
     try:
-        await client.apply(crd | {"metadata": crd["metadata"] | version}, force=True)
+        if old is None:
+            await client.create(crd)
+            return
+        # Someone else's webhook stays for as long as there are versions to convert between.
+        others = (
+            {"conversion": old["spec"].get("conversion")} if crd["spec"]["versions"][1:] else {}
+        )
+        # With the old resourceVersion, since it must still be what was checked.
+        edits = {"/metadata/resourceVersion": old["metadata"]["resourceVersion"]}
+        edits["/spec"] = others | crd["spec"]
+        await client.patch(
+            CRDS, name, [{"op": "add", "path": at, "value": it} for at, it in edits.items()]
+        )
     except InvalidError as error:
         raise TrimtabError(f"The API server refuses the CRD {name}:{_causes(error)}") from None
 
@@ -85,6 +108,8 @@ def _causes(error: InvalidError) -> str:
             r"Invalid value: (apiextensions\.\w+)?\{.*?\}: ", "", cause.get("message", "")
         )
         lines.append(f"\n  {field}: {text}" if field else f"\n  {text}")
+    if any("cost exceeds budget" in line for line in lines):
+        lines.append("\nGive that field, and the lists around it, a Field(max_length=...).")
     return "".join(dict.fromkeys(lines)) or f" {error}"
 
 

@@ -108,6 +108,9 @@ class ConflictError(APIError):
 class GoneError(APIError):
     """410: that resourceVersion or page is too old."""
 
+    # It goes on from that page, but in a later snapshot.
+    _token: str | None = None
+
 
 class InvalidError(APIError):
     """422."""
@@ -139,6 +142,7 @@ _PERMANENT_500 = (
     "failed to create typed patch object",
     "failed to convert new object",
     "invalid group/version",
+    "denied the request",
 )
 
 
@@ -184,4 +188,7 @@ def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIE
         kind = BadRequestError
     if retry_after is None:
         retry_after = details.get("retryAfterSeconds")
-    return kind(code, message, status.get("reason", ""), details, retry_after)
+    error = kind(code, message, status.get("reason", ""), details, retry_after)
+    if isinstance(error, GoneError):
+        error._token = (status.get("metadata") or {}).get("continue")
+    return error

@@ -1,6 +1,8 @@
 """TLS contexts for the API server."""
 
+import os
 import ssl
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -54,14 +56,21 @@ def make_context(connection: Connection, client: tuple[bytes, bytes] | None) -> 
 
 
 def _load_client(context: ssl.SSLContext, pem: bytes, source: str) -> None:
-    # The ssl module reads keys only from files. This one is private, and gone at once.
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "client.pem")
-        file.write_bytes(pem)
-        try:
-            context.load_cert_chain(file, password=b"")
-        except ssl.SSLError:
-            raise ConfigError(
-                f"The client certificate and key in {source} are not a matching, unencrypted "
-                "PEM pair. Get new ones from the cluster's administrator."
-            ) from None
+    try:
+        load_pair(context, pem)
+    except ssl.SSLError:
+        raise ConfigError(
+            f"The client certificate and key in {source} are not a matching, unencrypted "
+            "PEM pair. Get new ones from the cluster's administrator."
+        ) from None
+
+
+def load_pair(context: ssl.SSLContext, pem: bytes) -> None:
+    """The ssl module reads keys only from files, and a pod may have nowhere to write one."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
+        with os.fdopen(os.memfd_create("pem"), "wb", buffering=0) as memory:
+            memory.write(pem)
+            return context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password=b"")
+    with tempfile.TemporaryDirectory() as folder:  # It is private, and gone at once.
+        (file := Path(folder, "pair.pem")).write_bytes(pem)
+        return context.load_cert_chain(file, password=b"")

@@ -37,6 +37,7 @@ _T = TypeVar("_T")
 JSON: Final = "application/json"
 JSON_PATCH: Final = "application/json-patch+json"
 MERGE_PATCH: Final = "application/merge-patch+json"
+APPLY_PATCH: Final = "application/apply-patch+yaml"
 
 _LONGEST_RETRY_AFTER: Final = 300.0
 _WATCH_OPENS_WITHIN: Final = 30.0

@@ -39,9 +39,10 @@ class _Event(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
-    version: str = ""
-    token: str | None = None
+class _ListMeta(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    token: str | None = msgspec.field(default=None, name="continue")
+    remaining: int | None = msgspec.field(default=None, name="remainingItemCount")
 
 
 class Page(msgspec.Struct):

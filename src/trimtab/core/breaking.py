@@ -1,5 +1,6 @@
 """Finds the changes to a CRD that would break its stored objects or its clients."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -22,6 +23,22 @@ _IDLE_FORMATS: Final = (None, "int64", "double", "float", "password")
 
 def breaking_changes(old: Json, new: Json) -> list[str]:
     return list(_crd_changes(old, new))
+
+
+def is_comparable(crd: Json) -> bool:
+    """For one that has not been through the API server."""
+    try:
+        breaking_changes(crd, crd)
+        is_named = isinstance(crd["metadata"]["name"], str) and isinstance(
+            crd["spec"]["group"], str
+        )
+        return (
+            crd["apiVersion"] == "apiextensions.k8s.io/v1"
+            and is_named
+            and crd["spec"]["versions"] != []
+        )
+    except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError):
+        return False
 
 
 def _crd_changes(old: Json, new: Json) -> Iterator[str]:
@@ -80,6 +97,9 @@ def _field_changes(old: Json, new: Json, path: str) -> Iterator[str]:
             yield f"{at(name)} is newly required. Give it a default"
     # No field has an empty name, so this asks about all that are not listed.
     if (others := field_schema(old, "")) is not None:
+        for name, after in new.get("properties", {}).items():
+            if name not in old.get("properties", ()) and (path or name not in _ENVELOPE):
+                yield from _changes(others, after, at(name))
         if (kept := field_schema(new, "")) is None:
             yield f"{path or 'the object'} no longer keeps fields other than those it lists"
         elif others is not kept:
@@ -98,8 +118,25 @@ def _type_name(schema: Json) -> str:
     return "int-or-string" if schema.get(INT_OR_STRING) else str(schema.get("type", "any type"))
 
 
+def _takes_old_texts(old: Json, new: Json) -> bool:
+    """Whether the old schema has no texts, or so few that they can be tried on the new one."""
+    if "string" not in _types(old):
+        return True
+    texts = [it for it in old.get("enum", [None]) if not isinstance(it, int | float)]
+    try:
+        return all(
+            isinstance(it, str)
+            and new.get("minLength", 0) <= len(it) <= new.get("maxLength", len(it))
+            and re.search(new.get("pattern", ""), it, re.ASCII)
+            for it in texts
+        )
+    except re.error:
+        return False
+
+
 def _tighter_checks(old: Json, new: Json) -> Iterator[str]:
-    for noun in ("imum", "Length", "Items", "Properties"):
+    takes_texts = _takes_old_texts(old, new)
+    for noun in ("imum", "Items", "Properties", *(() if takes_texts else ("Length",))):
         for prefix, sign in (("min", 1), ("max", -1)):
             before, after = _bound(old, prefix + noun, sign), _bound(new, prefix + noun, sign)
             if after is not None and (before is None or after[0] > before[0]):
@@ -110,7 +147,7 @@ def _tighter_checks(old: Json, new: Json) -> Iterator[str]:
             yield f"is newly limited to {', '.join(allowed)}"
         elif lost := [value for value in earlier if value not in allowed]:
             yield f"no longer allows {', '.join(lost)}"
-    if new.get("pattern") not in (None, old.get("pattern")):
+    if not takes_texts and new.get("pattern") not in (None, old.get("pattern")):
         yield f"has a new pattern: {new['pattern']}"
     if new.get("format") not in (*_IDLE_FORMATS, old.get("format")):
         yield f"has a new format: {new['format']}"
@@ -123,7 +160,11 @@ def _tighter_checks(old: Json, new: Json) -> Iterator[str]:
         yield f"must newly have unique items, by {'/'.join(identity[1] or ['value'])}"
     rules = {it.get("rule") for it in old.get(RULES, ())}
     for rule in (it["rule"] for it in new.get(RULES, ()) if it["rule"] not in rules):
-        yield f"has a new rule: {rule}"
+        # That a new field is immutable is nothing to objects and clients that don't know it.
+        presence = re.fullmatch(r"has\(self\.(\w+)\) == has\(oldSelf\.\1\)", rule)
+        is_new = presence and presence[1] in new.get("properties", ())
+        if not (is_new and presence and field_schema(old, presence[1]) is None):
+            yield f"has a new rule: {rule}"
 
 
 def _bound(schema: Json, key: str, sign: int) -> tuple[tuple[float, bool], str] | None:
@@ -131,6 +172,7 @@ def _bound(schema: Json, key: str, sign: int) -> tuple[tuple[float, bool], str] 
     value = schema.get(key)
     if value is None or (value == 0 and sign == 1 and key != "minimum"):
         return None
+    value += 0  # A file may have a text here, which must fail now rather than later.
     is_open = bool(schema.get(f"exclusive{key.capitalize()}"))
     text = f"{value} (exclusive)" if is_open else str(value)
     if is_open and schema.get("type") == "integer":

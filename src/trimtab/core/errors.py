@@ -32,6 +32,14 @@ class PermanentError(Exception):
     """Raise this in a handler when trying again on the same object can't help."""
 
 
+class AdmissionError(PermanentError):
+    """Raise this in `on.validate` or `on.mutate` to deny the request."""
+
+    def __init__(self, message: str | None = "", code: int | None = 500) -> None:
+        super().__init__(message or "")
+        self.code = code
+
+
 class HandlerTimeoutError(PermanentError):
     """A handler's `timeout=` has run out."""
 

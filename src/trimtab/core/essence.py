@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from trimtab.core.kept import ANNOTATION
 from trimtab.core.patches import merge
 from trimtab.core.paths import Keys
 from trimtab.core.status import without_standard
@@ -85,6 +86,24 @@ class Scope:
                     if ours[: len(keys)] == keys:
                         old = _graft(old, remembered, ours)
         return old
+
+
+def without_bookkeeping(body: Json, finalizer: str) -> Json:
+    """Without what the server, a migration and our own checkpoints write."""
+    metadata = body.get("metadata") or {}
+    annotations = metadata.get("annotations") or {}
+    own = {
+        "annotations": {
+            key: value
+            for key, value in annotations.items()
+            # What a conversion has kept is the object's own data.
+            if key == ANNOTATION
+            or not key.rpartition("/")[0].endswith((PREFIX_SUFFIX, KOPF_PREFIX))
+        },
+        "finalizers": [it for it in metadata.get("finalizers") or () if it != finalizer],
+    }
+    ignored = dict.fromkeys(("managedFields", "resourceVersion", "generation"))
+    return body | {"metadata": metadata | own | ignored}
 
 
 def counts_annotations(api_version: object, kind: object) -> bool:

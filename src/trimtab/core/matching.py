@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
-from operator import eq, ne, not_
+from operator import eq, itemgetter, ne, not_
 from typing import Any, Final
 
 from trimtab.core.paths import Keys
@@ -45,6 +45,10 @@ def identities(items: Sequence[Any], fields: Keys) -> list[str] | None:
     With no fields, an item is a scalar and its own key.
     """
     try:
+        if len(fields) == 1:  # The usual case, which is worth a shorter way.
+            keys = list(map(itemgetter(fields[0]), items))
+            if set(map(type, keys)) == {str}:
+                return keys if len(set(keys)) == len(keys) else None
         columns = [[item[name] for item in items] for name in fields] or [list(items)]
     except (KeyError, TypeError):
         return None

@@ -29,6 +29,19 @@ def merge(target: Any, patch: Any) -> Any:
     return merged
 
 
+def carry_over(target: Any, before: Json, after: Json) -> Json:
+    """`target` with the edits that make `after` of `before`, which is a tidied copy of it."""
+    edited = dict(target) if isinstance(target, dict) else {}
+    for key in {**before, **after}:
+        old, new = before.get(key, MISSING), after.get(key, MISSING)
+        if new is MISSING:
+            edited.pop(key, None)
+        elif not same(old, new):
+            is_nested = isinstance(old, dict) and isinstance(new, dict)
+            edited[key] = carry_over(edited.get(key), old, new) if is_nested else new
+    return edited
+
+
 def nest(keys: Keys, value: Any) -> Any:
     for key in reversed(keys):
         value = {key: value}
@@ -41,25 +54,27 @@ def operations(current: Json, desired: Json, *, exact: bool = False) -> list[Jso
     It fails on another object, and where it would overwrite a mapping, a finalizer or a
     condition that appeared meanwhile. With `exact`, it fails after any edit at all.
     """
-    changes = list(_changes(current, desired, ""))
-    if not changes:
+    found = list(changes(current, desired))
+    if not found:
         return []
-    if len(changes) > _MAX_OPERATIONS:
-        exact, changes = True, list(_changes(current, desired, "", descend=False))
+    if len(found) > _MAX_OPERATIONS:
+        exact, found = True, list(changes(current, desired, descend=False))
     guard = "resourceVersion" if exact else "uid"
-    return [_test(f"/metadata/{guard}", current["metadata"][guard]), *changes]
+    return [_test(f"/metadata/{guard}", current["metadata"][guard]), *found]
 
 
-def _changes(current: Json, desired: Json, at: str, *, descend: bool = True) -> Iterator[Json]:
+def changes(
+    current: Json, desired: Json, at: str = "", *, descend: bool = True, guarded: bool = True
+) -> Iterator[Json]:
     for key in {**current, **desired}:
         old, new = current.get(key, MISSING), desired.get(key, MISSING)
         if old is new:
             continue
         path = f"{at}/{key.replace('~', '~0').replace('/', '~1')}"
         if descend and isinstance(old, dict) and isinstance(new, dict):
-            yield from _changes(old, new, path)
+            yield from changes(old, new, path, guarded=guarded)
         elif not same(old, new):
-            if path in _SHARED_LISTS or (old is MISSING and isinstance(new, dict)):
+            if guarded and (path in _SHARED_LISTS or (old is MISSING and isinstance(new, dict))):
                 # The server takes a test for null as a test for absence.
                 yield _test(path, None if old is MISSING else old)
             if new is MISSING:

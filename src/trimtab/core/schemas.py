@@ -11,7 +11,16 @@ LIST_TYPE: Final = "x-kubernetes-list-type"
 LIST_KEYS: Final = "x-kubernetes-list-map-keys"
 RULES: Final = "x-kubernetes-validations"
 
-_OPEN: Final[Json] = {PRESERVE: True}
+OPEN: Final[Json] = {PRESERVE: True}
+
+_CLASSES: Final = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "object": (dict,),
+    "array": (list,),
+}
 
 
 def schema_of(crd: Json, version: str) -> Json:
@@ -27,7 +36,7 @@ def field_schema(schema: Json, name: str) -> Json | None:
     others = schema.get("additionalProperties")
     if isinstance(others, dict):
         return others
-    return _OPEN if others or schema.get(PRESERVE) else None
+    return OPEN if others or schema.get(PRESERVE) else None
 
 
 def schema_at(schema: Json, keys: Keys) -> Json | None:
@@ -38,16 +47,33 @@ def schema_at(schema: Json, keys: Keys) -> Json | None:
     return schema
 
 
-def prune(value: Any, schema: Json) -> Any:
-    """What the server keeps of a value."""
-    if schema is _OPEN:
+def prune(value: Any, schema: Json, *, mistyped: bool = False) -> Any:
+    """What the server keeps of a value. With `mistyped`, less the fields of another type."""
+    if schema is OPEN:
         return value
     if isinstance(value, dict):
         return {
-            key: prune(child, known) if isinstance(child, dict | list) else child
+            key: prune(child, known, mistyped=mistyped) if type(child) in (dict, list) else child
             for key, child in value.items()
             if (known := field_schema(schema, key)) is not None
+            and not (mistyped and _is_mistyped(child, known))
         }
     if isinstance(value, list) and "items" in schema:
-        return [prune(item, schema["items"]) for item in value]
+        return [prune(item, schema["items"], mistyped=mistyped) for item in value]
     return value
+
+
+def _is_mistyped(value: Any, schema: Json) -> bool:
+    if value is None or "type" not in schema:
+        return False
+    if type(value) not in _CLASSES[schema["type"]]:
+        return True
+    return type(value) is list and any(_is_mistyped(it, schema.get("items", OPEN)) for it in value)
+
+
+def storage_version(crd: Json) -> str:
+    return next(str(it["name"]) for it in crd["spec"]["versions"] if it.get("storage"))
+
+
+def served_versions(crd: Json) -> list[str]:
+    return [it["name"] for it in crd["spec"]["versions"] if it.get("served")]

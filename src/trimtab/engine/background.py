@@ -1,289 +1,24 @@
-"""Timers and daemons: what runs beside an object for as long as it matches and exists."""
+"""Starts and stops an object's timers and daemons, as it comes to match them or not."""
 
-import asyncio
-import logging
-import threading
-from collections.abc import Collection, Generator
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, Final
 
 from trimtab.core.digests import digest
-from trimtab.core.retries import SHORTEST_RETRY, Verdict
-from trimtab.core.state import Progress
-from trimtab.core.status import Setback, Trouble
+from trimtab.core.status import Setback
 from trimtab.core.values import Json
 from trimtab.engine import filters
 from trimtab.engine.arguments import Call, snapshot
-from trimtab.engine.calls import Attempt, invoke_call
-from trimtab.engine.standing import SHOWS_AFTER
+from trimtab.engine.runners import Daemon, Timer, fingerprint_of
 from trimtab.engine.tracked import Tracked
-from trimtab.engine.writer import pause, send_patiently
-from trimtab.registry.callees import Callee
 from trimtab.registry.handlers import Handler, Role
-from trimtab.runtime.queue import Priority
-from trimtab.runtime.workers import Turn
 from trimtab.schema.definitions import ResourceClass
-
-# A timer that will tick again does not insist on writing this tick's result.
-_WRITES_PER_TICK: Final = 3
-
-
-class DaemonStopped:
-    """True once a daemon should return. Call `wait(seconds)` to sleep; await it if async."""
-
-    def __init__(self, is_async: bool) -> None:
-        self._is_async = is_async
-        self._for_threads = threading.Event()
-        self._for_tasks = asyncio.Event()
-
-    def __bool__(self) -> bool:
-        return self._for_threads.is_set()
-
-    def is_set(self) -> bool:
-        return bool(self)
-
-    def wait(self, timeout: float | None = None) -> "_Wait":
-        if not self._is_async:
-            self._for_threads.wait(timeout)
-        return _Wait(self, timeout)
-
-    def _set(self) -> None:
-        self._for_threads.set()
-        self._for_tasks.set()
-
-
-class _Wait:
-    def __init__(self, flag: DaemonStopped, timeout: float | None) -> None:
-        self._flag = flag
-        self._timeout = timeout
-
-    def __bool__(self) -> bool:
-        return bool(self._flag)
-
-    def __await__(self) -> Generator[Any, None, DaemonStopped]:
-        yield from pause(self._timeout, self._flag._for_tasks).__await__()
-        return self._flag
-
-
-class Runner:
-    __slots__ = (
-        "attempts",
-        "failed_on",
-        "flag",
-        "handler",
-        "is_awaited",
-        "is_finished",
-        "is_running",
-        "is_stopping",
-        "started",
-        "tracked",
-        "trouble",
-    )
-
-    def __init__(self, tracked: Tracked, handler: Handler) -> None:
-        self.tracked = tracked
-        self.handler = handler
-        self.flag: DaemonStopped | None = None
-        self.attempts, self.started = 0, 0.0
-        self.is_running = self.is_stopping = False
-        # It has ended by itself, and won't run again in this process.
-        self.is_finished = False
-        # The digest of the essence on which its last call failed for good.
-        self.failed_on: str | None = None
-        self.trouble: Trouble | None = None
-        timing = handler.timing
-        # It is about to say whether the object is ready.
-        self.is_awaited = "report" in handler.callee.arguments and not (
-            timing.initial_delay or timing.idle
-        )
-
-    @property
-    def maintains(self) -> bool:
-        return not self.is_finished
-
-    def __str__(self) -> str:
-        return f"{self.handler} of {self.tracked}"
-
-    def stop(self) -> None:
-        self.is_stopping = True
-        if self.flag is not None:
-            self.flag._set()
-
-    def edited(self) -> None:
-        """The object's essence has changed."""
-
-    def _call(self) -> Call:
-        call = Call(self.handler, self.tracked, self.tracked.live_body())
-        call.attempts, call.started = self.attempts, self.started
-        call.given = {
-            "stopped": self._flag() if "stopped" in self.handler.callee.arguments else None
-        }
-        return call
-
-    def _flag(self) -> DaemonStopped:
-        if self.flag is None:
-            self.flag = DaemonStopped(self.handler.callee.is_async)
-        return self.flag
-
-    def _initial_delay(self) -> float:
-        delay = self.handler.timing.initial_delay
-        if not isinstance(delay, Callee):
-            return delay or 0
-        try:
-            return float(delay.function(**self._call().arguments(delay)))
-        except Exception:
-            self.tracked.logger.exception("%s starts at once: initial_delay failed.", self.handler)
-            return 0
-
-    async def _attempt(self, turn: Turn, *, will_repeat: bool) -> Verdict:
-        call = self._call()
-        level = logging.DEBUG if will_repeat else logging.INFO
-        attempt = Attempt(call, str(self.handler), self.handler.result_at, level)
-        outcome = await attempt.make(lambda: invoke_call(call, turn))
-        is_retrying = outcome.verdict.progress is Progress.RETRYING
-        self.attempts, self.started = (call.attempts + 1, call.started) if is_retrying else (0, 0.0)
-        is_last = not (will_repeat or is_retrying or self.is_stopping)
-        writes = self._flag()._for_tasks if is_last else _WRITES_PER_TICK
-        self._conclude(outcome.verdict)
-        for edit in outcome.edits if outcome.verdict.progress is Progress.DONE else ():
-            edit.on_refusal = lambda reason: self._conclude(Verdict(Progress.FAILED, 0, reason))
-        await send_patiently(self.tracked, outcome.edits, turn, writes)
-        if self.tracked.standing is not None:
-            self.tracked.standing.show_if_changed()
-        return outcome.verdict
-
-    def _conclude(self, verdict: Verdict) -> None:
-        self.is_awaited, self.trouble, self.failed_on = False, None, None
-        if verdict.progress is Progress.FAILED:
-            self.trouble = Trouble(Setback.FAILED, self.handler.id, verdict.message)
-            if self.tracked.standing is not None:
-                self.failed_on = _fingerprint(self.tracked, self.tracked.body())
-        elif verdict.progress is Progress.RETRYING:
-            setback = Setback.PENDING if verdict.is_pending else Setback.RETRYING
-            self.trouble = Trouble(setback, self.handler.id, verdict.message)
-
-
-class Timer(Runner):
-    """Between ticks it is an entry in the loop's schedule, not a task."""
-
-    __slots__ = ("_alarm",)
-
-    def __init__(self, tracked: Tracked, handler: Handler) -> None:
-        super().__init__(tracked, handler)
-        self._alarm: asyncio.TimerHandle | None = None
-        self._tick_in(self._initial_delay())
-
-    @property
-    def maintains(self) -> bool:
-        return (self.handler.timing.interval, self.handler.timing.idle) != (None, None)
-
-    def stop(self) -> None:
-        super().stop()
-        if self._alarm is not None:
-            self._alarm.cancel()
-
-    def edited(self) -> None:
-        timing = self.handler.timing
-        if timing.idle is not None and timing.interval is None and not self.attempts:
-            self._tick_in(timing.idle)
-
-    async def run(self, turn: Turn) -> None:
-        tracked, timing, loop = self.tracked, self.handler.timing, self.tracked.kind.services.loop
-        if self.is_stopping or tracked.gone:
-            return
-        began = loop.time()
-        if timing.idle is not None and (early := tracked.changed_at + timing.idle - began) > 0.001:
-            self._tick_in(early)
-            return
-        self.is_running = True
-        try:
-            verdict = await self._attempt(turn, will_repeat=timing.interval is not None)
-        finally:
-            self.is_running = False
-        if self.is_stopping:
-            tracked.wake()
-        elif verdict.progress is Progress.RETRYING:
-            self._tick_in(max(verdict.delay, SHORTEST_RETRY))
-        elif timing.interval is not None:
-            elapsed = (loop.time() - began) % timing.interval if timing.sharp else 0
-            self._tick_in(timing.interval - elapsed)
-
-    def _tick_in(self, delay: float) -> None:
-        services = self.tracked.kind.services
-        if self._alarm is not None:
-            self._alarm.cancel()
-        self._alarm = services.loop.call_later(
-            delay, services.workers.add, self, Priority.BACKGROUND
-        )
-
-
-class Daemon(Runner):
-    __slots__ = ("_stages", "task")
-
-    def __init__(self, tracked: Tracked, handler: Handler) -> None:
-        super().__init__(tracked, handler)
-        services = tracked.kind.services
-        self.is_running = True
-        self._stages: list[asyncio.TimerHandle] = []
-        self.task = services.loop.create_task(self._live())
-        self.task.add_done_callback(self._ended)
-        services.daemons.add(self)
-
-    def stop(self) -> None:
-        """Raise the flag. With a cancellation_timeout, then cancel it, and then give up on it."""
-        if self.is_running and not self.is_stopping:
-            timing, loop = self.handler.timing, self.tracked.kind.services.loop
-            if timing.cancellation_timeout is not None:
-                # Even with no backoff, one that heeds the flag at once is not cancelled.
-                backoff = timing.cancellation_backoff or 0.1
-                self._stages = [
-                    loop.call_later(backoff + timing.cancellation_timeout, self._abandon)
-                ]
-                if self.handler.callee.is_async:  # A thread can't be cancelled.
-                    self._stages.append(loop.call_later(backoff, self.task.cancel))
-        super().stop()
-
-    async def _live(self) -> None:
-        flag, delay = self._flag(), self._initial_delay()
-        while not (await _Wait(flag, delay) if delay else self.is_stopping):
-            loop = self.tracked.kind.services.loop
-            proof = loop.call_later(SHOWS_AFTER, self._has_lasted, self.trouble)
-            try:
-                verdict = await self._attempt(Turn(), will_repeat=False)
-            finally:
-                proof.cancel()
-            if verdict.progress is not Progress.RETRYING:
-                self.is_finished = not self.is_stopping
-                return
-            delay = max(verdict.delay, SHORTEST_RETRY)
-
-    def _has_lasted(self, earlier: Trouble | None) -> None:
-        """A daemon never succeeds, so running for a while must stand for that."""
-        if self.tracked.standing is not None and self.trouble is earlier:
-            self._conclude(Verdict(Progress.DONE))
-            self.tracked.standing.show_if_changed()
-
-    def _abandon(self) -> None:
-        self.tracked.logger.warning("%s did not stop in time, and is left running.", self.handler)
-        self._ended(self.task)
-
-    def _ended(self, _: object) -> None:
-        for stage in self._stages:
-            stage.cancel()
-        self.is_running = False
-        self.tracked.kind.services.daemons.discard(self)
-        self.tracked.wake()
-
-
-def _fingerprint(tracked: Tracked, body: Json) -> str:
-    return digest(tracked.kind.roster.scope.essence(body), tracked.header.uid)
 
 
 def _forget_failed(tracked: Tracked, body: Json) -> None:
     """`Failed` promises that the next edit tries again. Its trouble shows until that succeeds."""
     for runner in (tracked.runners or {}).values() if tracked.standing else ():
         is_due = runner.failed_on is not None and not runner.is_running
-        if is_due and runner.trouble and runner.failed_on != _fingerprint(tracked, body):
+        if is_due and runner.trouble and runner.failed_on != fingerprint_of(tracked, body):
             runner.stop()
             runner.is_finished = False
             runner.trouble = replace(runner.trouble, setback=Setback.RETRYING)
@@ -327,7 +62,9 @@ def sync_runners(tracked: Tracked, wanted: dict[str, Handler], essence: Json) ->
             for runner in runners.values():
                 runner.edited()
     for key, handler in wanted.items():
-        if key not in runners:
+        if key in runners:
+            runners[key].catch_up()
+        else:
             runners[key] = (Timer if handler.role is Role.TIMER else Daemon)(tracked, handler)
             inherited = tracked.standing.inherited if tracked.standing else None
             is_its = inherited and inherited.handler == handler.id

@@ -171,11 +171,13 @@ def log_failure(
     }[verdict.progress]
     text = f"{title} {what}: {verdict.message}"
     is_routine = isinstance(error, TemporaryError) and verdict.progress is Progress.RETRYING
-    logger.log(logging.WARNING if is_routine else logging.ERROR, "%s", text, exc_info=_trace(error))
+    logger.log(
+        logging.WARNING if is_routine else logging.ERROR, "%s", text, exc_info=trace_of(error)
+    )
     return text
 
 
-def _trace(error: BaseException) -> BaseException | None:
+def trace_of(error: BaseException) -> BaseException | None:
     """The error with our own frames left out, or None if its message says it all."""
     if isinstance(error, TemporaryError | PermanentError | TrimtabError):
         return None

@@ -140,4 +140,7 @@ def _ask(call: Call, callee: Callee, *value: Any) -> bool:
 
 def report(call: Call, error: FilterError) -> None:
     """For where there is no attempt to count it against."""
-    call.tracked.logger.error("%s is skipped: %s", call.handler, error, exc_info=error.__cause__)
+    if call.tracked.rejection is None or str(error.__cause__) != call.tracked.rejection:
+        call.tracked.logger.error(
+            "%s is skipped: %s", call.handler, error, exc_info=error.__cause__
+        )

@@ -62,6 +62,7 @@ class WatchedObject(Tracked):
         self._set_alarm(None)
         stop_runners(self)
         if self.standing is not None:
+            self.standing.is_retired = True
             self.standing.stop()
 
     async def run(self, turn: Turn) -> None:

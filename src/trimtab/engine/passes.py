@@ -18,10 +18,12 @@ from trimtab.engine.cycle import Cycle
 from trimtab.engine.items import run_items
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.planning import Situation, blocks_deletion
+from trimtab.engine.roster import Slot
 from trimtab.engine.services import Report
 from trimtab.engine.standing import Work
 from trimtab.engine.storage import Storage
 from trimtab.engine.tracked import Tracked
+from trimtab.engine.upgrades import Upgrade
 from trimtab.engine.writer import Outbox, send, write
 from trimtab.registry.handlers import Role
 from trimtab.runtime.workers import Turn
@@ -55,7 +57,7 @@ class Pass:
         if tracked.deleting and not held:
             return await self._show_idle()
         storage = Storage(tracked, self.essence)
-        ledger = self._open_ledger(storage) if self.roster.slots else None
+        ledger = await self._open_ledger(storage) if self.roster.slots else None
         if ledger is None and not held:
             return await self._show_idle()
         ledger = ledger or Ledger(
@@ -184,7 +186,7 @@ class Pass:
                     return True
         return False
 
-    def _open_ledger(self, storage: Storage) -> Ledger | None:
+    async def _open_ledger(self, storage: Storage) -> Ledger | None:
         """None for an object that no handler has ever been interested in: it is left unmarked."""
         tracked, roster = self.tracked, self.roster
         try:
@@ -193,6 +195,8 @@ class Pass:
             if not tracked.deleting:
                 raise
             state = None
+        if state is not None and storage.is_outdated(state):
+            state = await Upgrade(tracked, self.body, self.essence, state).run(storage)
         interested = self._interested_roles() if state is None and not tracked.deleting else None
         if interested is not None and not interested:
             tracked.last_raw, tracked.was_listed, tracked.was_passed_over = tracked.raw, False, True
@@ -314,11 +318,20 @@ class Pass:
                 return False
             if cycle.rejected and any(it.model in cycle.rejected for it in slot.handlers):
                 continue
+            if self._is_parked(slot, ledger):
+                continue
             if Role.ITEM in slot.roles:
                 await run_items(cycle, slot)
             else:
                 await run_slot(cycle, slot, situation)
         return True
+
+    def _is_parked(self, slot: Slot, ledger: Ledger) -> bool:
+        """What was tried and is unfinished waits for an object that no handler selects for now."""
+        if self.roster.is_unfiltered or self.tracked.deleting:
+            return False
+        records = (ledger.records.get(slot.key), *ledger.children(slot.key).values())
+        return any(it and it.attempts for it in records) and not self._is_claimed(is_known=True)
 
     def _explain_hold(self, ledger: Ledger) -> None:
         for slot in self.roster.slots:

@@ -14,15 +14,18 @@ from trimtab.engine.writer import Edit, ObjectGoneError, Outbox, send
 
 _AFTER_AN_ERROR = 3.0
 
+# Told each report's `ready=`, in any thread. It returns what is to hold of that.
+Listener = Callable[[bool | None], bool | None]
+
 
 class Reporter:
     """A handler's `report` argument. What it is told shows in the standard status."""
 
-    __slots__ = ("_on_ready", "_tracked")
+    __slots__ = ("_listener", "_tracked")
 
-    def __init__(self, tracked: Tracked, on_ready: Callable[[bool], None] | None = None) -> None:
+    def __init__(self, tracked: Tracked, listener: Listener | None = None) -> None:
         self._tracked = tracked
-        self._on_ready = on_ready
+        self._listener = listener
 
     def __call__(
         self, message: str | None = None, *, version: str | None = None, ready: bool | None = None
@@ -31,9 +34,8 @@ class Reporter:
         if ready is not None and not isinstance(ready, bool):
             raise TypeError(f"report's ready= is True or False, not a {type(ready).__name__}")
         tracked = self._tracked
-        if ready is not None and self._on_ready is not None:
-            self._on_ready(ready)
-            ready = None
+        if self._listener is not None:
+            ready = self._listener(ready)
         if tracked.standing is not None:
             tracked.standing.report(_text(message), _text(version), ready)
             return

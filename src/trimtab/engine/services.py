@@ -1,12 +1,13 @@
 """What all handlers of one operator share, and what those of one resource do."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from trimtab.client.api import Client
 from trimtab.client.schemas import read_list_keys
+from trimtab.conversion.converters import Converter
 from trimtab.core.identity import Identity
 from trimtab.core.listkeys import ListKeys
 from trimtab.core.resources import Resource
@@ -20,7 +21,7 @@ from trimtab.runtime.threads import Threads
 from trimtab.runtime.workers import Workers
 
 if TYPE_CHECKING:
-    from trimtab.engine.background import Daemon
+    from trimtab.engine.runners import Daemon
     from trimtab.engine.tracked import Tracked
 
 _MAX_WARNINGS = 1000
@@ -54,6 +55,8 @@ class Services:
     poster: EventPoster
     loop: asyncio.AbstractEventLoop
     observer: Observer | None = None
+    # By the name of their CRD.
+    converters: Mapping[str, Converter] = field(default_factory=dict)
     daemons: set["Daemon"] = field(default_factory=set)
 
 

@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Final
 from trimtab.core.schemas import prune
 from trimtab.core.status import (
     Facts,
+    Phase,
     Summary,
     Trouble,
     gravest,
+    phase_of,
     read_summary,
     status_of,
     with_summary,
@@ -64,6 +66,7 @@ class Standing:
         "inherited",
         "is_claimed",
         "is_held",
+        "is_retired",
         "is_vouched_for",
         "lock",
         "message",
@@ -87,7 +90,9 @@ class Standing:
         self.version: str | None = None
         self.is_held = facts.is_held
         # A handler has said whether it is ready, or it was so before this process began.
-        self.is_vouched_for = not facts.is_working and stored is not None
+        is_current = stored is not None and stored.generation == body["metadata"].get("generation")
+        self.is_vouched_for = is_current and not facts.is_working
+        self.is_retired = False
         # The trouble that an earlier process showed, and a failure that no stored state holds.
         self.inherited = facts.trouble
         self.unrecorded: tuple[int, Trouble] | None = None
@@ -138,7 +143,8 @@ class Standing:
     def let_go(self, generation: int) -> bool:
         """No handler selects it now. Whether to say, one last time, that nothing maintains it."""
         was_claimed, self.is_claimed = self.is_claimed, False
-        if was_claimed and self.work and self.work.generation == generation:
+        was_kept = self._shown is not None and phase_of(self._shown.facts) is Phase.RECONCILING
+        if was_claimed and was_kept and self.work and self.work.generation == generation:
             return True
         self.work = None
         return False
@@ -195,10 +201,14 @@ class Standing:
         if work is None:
             return None
         runners = [] if work.is_deleting else (self._tracked.runners or {}).values()
-        live = [runner for runner in runners if not runner.is_stopping]
-        is_awaited = not self.is_vouched_for and any(runner.is_awaited for runner in live)
+        # That the operator is stopping says nothing about the object.
+        live = [runner for runner in runners if self.is_retired or not runner.is_stopping]
+        is_awaited = any(
+            (runner.is_awaited and not self.is_vouched_for) or runner.is_behind(work.generation)
+            for runner in live
+        )
         facts = Facts(
-            gravest([work.trouble, *(runner.trouble for runner in live)]),
+            gravest([work.trouble, *(runner.trouble for runner in runners)]),
             work.is_deleting,
             work.is_unfinished or is_awaited,
             self.is_held,

@@ -36,7 +36,10 @@ class Storage:
         self._written: tuple[State | None, Vault] | None = None
 
     def load(self, body: Json) -> State | None:
-        """The state, with whole essences for baselines. Raises NewerStateError."""
+        """The state, with whole essences for baselines, unless it `is_outdated`.
+
+        Raises NewerStateError.
+        """
         tracked = self._tracked
         state = self._stored = self._read(self._format, body)
         if tracked.unsaved:
@@ -54,12 +57,21 @@ class Storage:
                 tracked.logger.debug("Taking over the state that an earlier identity left.")
                 break
         tracked.digested = self._vault.values or None
-        if state is None:
-            return None
+        if state is None or self.is_outdated(state):
+            return state
         scope, under = tracked.kind.roster.scope, state.scope
         if scope.whole and under == scope:
             return state
         return state.map_baselines(lambda baseline: scope.recall(baseline, under, self._essence))
+
+    def is_outdated(self, state: State) -> bool:
+        """Whether it was stored at another version of the kind."""
+        return state.api_version != self._tracked.kind.resource.api_version
+
+    def reread(self, body: Json, essence: Json) -> State | None:
+        """The stored state, with its digests looked up in that essence."""
+        subject = self._subject(body, Vault(self._tracked.header.uid))
+        return self._stored and self._format.read(replace(subject, essence=essence))
 
     def save(self, state: State, body: Json, *, frugal: bool) -> Json:
         """`body` with the state on it. Call `confirm` once the server has it."""

@@ -16,7 +16,7 @@ from trimtab.engine.services import Kind
 from trimtab.runtime.store import Entry
 
 if TYPE_CHECKING:
-    from trimtab.engine.background import Runner
+    from trimtab.engine.runners import Runner
     from trimtab.engine.standing import Standing
     from trimtab.engine.writer import Outbox
 

@@ -1,6 +1,6 @@
 """Gives handlers their typed `obj`, and finds the objects that a model rejects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from trimtab.core.errors import ModelError, PermanentError, TrimtabError
@@ -18,7 +18,7 @@ def build_obj(call: "Call") -> Any:
     if model is None:
         return None
     try:
-        return model.from_body(body)
+        return _read(call.tracked, model, body)
     except ModelError as error:
         if not (call.tracked.deleting or call.tracked.gone):
             raise PermanentError(str(error)) from None
@@ -26,6 +26,24 @@ def build_obj(call: "Call") -> Any:
 
     call.is_salvaged = True
     return salvage(model, body)
+
+
+def _read(tracked: Tracked, model: ResourceClass, body: Mapping[str, Any]) -> Any:
+    """A misfit in `status` is no reason to wait, since only a handler would correct it."""
+    try:
+        return model.from_body(body)
+    except ModelError as error:
+        if "status" not in body:
+            raise
+        try:
+            model.from_body({key: value for key, value in body.items() if key != "status"})
+        except ModelError:
+            raise error from None
+        if tracked.kind.is_first(str(error)):
+            tracked.logger.warning("%s. Handlers get that part as plain JSON.", error)
+    from trimtab.schema.reading import salvage
+
+    return salvage(model, dict(body))
 
 
 def comes_of_bad_data(error: BaseException) -> bool:
@@ -41,7 +59,7 @@ def rejections(
     found = {}
     for model in models:
         try:
-            model.from_body(body)
+            _read(tracked, model, body)
         except ModelError as error:
             found[model] = str(error)
     text = next(iter(found.values()), None)

@@ -20,6 +20,10 @@ CHANGE: Final = OBJECT | {"reason", "old", "new", "diff"}
 ITEM: Final = CHANGE | {"op", "key", "index"}
 EVENT: Final = OBJECT | {"type", "event"}
 BACKGROUND: Final = OBJECT | {"stopped"}
+ADMISSION: Final = OBJECT | {
+    *("old", "new", "diff", "operation", "subresource", "dryrun", "userinfo", "warnings"),
+    *("headers", "sslpeer"),
+}
 # These stay out of `**kwargs`, which operators pass on to code that does not expect them.
 ON_REQUEST: Final = frozenset({"client", "settings"})
 _ABOUT_OBJECTS: Final = frozenset({"obj", "report"})
@@ -40,6 +44,7 @@ class Callee:
 
 def inspect_handler(function: Any, offered: frozenset[str]) -> Callee:
     extra = ON_REQUEST | _ABOUT_OBJECTS if "body" in offered else ON_REQUEST
+    extra -= {"report"} if offered is ADMISSION else set()
     return _inspect(function, offered, extra, leading=0)
 
 

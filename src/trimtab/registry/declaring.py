@@ -3,8 +3,8 @@
 import difflib
 import inspect
 import math
-from collections.abc import Mapping
-from typing import Any, Final
+from collections.abc import Collection, Mapping
+from typing import Any, Final, get_args
 
 from trimtab.core.differ import check_lists, parse_key
 from trimtab.core.errors import DeclarationError, ErrorsMode
@@ -15,7 +15,7 @@ from trimtab.core.retries import RetryPolicy
 from trimtab.registry import callees
 from trimtab.registry import options as typed
 from trimtab.registry.callees import Callee, function_id, inspect_filter, inspect_handler
-from trimtab.registry.handlers import Filters, Handler, Role, Timing
+from trimtab.registry.handlers import Admission, Filters, Handler, Role, Timing
 from trimtab.schema.definitions import ResourceClass, definition_of, is_resource_class
 
 Options = Mapping[str, Any]
@@ -33,6 +33,8 @@ _ROLES: Final[dict[Role, tuple[type, frozenset[str]]]] = {
     Role.EVENT: (typed.EventOptions, callees.EVENT),
     Role.TIMER: (typed.TimerOptions, callees.BACKGROUND),
     Role.DAEMON: (typed.DaemonOptions, callees.BACKGROUND),
+    Role.VALIDATE: (typed.AdmissionOptions, callees.ADMISSION),
+    Role.MUTATE: (typed.AdmissionOptions, callees.ADMISSION),
     Role.STARTUP: (typed.ActivityOptions, callees.ACTIVITY),
     Role.CLEANUP: (typed.ActivityOptions, callees.ACTIVITY),
 }
@@ -139,6 +141,7 @@ def _declare(
         needs_change=parent.needs_change if parent else role in (Role.UPDATE, Role.FIELD),
         optional=bool(options.get("optional")),
         deleted=bool(options.get("deleted")),
+        admission=_admission(options),
     )
 
 
@@ -226,6 +229,24 @@ def _policy(role: Role, options: Options) -> RetryPolicy:
         raise DeclarationError(f"retries= counts all attempts, so it is 1 or more, not {retries!r}")
     timeout = _seconds(options, "timeout", positive=True)
     return RetryPolicy(errors, timeout, retries, _seconds(options, "backoff"))
+
+
+def _admission(options: Options) -> Admission:
+    one, several, known = (
+        options.get("operation"),
+        options.get("operations"),
+        get_args(typed.Operation),
+    )
+    is_listed = isinstance(several, Collection) and not isinstance(several, str) and several
+    operations = (*([one] if one else ()), *((several or ()) if is_listed else ()))
+    if (several is not None and not is_listed) or not all(it in known for it in operations):
+        raise DeclarationError(f"operations= is a list of some of {', '.join(known)}")
+    if not isinstance(subresource := options.get("subresource"), str | None):
+        raise DeclarationError("subresource= is a name like 'status', or '*'")
+    flags = (bool(options.get(it)) for it in ("side_effects", "ignore_failures"))
+    return Admission(
+        tuple(sorted(set(operations))), subresource or None, options.get("persistent"), *flags
+    )
 
 
 def _timing(options: Options) -> Timing:

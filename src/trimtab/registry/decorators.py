@@ -48,7 +48,7 @@ def running_parent() -> Parent:
     return parent
 
 
-def _on(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]) -> Decorator:
+def declaring(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]) -> Decorator:
     check_parentheses(role, parts)
 
     def decorate(function: _F, /) -> _F:
@@ -60,57 +60,57 @@ def _on(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]) -> Decor
 
 def create(*resource: Part, **options: Unpack[CreateOptions]) -> Decorator:
     """Run once for each new object."""
-    return _on(Role.CREATE, resource, options)
+    return declaring(Role.CREATE, resource, options)
 
 
 def update(*resource: Part, **options: Unpack[UpdateOptions]) -> Decorator:
     """Run when an object changes or, with `field=`, when that field does."""
-    return _on(Role.UPDATE, resource, options)
+    return declaring(Role.UPDATE, resource, options)
 
 
 def delete(*resource: Part, **options: Unpack[DeleteOptions]) -> Decorator:
     """Run before an object goes. A finalizer holds it until the handler has succeeded."""
-    return _on(Role.DELETE, resource, options)
+    return declaring(Role.DELETE, resource, options)
 
 
 def resume(*resource: Part, **options: Unpack[ResumeOptions]) -> Decorator:
     """Run at the operator's start, for each object that it has handled before."""
-    return _on(Role.RESUME, resource, options)
+    return declaring(Role.RESUME, resource, options)
 
 
 def field(*resource: Part, **options: Unpack[UpdateOptions]) -> Decorator:
     """Run when `field=` changes, and when an object is created with it."""
-    return _on(Role.FIELD, resource, options)
+    return declaring(Role.FIELD, resource, options)
 
 
 def item(*resource: Part, **options: Unpack[ItemOptions]) -> Decorator:
     """Run for each item that is added to, changed in or removed from the list at `field=`."""
-    return _on(Role.ITEM, resource, options)
+    return declaring(Role.ITEM, resource, options)
 
 
 def event(*resource: Part, **options: Unpack[EventOptions]) -> Decorator:
     """Run for every watch event, with no stored state and no retries."""
-    return _on(Role.EVENT, resource, options)
+    return declaring(Role.EVENT, resource, options)
 
 
 def timer(*resource: Part, **options: Unpack[TimerOptions]) -> Decorator:
     """Run every `interval=` seconds for each object."""
-    return _on(Role.TIMER, resource, options)
+    return declaring(Role.TIMER, resource, options)
 
 
 def daemon(*resource: Part, **options: Unpack[DaemonOptions]) -> Decorator:
     """Run beside each object until it goes. The argument `stopped` says when to return."""
-    return _on(Role.DAEMON, resource, options)
+    return declaring(Role.DAEMON, resource, options)
 
 
 def startup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
     """Run before any resource is watched. This is the place to change `settings`."""
-    return _on(Role.STARTUP, _, options)
+    return declaring(Role.STARTUP, _, options)
 
 
 def cleanup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
     """Run at the operator's exit, after the other handlers have ended."""
-    return _on(Role.CLEANUP, _, options)
+    return declaring(Role.CLEANUP, _, options)
 
 
 def standard_status(*resource: Part, enabled: bool = True) -> None:

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from trimtab.conversion.converters import Converter
 from trimtab.core.differ import Lists
+from trimtab.core.errors import DeclarationError
 from trimtab.core.paths import Keys, Path
 from trimtab.core.resources import Selector
 from trimtab.core.retries import RetryPolicy
 from trimtab.registry.callees import Callee
-from trimtab.schema.definitions import ResourceClass
+from trimtab.schema.definitions import ResourceClass, crd_name_of, is_resource_class
 
 
 class Role(enum.StrEnum):
@@ -24,6 +26,8 @@ class Role(enum.StrEnum):
     EVENT = "event"
     TIMER = "timer"
     DAEMON = "daemon"
+    VALIDATE = "validate"
+    MUTATE = "mutate"
     STARTUP = "startup"
     CLEANUP = "cleanup"
 
@@ -50,6 +54,15 @@ class Timing:
     cancellation_timeout: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Admission:
+    operations: tuple[str, ...] = ()
+    subresource: str | None = None
+    persistent: bool | None = None
+    side_effects: bool = False
+    ignore_failures: bool = False
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Handler:
     id: str
@@ -71,6 +84,11 @@ class Handler:
     needs_change: bool
     optional: bool
     deleted: bool
+    admission: Admission
+
+    @property
+    def is_webhook(self) -> bool:
+        return self.role in (Role.VALIDATE, Role.MUTATE)
 
     def __str__(self) -> str:
         noun = self.role.capitalize() if self.role in (Role.TIMER, Role.DAEMON) else "Handler"
@@ -84,6 +102,24 @@ class OperatorRegistry:
         self.handlers: list[Handler] = []
         # Each with whether the standard status is on for it.
         self.standard_statuses: list[tuple[Selector, bool]] = []
+        # By their classes' group and kind or, if untyped, by the name of their CRD.
+        self.converters: dict[str | tuple[str, str], Converter] = {}
+
+    @property
+    def has_webhooks(self) -> bool:
+        return bool(self.converters) or any(it.is_webhook for it in self.handlers)
+
+    def converters_by_crd(self) -> dict[str, Converter]:
+        """Only once all classes are declared, since any of a kind's may say its plural."""
+        found: dict[str, Converter] = {}
+        for key, converter in self.converters.items():
+            models = filter(is_resource_class, converter._models.values())
+            name = key if isinstance(key, str) else crd_name_of(next(models))
+            if found.setdefault(name, converter) is not converter:
+                raise DeclarationError(
+                    f"{name} has typed converters and an untyped one. Drop some."
+                )
+        return found
 
 
 default_registry = OperatorRegistry()

@@ -1,7 +1,7 @@
 """The decorators' options, each declared once."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, TypedDict
 
 from trimtab.core.differ import KeySpec, Lists
 from trimtab.core.errors import ErrorsMode
@@ -9,6 +9,7 @@ from trimtab.core.labels import Presence
 from trimtab.core.paths import FieldSpec
 
 MetaFilter = Mapping[str, str | Presence | Callable[..., object]]
+Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 
 
 class _Named(TypedDict, total=False):
@@ -23,14 +24,17 @@ class _Retried(TypedDict, total=False):
     backoff: float | None
 
 
-class _OnObject(_Named, total=False):
-    status_prefix: bool | FieldSpec
+class _Filtered(_Named, total=False):
     labels: MetaFilter | None
     annotations: MetaFilter | None
     when: Callable[..., object] | None
 
 
-class _OnResource(_OnObject, total=False):
+class _OnObject(_Filtered, total=False):
+    status_prefix: bool | FieldSpec
+
+
+class _Selected(TypedDict, total=False):
     group: str | None
     version: str | None
     kind: str | None
@@ -38,6 +42,10 @@ class _OnResource(_OnObject, total=False):
     singular: str | None
     shortcut: str | None
     category: str | None
+
+
+class _OnResource(_OnObject, _Selected, total=False):
+    pass
 
 
 class _OnField(TypedDict, total=False):
@@ -101,3 +109,12 @@ class TimerOptions(_Background, total=False):
 class DaemonOptions(_Background, total=False):
     cancellation_backoff: float | None
     cancellation_timeout: float | None
+
+
+class AdmissionOptions(_Filtered, _Selected, _OnField, total=False):
+    operation: Operation | None
+    operations: Collection[Operation] | None
+    subresource: str | None
+    persistent: bool | None
+    side_effects: bool | None
+    ignore_failures: bool | None

@@ -15,6 +15,14 @@ from trimtab.runtime.queue import Priority
 _Work = Callable[[], None]
 
 
+def new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
 class Threads:
     """The standard pool has no priorities, and makes the interpreter wait for stuck threads."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeGuard
 
 from trimtab.core.errors import DeclarationError
-from trimtab.core.names import check_group, check_kind, check_label
+from trimtab.core.names import check_group, check_kind, check_label, plural_of
 from trimtab.core.resources import Selector
 from trimtab.schema.markers import Column, Rule, Scale
 
@@ -90,6 +90,14 @@ def versions_of(model: ResourceClass) -> dict[str, ResourceClass]:
     own = definition_of(model)
     found = {key[2]: it for key, it in declared.items() if key[:2] == (own.group, own.kind)}
     return found | {own.version: model}
+
+
+def crd_name_of(model: ResourceClass) -> str:
+    own, plurals = (
+        definition_of(model),
+        (definition_of(it).plural for it in versions_of(model).values()),
+    )
+    return f"{next(filter(None, plurals), plural_of(own.kind))}.{own.group}"
 
 
 def own_kinds() -> list[dict[str, ResourceClass]]:

@@ -7,8 +7,13 @@ from typing import Any, Final
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from trimtab.core.values import Json, canonical
+from trimtab.schema.markers import KEEP_UNKNOWN
 
 _SCALARS: Final = frozenset({str, int, bool, float, type(None)})
+_SETS: Final = (set, frozenset)
+_SEQUENCES: Final = (list, tuple)
+
+_Field = tuple[str, str, bool, bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,9 +21,12 @@ class _Style:
     # In a merge patch, a None that was given removes its key.
     is_patch: bool
     has_defaults: bool = True
+    # Without what the server would drop, and the empty values that it would not fill in.
+    is_converted: bool = False
 
 
 _WHOLE: Final = _Style(is_patch=False)
+_CONVERTED: Final = {it: _Style(False, it, is_converted=True) for it in (True, False)}
 
 
 def dump(model: BaseModel) -> Json:
@@ -30,35 +38,55 @@ def dump_patch(model: BaseModel, *, defaults: bool = True) -> Json:
     return _dump(model, _Style(is_patch=True, has_defaults=defaults))
 
 
-def _dump(model: BaseModel, style: _Style) -> Json:
+def dump_converted(model: BaseModel, skipped: set[str], *, defaults: bool) -> Json:
+    return _dump(model, _CONVERTED[defaults], skipped)
+
+
+def _dump(model: BaseModel, style: _Style, skipped: set[str] | None = None) -> Json:
     # No warnings: they quote values, and an object that the model rejected is written as it is.
-    data: Json = _tidy(model, model.model_dump(mode="json", by_alias=True, warnings=False), style)
+    plain = model.__pydantic_serializer__.to_python(
+        model, mode="json", by_alias=True, exclude=skipped, warnings=False
+    )
+    data: Json = _tidy(model, plain, style)
     return data
 
 
 @functools.cache
-def _fields(model: type[BaseModel]) -> list[tuple[str, str, bool]]:
-    """Each one's name, its name on the wire, and whether its default is None."""
+def _fields(model: type[Any], every: bool) -> list[_Field] | None:
+    """Each one's name, its name on the wire, and whether its default is None, or empty.
+
+    A plain scalar never needs tidying, so it is listed only with `every`. None for a
+    class that is no model.
+    """
+    if not issubclass(model, BaseModel):
+        return None
     return [
-        (name, field.serialization_alias or name, field.default is None)
+        (
+            name,
+            field.serialization_alias or name,
+            field.default is None,
+            field.default_factory in (list, dict, set),
+        )
         for name, field in model.__pydantic_fields__.items()
+        if every or field.default is None or field.annotation not in (str, int, bool, float)
     ]
 
 
 def _tidy(value: Any, data: Any, style: _Style) -> Any:
     """`data` is pydantic's dump of `value`. A custom serializer may have given it any shape."""
     if isinstance(data, dict):
-        if isinstance(value, BaseModel):
-            _tidy_fields(value, data, style)
+        if (fields := _fields(value.__class__, not style.has_defaults)) is not None:
+            if fields or value.__pydantic_extra__:
+                _tidy_fields(value, fields, data, style)
         elif isinstance(value, dict) and len(value) == len(data):
             for key, child in zip(list(data), value.values(), strict=True):
                 if type(child) not in _SCALARS:
                     data[key] = _tidy(child, data[key], style)
     elif isinstance(data, list):
-        if isinstance(value, set | frozenset):
+        if isinstance(value, _SETS):
             data.sort(key=canonical)
-        elif isinstance(value, list | tuple) and len(value) == len(data):
-            style = style if style.has_defaults else _Style(is_patch=True)
+        elif isinstance(value, _SEQUENCES) and len(value) == len(data):
+            style = style if style.has_defaults or style.is_converted else _Style(is_patch=True)
             for index, item in enumerate(value):
                 if type(item) not in _SCALARS:
                     data[index] = _tidy(item, data[index], style)
@@ -68,16 +96,22 @@ def _tidy(value: Any, data: Any, style: _Style) -> Any:
     return data
 
 
-def _tidy_fields(model: BaseModel, data: Json, style: _Style) -> None:
+def _tidy_fields(model: BaseModel, fields: list[_Field], data: Json, style: _Style) -> None:
     values, given = model.__dict__, model.__pydantic_fields_set__
-    for name, key, is_optional in _fields(type(model)):
+    unknown = model.__pydantic_extra__
+    if unknown and style.is_converted and model.model_config.get("extra") is KEEP_UNKNOWN:
+        for key in unknown:
+            data.pop(key, None)
+    for name, key, is_optional, is_collection in fields:
         if key not in data:
             continue
         value = values.get(name)
         if value is None and is_optional:
             if not (style.is_patch and name in given):
                 del data[key]
-        elif not (style.has_defaults or name in given) and _is_default(model, name):
+        elif (is_collection and style.is_converted and not value) or (
+            not (style.has_defaults or name in given) and _is_default(model, name)
+        ):
             del data[key]
         elif type(value) not in _SCALARS:
             data[key] = _tidy(value, data[key], style)

@@ -1,17 +1,26 @@
 """pydantic's JSON Schema for a model, with notes on what only the Python side knows."""
 
+import enum
+import math
 import re
+from datetime import datetime
 from typing import Any, Final
 
-from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
+from pydantic import (
+    BaseModel,
+    PydanticUndefinedAnnotation,
+    PydanticUserError,
+    SecretBytes,
+    SecretStr,
+)
 from pydantic.json_schema import GenerateJsonSchema
 
 from trimtab.core.errors import DeclarationError
 from trimtab.core.schemas import RULES
 from trimtab.core.values import Json
 from trimtab.schema.dumping import dump
-from trimtab.schema.markers import PROBLEM, WIRE_NAMES
-from trimtab.schema.models import KEEP_UNKNOWN, Model
+from trimtab.schema.markers import KEEP_UNKNOWN, PROBLEM, WIRE_NAMES
+from trimtab.schema.models import Model
 from trimtab.schema.reading import is_model
 
 # The default is a model with nothing set, so the server may as well fill in its fields.
@@ -53,8 +62,18 @@ class _Generator(GenerateJsonSchema):
         is_naive = schema.get("tz_constraint") == "naive"  # The server's format needs a zone.
         return {"type": "string"} if is_naive else super().datetime_schema(schema)
 
+    def enum_schema(self, schema: Any) -> Json:
+        is_flag = issubclass(schema["cls"], enum.Flag)  # Its members combine.
+        return {"type": "integer"} if is_flag else super().enum_schema(schema)
+
     def default_schema(self, schema: Any) -> Json:
-        result = super().default_schema(schema)
+        result, default = super().default_schema(schema), schema.get("default")
+        if isinstance(default, SecretStr | SecretBytes) or (
+            isinstance(default, float) and not math.isfinite(default)
+        ):
+            result.pop("default", None)  # The model fills it in.
+        elif isinstance(default, datetime) and not default.tzinfo and "date-time" in str(result):
+            result[PROBLEM] = "has a default with no time zone. Give it one, or use NaiveDatetime"
         # Other factories may give a new value each time, which a CRD can't.
         return (
             result | {DEFAULTS_TO_EMPTY: True}
@@ -79,10 +98,10 @@ class _Generator(GenerateJsonSchema):
         for name, field in schema["fields"].items():
             names[name] = field.get("serialization_alias", name)
             read_as = field.get("validation_alias", name)
-            if isinstance(read_as, str) and read_as in properties and read_as != names[name]:
-                properties[read_as] = {
+            if names[name] not in properties and not field.get("serialization_exclude"):
+                properties[read_as if isinstance(read_as, str) else name] = {
                     PROBLEM: f"is written as {names[name]!r}, which the server would drop. Give "
-                    "it one name, with Field(alias=...)"
+                    "it one name with Field(alias=...), and no SkipJsonSchema"
                 }
         for field in schema.get("computed_fields", ()):
             wire_name = field.get("alias", field["property_name"])

@@ -45,7 +45,9 @@ def _bound(node: Json, key: str, sign: int) -> Json:
     # The server keeps a bound as a float, and turns that into a 64-bit integer.
     if not isinstance(value, int | float) or not abs(value) < 2**63 or float(value) != value:
         return {}
-    return {key: value, flag: True} if is_open else {key: value}
+    # For a whole value it drops the bound's fraction, so that 0 would not be less than 0.5.
+    is_cut = value != int(value) and sign * value < 0
+    return {key: value, flag: True} if is_open and not is_cut else {key: value}
 
 
 def is_go_pattern(pattern: str) -> bool:
@@ -55,6 +57,9 @@ def is_go_pattern(pattern: str) -> bool:
         if token.startswith("(?") and not _GO_GROUP.match(token):
             return False
         if token[0] in "\\[" and not all(map(_GO_ESCAPE.match, re.findall(r"\\.", token))):
+            return False
+        # Of Unicode's properties, only the general categories are surely known to it.
+        if re.search(r"\\[pP]\{(?![A-Z][a-z]?\})", token):
             return False
         if token[0] == "[" and re.search(r"&&|--|~~|.\[(?!:)", re.sub(r"\\.", "x", token)):
             return False

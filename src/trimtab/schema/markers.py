@@ -13,6 +13,13 @@ IMMUTABLE: Final = "x-trimtab-immutable"
 PROBLEM: Final = "x-trimtab-problem"
 WIRE_NAMES: Final = "x-trimtab-wire-names"
 
+
+class _Inherited(str):
+    """Tells our own `extra="allow"`, which no CRD shows, from one that a user asks for."""
+
+
+KEEP_UNKNOWN: Final[Any] = _Inherited("allow")
+
 _REASONS: Final = (
     "FieldValueInvalid",
     "FieldValueForbidden",

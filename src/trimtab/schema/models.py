@@ -1,25 +1,20 @@
 """The base classes of typed resources."""
 
+import contextlib
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Final, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUndefinedAnnotation
+from pydantic import BaseModel, ConfigDict, Field, PydanticUndefinedAnnotation, ValidationError
 
 from trimtab.core.errors import DeclarationError
 from trimtab.core.status import Phase
 from trimtab.core.values import Json
 from trimtab.schema import definitions, dumping, reading
 from trimtab.schema.definitions import Definition, Keywords
-from trimtab.schema.markers import ListMap, Rule
-
-
-class _Inherited(str):
-    """Tells our own `extra="allow"`, which no CRD shows, from one that a user asks for."""
-
-
-KEEP_UNKNOWN: Final[Any] = _Inherited("allow")
+from trimtab.schema.markers import KEEP_UNKNOWN, ListMap, Rule
 
 
 def to_wire_name(name: str) -> str:
@@ -41,6 +36,26 @@ def _refuse_unknown(model: type["Model"], names: Any, error: type[Exception]) ->
             raise error(f"{model.__name__} has no field {name!r}. {hint}")
 
 
+_tolerance: ContextVar[bool | None] = ContextVar("trimtab.tolerance", default=None)
+
+
+@contextlib.contextmanager
+def tolerating(*, wrong_types: bool) -> Iterator[None]:
+    """Lets code make models from values that they refuse: out of bounds or, if asked, any."""
+    token = _tolerance.set(wrong_types)
+    try:
+        yield
+    finally:
+        _tolerance.reset(token)
+
+
+def _is_tolerated(error: ValidationError) -> bool:
+    if (wrong_types := _tolerance.get()) is None:
+        return False
+    kinds = (it["type"] for it in error.errors(include_url=False))
+    return wrong_types or not any(it.endswith(("missing", "_type", "_parsing")) for it in kinds)
+
+
 if TYPE_CHECKING:
     _Base = BaseModel
 else:
@@ -48,10 +63,30 @@ else:
     class _Meta(type(BaseModel)):
         # Not `__init__`, which pydantic would then call for what it reads from the server too.
         def __call__(cls, /, *args, **fields):
-            _refuse_unknown(cls, fields.keys(), TypeError)
-            return super().__call__(*args, **fields)
+            if not fields.keys() <= cls.__pydantic_fields__.keys():
+                _refuse_unknown(cls, fields.keys(), TypeError)
+            try:
+                if args or cls.__pydantic_custom_init__:
+                    return super().__call__(*args, **fields)
+                # All that pydantic's `__init__` comes to. A converter makes many models.
+                made = cls.__new__(cls)
+                cls.__pydantic_validator__.validate_python(fields, self_instance=made)
+                return made
+            except ValidationError as error:
+                if not _is_tolerated(error):
+                    raise
+            return reading.salvage(cls, fields)
 
     class _Base(BaseModel, metaclass=_Meta):
+        @classmethod
+        def model_validate(cls, obj, *args, **options):
+            try:
+                return super().model_validate(obj, *args, **options)
+            except ValidationError as error:
+                if not (_is_tolerated(error) and isinstance(obj, dict)):
+                    raise
+            return reading.salvage(cls, obj)
+
         def __setattr__(self, name, value):
             is_known = name in (self.__pydantic_extra__ or ()) or hasattr(type(self), name)
             if not (is_known or name.startswith("_")):
@@ -111,6 +146,10 @@ class ObjectMeta(Model):
     owner_references: list[OwnerReference] = Field(default_factory=list)
 
 
+def _blank_metadata() -> ObjectMeta:
+    return ObjectMeta.__pydantic_validator__.validate_python({})  # type: ignore[no-any-return]
+
+
 class Condition(Model):
     type: str
     status: str = Field(description="True, False or Unknown.")
@@ -152,7 +191,7 @@ class CustomResource(Model):
 
     api_version: str = ""
     kind: str = ""
-    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+    metadata: ObjectMeta = Field(default_factory=_blank_metadata)
 
     def __init_subclass__(cls, **keywords: Unpack[Keywords]) -> None:
         super().__init_subclass__(rules=keywords.pop("rules", ()))

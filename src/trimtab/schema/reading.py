@@ -3,7 +3,7 @@
 import functools
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Annotated, Any, Final, TypeVar
 
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
@@ -14,9 +14,6 @@ from trimtab.core.values import MISSING, encode, to_json
 
 _M = TypeVar("_M", bound=BaseModel)
 
-# Given a field that the object lacks, a value for it, or MISSING.
-Filler = Callable[[Any], Any]
-
 _MOST_PROBLEMS: Final = 5
 
 
@@ -26,12 +23,18 @@ def read(model: type[_M], body: Mapping[str, Any]) -> _M:
     try:
         return model.model_validate_json(data)
     except ValidationError as error:
-        problems = list(dict.fromkeys(_problems(error, body)))
+        why = describe(error, body)
     except Exception as error:  # pydantic passes on what is no ValueError.
-        problems = [f"a validator raised {type(error).__name__}: {error}"]
+        why = f"a validator raised {type(error).__name__}: {error}"
+    raise ModelError(f"It does not fit the model {model.__name__}: {why}")
+
+
+def describe(error: ValidationError, body: Any) -> str:
+    """With the fields' paths, and none of their values."""
+    problems = list(dict.fromkeys(_problems(error, body)))
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS} more"]
-    raise ModelError(f"It does not fit the model {model.__name__}: {'; '.join(problems)}")
+    return "; ".join(problems)
 
 
 def _problems(error: ValidationError, body: Any) -> Iterator[str]:
@@ -44,7 +47,7 @@ def _problems(error: ValidationError, body: Any) -> Iterator[str]:
             ):
                 keys.append(str(step))
                 node = node[step]  # type: ignore[index]
-            elif number == len(problem["loc"]) and problem["type"] == "missing":
+            elif body is None or (number == len(problem["loc"]) and problem["type"] == "missing"):
                 keys.append(str(step))
         text = shorten(problem["msg"].removeprefix("Value error, "), 300)
         yield f"{'.'.join(keys)}: {text}" if keys else text
@@ -62,40 +65,41 @@ def alternatives(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def salvage(model: type[_M], body: Mapping[str, Any], fill: Filler | None = None) -> _M:
-    """The parts that fit are parsed. The others stand as they are, and missing ones are absent."""
+def salvage(model: type[_M], body: Mapping[str, Any]) -> _M:
+    """The parts that fit are parsed. The others stand as they are, and missing ones are absent.
+
+    In place of JSON, `body` may hold what a constructor was given.
+    """
     try:
         return model.model_validate_json(encode(body))
     except Exception:
         model.model_rebuild()
     values, rest = {}, dict(body)
     for name, field in model.__pydantic_fields__.items():
-        value = rest.pop(field.serialization_alias or name, MISSING)
+        value = rest.pop(field.serialization_alias or name, rest.pop(name, MISSING))
         if value is not MISSING:
-            values[name] = _salvage_value(field.annotation, value, fill)
-        elif fill is not None and field.is_required():
-            values[name] = fill(field)
-    made = model.model_construct(**{k: v for k, v in values.items() if v is not MISSING})
+            values[name] = _salvage_value(field.annotation, value)
+    made = model.model_construct(**values)
     if made.__pydantic_extra__ is not None:
         made.__pydantic_extra__.update(rest)
     return made
 
 
-def _salvage_value(annotation: Any, value: Any, fill: Filler | None) -> Any:
+def _salvage_value(annotation: Any, value: Any) -> Any:
     try:
         return _adapter(annotation).validate_json(encode(value))
     except Exception:
         options = alternatives(annotation)
     if isinstance(value, dict) and (models := [it for it in options if is_model(it)]):
-        return salvage(max(models, key=lambda it: _likeness(it, value)), value, fill)
+        return salvage(likeliest(models, value), value)
     for option in options:
         origin, arguments = typing.get_origin(option), typing.get_args(option)
         if not (isinstance(origin, type) and arguments):
             continue
         if isinstance(value, dict) and issubclass(origin, Mapping):
-            return {key: _salvage_value(arguments[-1], it, fill) for key, it in value.items()}
+            return {key: _salvage_value(arguments[-1], it) for key, it in value.items()}
         if isinstance(value, list) and issubclass(origin, Sequence | Set):
-            return [_salvage_value(arguments[0], item, fill) for item in value]
+            return [_salvage_value(arguments[0], item) for item in value]
     return value
 
 
@@ -104,8 +108,12 @@ def is_model(annotation: Any) -> bool:
     return is_class and issubclass(annotation, BaseModel) and not issubclass(annotation, RootModel)
 
 
+def likeliest(models: list[type[BaseModel]], value: Mapping[str, Any]) -> type[BaseModel]:
+    """Of a union's members. A literal that matches is likely its tag."""
+    return max(models, key=lambda it: _likeness(it, value))
+
+
 def _likeness(model: type[BaseModel], value: Mapping[str, Any]) -> int:
-    """For choosing among a union's members. A literal that matches is likely its tag."""
     score = 0
     for name, field in model.__pydantic_fields__.items():
         if (key := field.serialization_alias or name) in value:

@@ -17,8 +17,9 @@ from trimtab.client.files import read_file
 from trimtab.core.documents import DocumentError, parse_manifests
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json, same, to_json
-from trimtab.testing.control_plane import ControlPlane
+from trimtab.testing.control_plane import ControlPlane, spare_url
 from trimtab.testing.operators import OperatorProcess
+from trimtab.webhooks.address import SPARE_URL
 
 _T = TypeVar("_T")
 
@@ -112,9 +113,8 @@ class Cluster:
             word.startswith(("-n", "--namespace", "-A", "--all-namespaces")) for word in words
         ):
             words += ["-n", self.namespace]
-        operator = OperatorProcess(
-            words, {"KUBECONFIG": str(self.control_plane.kubeconfig), **(env or {})}
-        )
+        own = {"KUBECONFIG": str(self.control_plane.kubeconfig), SPARE_URL: spare_url()}
+        operator = OperatorProcess(words, {**own, **(env or {})})
         self._operators.append(operator)
         if wait:
             self.wait_until(

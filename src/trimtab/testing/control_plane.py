@@ -195,6 +195,11 @@ def free_port() -> int:
             return port
 
 
+def spare_url() -> str:
+    """One at which an operator's webhooks can listen."""
+    return f"https://{_HOST}:{free_port()}"
+
+
 def _signing_key() -> bytes:
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -1,0 +1,103 @@
+"""`trimtab check`: compares the CRDs with those in use, and tries the converters."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from trimtab.cli.crds import read_bodies
+from trimtab.client.api import Client
+from trimtab.client.crds import read_crd, read_predecessor
+from trimtab.conversion.converters import Converter
+from trimtab.core.breaking import breaking_changes, is_comparable
+from trimtab.core.errors import TrimtabError
+from trimtab.core.text import printable, printable_lines
+from trimtab.core.values import Json
+from trimtab.registry.handlers import default_registry
+from trimtab.testing.converters import ConverterCheckError, check_converters
+
+
+def check(crds: list[Json], source: Path | Client) -> bool:
+    """Prints what it finds, and returns whether all is well."""
+    converters, own = default_registry.converters_by_crd(), _by_name(crds)
+    # First what needs no cluster.
+    later = [name for name, it in converters.items() if not (it._typed or name in own)]
+    results = [
+        _try(name, it, own.get(name)) for name, it in converters.items() if name not in later
+    ]
+    olds = _in_file(source) if isinstance(source, Path) else _in_cluster(source, crds, later)
+    by_name, by_kind = _by_name(olds), {_kind(it): it for it in olds}
+    for name in later:
+        if name not in by_name:
+            raise TrimtabError(f"To try its converter, install the CRD {name}, or use --against.")
+        results.append(_try(name, converters[name], by_name[name]))
+    pairs = [(by_name.get(name) or by_kind.get(_kind(crd)), crd) for name, crd in own.items()]
+    results += [_compare(old, crd) for old, crd in pairs]
+    # Beside a new CRD, one of its group that no class has any more was likely renamed.
+    groups = {crd["spec"]["group"] for old, crd in pairs if old is None}
+    for old in (it for it in olds if _kind(it)[0] in groups and all(it is not o for o, _ in pairs)):
+        if old["metadata"]["name"] not in later:
+            click.secho(
+                printable(f"{old['metadata']['name']}: no class has its kind now"), fg="red"
+            )
+            results.append(False)
+    if not results:
+        raise TrimtabError("It declares no typed resource and no converter, so nothing to check.")
+    return all(results)
+
+
+def _try(name: str, converter: Converter, crd: Json | None) -> bool:
+    try:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+            os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
+            check_converters(converter, crd=crd)
+    except ConverterCheckError as error:
+        click.secho(f"{name}: its converters fail", fg="red")
+        click.echo(f"  {printable_lines(str(error), '  ')}")
+        return False
+    click.echo(f"{name}: generated objects survive every round trip")
+    return True
+
+
+def _compare(old: Json | None, crd: Json) -> bool:
+    name, changes = crd["metadata"]["name"], breaking_changes(old, crd) if old else []
+    if not changes:
+        click.echo(f"{name}: {'no breaking change' if old else 'new, so nothing can break'}")
+        return True
+    click.secho(f"{name}: {len(changes)} breaking change{'s' * (len(changes) > 1)}", fg="red")
+    for change in changes:
+        click.echo(f"  {printable(change)}")
+    return False
+
+
+def _in_cluster(client: Client, crds: list[Json], names: list[str]) -> list[Json]:
+    async def read() -> list[Json | None]:
+        async with client:
+            named = [await read_crd(client, name) for name in names]
+            return named + [await read_predecessor(client, crd) for crd in crds]
+
+    return list(filter(None, asyncio.run(read())))
+
+
+def _in_file(path: Path) -> list[Json]:
+    found = [it for it in read_bodies(path) if it["kind"] == "CustomResourceDefinition"]
+    if not found:
+        raise TrimtabError(f"There is no CRD in {path}. `trimtab crd` prints what belongs there.")
+    for crd in (it for it in found if not is_comparable(it)):
+        raise TrimtabError(
+            f"{crd['metadata'].get('name')} in {path} is not a well-formed apiextensions.k8s.io/v1 "
+            "CRD. `kubectl apply --dry-run=server` says what is wrong with it."
+        )
+    return found
+
+
+def _by_name(crds: list[Json]) -> dict[str, Json]:
+    return {it["metadata"]["name"]: it for it in crds}
+
+
+def _kind(crd: Json) -> tuple[object, object]:
+    return crd["spec"].get("group"), crd["spec"]["names"].get("kind")

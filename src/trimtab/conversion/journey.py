@@ -1,0 +1,203 @@
+"""Takes one object along its route, and keeps what each hop would lose."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from trimtab.conversion.reviews import ConversionError, title_of
+from trimtab.conversion.steps import ENVELOPE, Draft, Step, UntypedStep
+from trimtab.core import kept
+from trimtab.core.errors import TrimtabError
+from trimtab.core.losses import Restorer, find_loss, lost_paths
+from trimtab.core.routes import Hop
+from trimtab.core.schemas import prune
+from trimtab.core.state import ANNOTATIONS_LIMIT
+from trimtab.core.values import Json
+
+# Each takes a conversion to find out whether it contradicts an edit.
+_MOST_TRIALS: Final = 200
+
+logger = logging.getLogger("trimtab.conversion")
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """A kind's versions, and the ways between them."""
+
+    route: Callable[[str, str], list[tuple[Hop, Step]] | None]
+    schema: Callable[[str], Json]
+    # None if it is not known, so that any version may be it.
+    storage: str | None
+    # Whether it is the first time for that warning.
+    is_first: Callable[[object], bool]
+
+
+class Journey:
+    __slots__ = ("_body", "_losses", "_network")
+
+    def __init__(self, network: Network, body: Json) -> None:
+        self._network = network
+        self._body = body
+        self._losses: dict[str, Json] = {}
+
+    async def to(self, target: str, *, keeps: bool = True) -> Json:
+        """Without `keeps`, it shows what the functions do by themselves."""
+        body = self._body
+        group, _, source = body["apiVersion"].rpartition("/")
+        route = self._network.route(source, target)
+        if route is None:
+            raise ConversionError(f"no converter leads from {source} to {target}")
+        metadata = body.get("metadata") or {}
+        text = (metadata.get("annotations") or {}).get(kept.ANNOTATION)
+        found = kept.Kept() if text is None else kept.load(text)
+        is_marked = found.has_overflowed or kept.OVERFLOW_LABEL in (metadata.get("labels") or ())
+        if is_marked or found.is_newer or found.is_damaged:
+            self._check(found, is_marked, source, target)
+            metadata = _without(metadata, "labels", kept.OVERFLOW_LABEL)
+        if text is not None and not found.is_newer:
+            metadata = _without(metadata, "annotations", kept.ANNOTATION)
+        self._losses, keeps = found.losses, keeps and not found.is_newer
+        content = {key: value for key, value in body.items() if key not in ENVELOPE}
+        draft = Draft(group, body.get("kind", ""), metadata, content)
+        for hop, step in route:
+            draft = await (self._hop(draft, hop, step) if keeps else _run(step, draft, hop))
+        if self._losses and keeps:
+            draft.metadata = self._annotated(draft.metadata, target)
+        return draft.body(target)
+
+    def _check(self, found: kept.Kept, is_marked: bool, source: str, target: str) -> None:
+        storage = self._network.storage
+        if found.is_newer:
+            if storage in (None, target):
+                raise ConversionError(
+                    f"a later release of Trimtab wrote its annotation {kept.ANNOTATION}. Upgrade"
+                )
+        # One that is marked in the storage version is a stored copy, and this is a read of it.
+        elif is_marked and source != storage:
+            raise ConversionError(
+                f"it was read at {source}, where not all of it fits, so writing it back would lose "
+                f"data. Read and edit it at {storage or 'its storage version'} instead"
+            )
+        else:
+            self._warn("is damaged, so what it held is lost")
+
+    def _warn(self, text: str) -> None:
+        title = title_of(self._body)
+        if self._network.is_first((title, text)):
+            logger.warning("%s: its annotation %s %s.", title, kept.ANNOTATION, text)
+
+    async def _hop(self, draft: Draft, hop: Hop, step: Step) -> Draft:
+        source, target = hop
+        plain = await _run(step, draft, hop)
+        schema = self._network.schema(target)
+        # The server would do so later, and what it drops must count as lost.
+        if schema and isinstance(step, UntypedStep):
+            plain.content = prune(plain.content, schema)
+        self._losses.pop(source, None)
+        converted, waiting = plain, self._losses.pop(target, None)
+        if waiting is not None:
+            converted = self._restored(
+                plain, waiting, schema, Restorer(is_partial=plain.is_partial)
+            )
+        if waiting is None and not step.is_lossless:
+            return converted
+        loss = await self._loss(draft, converted, hop)
+        if loss is not None and waiting is not None:
+            converted = await self._let_edits_win(draft, plain, converted, waiting, hop)
+            loss = await self._loss(draft, converted, hop)
+        if loss is not None and step.is_lossless:
+            self._losses[source] = loss
+        return converted
+
+    def _restored(self, draft: Draft, loss: Json, schema: Json, restorer: Restorer) -> Draft:
+        try:
+            content = restorer.restore(draft.content, loss, schema)
+            if ENVELOPE.isdisjoint(content.keys()):
+                return draft.with_content(content)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            pass
+        self._warn("is damaged, so what it held is lost")
+        return draft
+
+    async def _loss(self, original: Draft, converted: Draft, hop: Hop) -> Json | None:
+        """What the way back would not bring. If that way fails, everything."""
+        source, target = hop
+        if (route := self._network.route(target, source)) is None:
+            return None
+        try:
+            for back, step in route:
+                converted = await _run(step, converted, back)
+            content = converted.content
+        except ConversionError as error:
+            if self._network.is_first(hop):
+                logger.warning("%s can't go back to %s: %s", title_of(self._body), source, error)
+            content = {}
+        return find_loss(original.content, content, self._network.schema(source))
+
+    async def _let_edits_win(
+        self, original: Draft, plain: Draft, restored: Draft, waiting: Json, hop: Hop
+    ) -> Draft:
+        """A kept piece is left out if, on the next read, it would override what was written."""
+        anyway = set(lost_paths(await self._loss(original, plain, hop)))
+
+        async def is_faithful(candidate: Draft) -> bool:
+            return anyway.issuperset(lost_paths(await self._loss(original, candidate, hop)))
+
+        def keeping(allows: Callable[[int], bool]) -> tuple[Draft, int]:
+            restorer = Restorer(is_partial=plain.is_partial, allows=allows)
+            draft = self._restored(plain, waiting, self._network.schema(hop[1]), restorer)
+            return draft, restorer.pieces
+
+        if await is_faithful(restored):
+            return restored
+        # By halves, since a long list may have thousands of pieces and few of them in the way.
+        allowed: set[int] = set()
+        untried, trials = [range(keeping(bool)[1])], 0
+        while untried and (trials := trials + 1) <= _MOST_TRIALS:
+            pieces = untried.pop()
+            if await is_faithful(keeping(allowed.union(pieces).__contains__)[0]):
+                allowed.update(pieces)
+            elif (half := len(pieces) // 2) > 0:
+                untried += [pieces[half:], pieces[:half]]
+        # Nothing is dropped on suspicion alone.
+        return keeping(allowed.union(*untried).__contains__)[0]
+
+    def _annotated(self, metadata: Json, target: str) -> Json:
+        annotations: Mapping[str, str] = metadata.get("annotations") or {}
+        used = sum(len(key) + len(text.encode()) for key, text in annotations.items())
+        room = ANNOTATIONS_LIMIT - used - len(kept.ANNOTATION)
+        text = kept.dump(self._losses, room)
+        if (size := len(text.encode())) > room:
+            if self._network.storage in (None, target):
+                raise ConversionError(
+                    f"what {target} can't express takes {size} bytes, and its annotations have "
+                    f"room for {max(0, room)}. Make it smaller, or store it at a version that "
+                    "holds those fields"
+                )
+            self._warn(f"can't hold what {target} lacks, so it is read-only at {target}")
+            text = kept.OVERFLOW
+        if len(text) > room:
+            labels = (metadata.get("labels") or {}) | {kept.OVERFLOW_LABEL: "true"}
+            return metadata | {"labels": labels}
+        return metadata | {"annotations": {**annotations, kept.ANNOTATION: text}}
+
+
+async def _run(step: Step, draft: Draft, hop: Hop) -> Draft:
+    try:
+        return await step.run(draft, *hop)
+    except ConversionError:
+        raise
+    except TrimtabError as error:
+        raise ConversionError(f"{step.name} failed: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise ConversionError(f"{step.name} raised {type(error).__name__}: {error}") from error
+
+
+def _without(metadata: Json, section: str, key: str) -> Json:
+    if key not in (metadata.get(section) or ()):
+        return metadata
+    metadata = dict(metadata)
+    if rest := {name: value for name, value in metadata.pop(section).items() if name != key}:
+        metadata[section] = rest
+    return metadata

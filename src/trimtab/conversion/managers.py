@@ -1,0 +1,146 @@
+"""Carries `managedFields` over to another version, renamed paths included.
+
+Only the converter knows which field became which, and it may run anywhere. So the server is
+asked: a dry-run apply of one new field conflicts with the owners of the old ones that it changes.
+"""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from typing import Final, TypeVar
+
+from trimtab.client.api import Client
+from trimtab.client.errors import APIError, ConflictError
+from trimtab.client.transport import APPLY_PATCH, Request
+from trimtab.client.wire import encode_for_apply
+from trimtab.core import ownership
+from trimtab.core.ownership import Path, Place
+from trimtab.core.resources import Resource
+from trimtab.core.schemas import schema_of, served_versions
+from trimtab.core.values import Json, canonical, decode
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+
+_MOST_REMEMBERED: Final = 1000
+
+
+class Carrier:
+    def __init__(self, client: Client, crd: Json, resource: Resource) -> None:
+        self._transport = client._transport
+        self._crd = crd
+        self._resource = resource
+        # Most objects have one of a few sets of paths, so each is worked out once.
+        self._shapes: dict[bytes, list[Json]] = {}
+        self._sources: dict[object, set[Path]] = {}
+        self._asking = asyncio.Lock()
+
+    async def carried(self, metadata: Json) -> list[Json] | None:
+        """The entries at the new version, or None if they all are already."""
+        entries, wanted = metadata.get("managedFields") or [], self._resource.api_version
+        if all(it.get("apiVersion") == wanted for it in entries):
+            return None
+        shape = canonical([(it.get("apiVersion"), it.get("fieldsV1")) for it in entries])
+        if (fields := self._shapes.get(shape)) is None:
+            fields = await self._translate(metadata, entries)
+            _remember(self._shapes, shape, fields)
+        moved = [
+            entry | {"apiVersion": wanted, "fieldsV1": own}
+            for entry, own in zip(entries, fields, strict=True)
+            if own
+        ]
+        # The server takes an empty list for no change.
+        return ownership.merged(moved) or [{}]
+
+    async def _translate(self, metadata: Json, entries: list[Json]) -> list[Json]:
+        crd, target = self._crd, self._resource.version
+        fields = [it.get("fieldsV1") or {} for it in entries]
+        versions = [it.get("apiVersion", "").rpartition("/")[2] for it in entries]
+        if crd["spec"].get("conversion", {}).get("strategy") != "Webhook":
+            return fields
+        new = None
+        for version in set(versions).intersection(served_versions(crd)) - {target}:
+            new = new or await self._places(metadata, target)
+            old = await self._places(metadata, version)
+            theirs = {
+                n: set(ownership.owned(fields[n])) for n, it in enumerate(versions) if it == version
+            }
+            taken = [old[it] for it in set().union(*theirs.values()) if it in old]
+            origins = {
+                path: await self._origins(metadata, place, version, taken)
+                for path, place in new.items()
+                if path not in old and (place.is_leaf or place.path[-1][0] == "k")
+            }
+            for number, paths in theirs.items():
+                fields[number] = ownership.as_fields(_moved(paths, origins, new))
+        return fields
+
+    async def _places(self, metadata: Json, version: str) -> dict[Path, Place]:
+        resource = replace(self._resource, version=version)
+        path = resource.path(metadata.get("namespace"), metadata["name"])
+        reply = await self._transport.send(Request("GET", path, max_retries=2, log_warnings=False))
+        return ownership.places(decode(reply.data), schema_of(self._crd, version))
+
+    async def _origins(
+        self, metadata: Json, place: Place, version: str, taken: list[Place]
+    ) -> set[Path]:
+        """The owned paths of the old version that a new place is made from."""
+        key = (version, place.pattern, frozenset(it.pattern for it in taken))
+        async with self._asking:
+            if (patterns := self._sources.get(key)) is None:
+                conflicts = await self._conflicts(metadata, place) if place.is_leaf else set()
+                patterns = {
+                    it.pattern for it in taken if ownership.as_in_conflicts(it.path) in conflicts
+                }
+                _remember(self._sources, key, patterns)
+        if not patterns and place.pattern[-1] == "*":
+            # To change an item's name is to add another, which conflicts with nothing.
+            return {it.path for it in taken if it.pattern[-1] == "*" and it.names == place.names}
+        return {
+            it.path
+            for it in taken
+            if it.pattern in patterns
+            and all(a == b for a, b in zip(it.names, place.names, strict=False))
+        }
+
+    async def _conflicts(self, metadata: Json, place: Place) -> set[str]:
+        if (content := ownership.with_other_value(place)) is None:
+            return set()
+        resource = self._resource
+        is_status = place.path[0] == "f:status" and "status" in resource.subresources
+        envelope = {"apiVersion": resource.api_version, "kind": resource.kind}
+        request = Request(
+            "PATCH",
+            resource.path(
+                metadata.get("namespace"), metadata["name"], "status" if is_status else None
+            ),
+            {"fieldManager": "trimtab-migrate", "dryRun": "All"},
+            encode_for_apply(envelope | {"metadata": {"name": metadata["name"]}} | content),
+            APPLY_PATCH,
+            max_retries=1,
+            log_warnings=False,
+        )
+        with contextlib.suppress(APIError):  # The made-up value may well be refused.
+            try:
+                await self._transport.send(request)
+            except ConflictError as error:
+                return {cause.get("field", "") for cause in error.causes}
+        return set()
+
+
+def _moved(paths: set[Path], origins: dict[Path, set[Path]], new: dict[Path, Place]) -> set[Path]:
+    moved = {it for it in paths if it in new or it[0] == "f:metadata"}
+    for path in (it for it, old in origins.items() if not old.isdisjoint(paths)):
+        moved.add(path)
+        # Whoever has a field of an item has its keys too.
+        for length, step in enumerate(path, start=1):
+            if step[0] == "k" and path[:length] in origins:
+                moved.add(path[:length])
+                moved.update((*path[:length], f"f:{key}") for key in decode(step[2:]))
+    return moved
+
+
+def _remember(cache: dict[_K, _V], key: _K, value: _V) -> None:
+    if len(cache) >= _MOST_REMEMBERED:
+        del cache[next(iter(cache))]
+    cache[key] = value

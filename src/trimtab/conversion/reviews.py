@@ -1,0 +1,136 @@
+"""A ConversionReview, as the API server sends it and wants it back."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Final, Self
+
+from trimtab.core.errors import TrimtabError
+from trimtab.core.values import Json
+
+REVIEW_VERSIONS: Final = ("apiextensions.k8s.io/v1", "apiextensions.k8s.io/v1beta1")
+
+_PERMIT: Final = object()
+
+
+class ConversionError(TrimtabError, ValueError):
+    """A review that is malformed, or an object that can't be converted."""
+
+
+class ConversionResponse:
+    """Get one from a request's `succeed` or `fail`."""
+
+    __slots__ = ("_request", "message", "objects")
+
+    def __init__(self, *parts: Any) -> None:
+        if not parts or parts[0] is not _PERMIT:
+            raise TypeError("Get a ConversionResponse from request.succeed() or request.fail().")
+        self._request: ConversionRequest = parts[1]
+        self.objects: list[Json] = parts[2]
+        # Why it failed, or None.
+        self.message: str | None = parts[3]
+
+    @property
+    def uid(self) -> str:
+        return self._request.uid
+
+    def to_review(self) -> dict[str, Any]:
+        response: Json = {"uid": self._request.uid}
+        if self.message is None:
+            response |= {"result": {"status": "Success"}, "convertedObjects": self.objects}
+        else:
+            response["result"] = {"status": "Failure", "message": self.message}
+        return {
+            "apiVersion": self._request._api_version,
+            "kind": "ConversionReview",
+            "response": response,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class ConversionRequest:
+    uid: str
+    desired_api_version: str
+    objects: list[dict[str, Any]]
+    _api_version: str = REVIEW_VERSIONS[0]
+
+    @property
+    def desired_version(self) -> str:
+        return self.desired_api_version.rpartition("/")[2]
+
+    @classmethod
+    def from_review(cls, review: Mapping[str, Any]) -> Self:
+        """Raises ConversionError if it is malformed."""
+        request = review.get("request") if hasattr(review, "get") else None
+        if not isinstance(request, dict):
+            raise _malformed("it has no `request`")
+        api_version = review.get("apiVersion", REVIEW_VERSIONS[0])
+        if api_version not in REVIEW_VERSIONS:
+            raise _malformed(f"its apiVersion is not {REVIEW_VERSIONS[0]}")
+        if review.get("kind", "ConversionReview") != "ConversionReview":
+            raise _malformed("its kind is not ConversionReview")
+        for key in ("uid", "desiredAPIVersion"):
+            if not request.get(key) or not isinstance(request[key], str):
+                raise _malformed(f"request.{key} is not a text")
+        objects = request.get("objects")
+        if objects is None and "objects" in request:  # Go writes an empty list as null.
+            objects = []
+        if not isinstance(objects, list):
+            raise _malformed("request.objects is not a list")
+        for index, body in enumerate(objects):
+            if (problem := problem_of(body)) is not None:
+                raise _malformed(f"request.objects[{index}] {problem}")
+        return cls(request["uid"], request["desiredAPIVersion"], objects, api_version)
+
+    def succeed(self, objects: Iterable[Mapping[str, Any]]) -> ConversionResponse:
+        """One for each of the request's, in its order. Their `apiVersion` is set for you."""
+        converted = [{**body, "apiVersion": self.desired_api_version} for body in objects]
+        if len(converted) != len(self.objects):
+            raise ConversionError(
+                f"The request has {len(self.objects)} objects, so the response can't have "
+                f"{len(converted)}. Give one for each, or call fail()."
+            )
+        for before, after in zip(self.objects, converted, strict=True):
+            was, now = before.get("metadata") or {}, after.get("metadata") or {}
+            for key in ("name", "namespace", "uid"):
+                if was.get(key) != now.get(key):
+                    raise ConversionError(
+                        f"{title_of(before)} came back with another {key}. Keep the objects' "
+                        "order, and their metadata."
+                    )
+        return self._answer(converted)
+
+    def _answer(self, converted: list[Json]) -> ConversionResponse:
+        """For objects that are right by construction."""
+        return ConversionResponse(_PERMIT, self, converted, None)
+
+    def fail(self, message: str) -> ConversionResponse:
+        return ConversionResponse(_PERMIT, self, [], str(message))
+
+
+def refusal_of(review: Any, error: ConversionError) -> ConversionResponse:
+    """For a review that is too malformed to make a request of."""
+    request = review.get("request") if isinstance(review, Mapping) else None
+    uid = request.get("uid") if isinstance(request, dict) else None
+    return ConversionRequest(uid if isinstance(uid, str) else "", "", []).fail(str(error))
+
+
+def problem_of(body: Any) -> str | None:
+    if not isinstance(body, dict) or not isinstance(body.get("apiVersion"), str):
+        return "is not an object with an apiVersion"
+    metadata = body.get("metadata") or {}
+    if not isinstance(metadata, dict):
+        return "has a `metadata` that is not a mapping"
+    for key in ("labels", "annotations"):
+        if not isinstance(metadata.get(key) or {}, dict):
+            return f"has {key} that are not a mapping"
+    return None
+
+
+def title_of(body: Json) -> str:
+    metadata = body.get("metadata") or {}
+    name = "/".join(str(metadata[key]) for key in ("namespace", "name") if metadata.get(key))
+    return f"{body.get('kind') or 'The object'} {name}".strip()
+
+
+def _malformed(why: str) -> ConversionError:
+    return ConversionError(f"The ConversionReview is malformed: {why}.")

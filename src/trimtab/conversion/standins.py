@@ -1,0 +1,168 @@
+"""Fills the gaps in a partial object, so that a converter written for whole ones can run.
+
+It is run twice, with different stand-ins, and what both results agree on does not depend on them.
+"""
+
+import datetime
+import decimal
+import enum
+import ipaddress
+import typing
+import uuid
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, Final
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from trimtab.core.schemas import field_schema
+from trimtab.core.values import MISSING, Json, same
+from trimtab.schema.reading import alternatives, is_model, likeliest
+
+# Converters parse texts, so several shapes are tried. Even and odd rounds differ in every gap.
+_TEXTS: Final = (
+    *("1", "97"),
+    *("1Gi", "97Gi"),
+    *("a:1", "b:97"),
+    *("a/a.1.1:1", "b/b.97.2:97"),
+    *("1.1.1", "97.2.2"),
+)
+ROUNDS: Final = len(_TEXTS)
+
+_SCALARS: Final[tuple[tuple[Any, tuple[Any, Any]], ...]] = (
+    (bool, (False, True)),
+    (datetime.datetime, ("2001-01-01T01:01:01Z", "2097-02-02T02:02:02Z")),
+    (datetime.date, ("2001-01-01", "2097-02-02")),
+    (datetime.time, ("01:01:01", "02:02:02")),
+    (datetime.timedelta, ("PT1S", "P97D")),
+    (uuid.UUID, (str(uuid.UUID(int=1)), str(uuid.UUID(int=97)))),
+    (ipaddress.IPv4Address, ("192.0.2.1", "198.51.100.97")),
+)
+
+
+class Filler:
+    """One round of stand-ins."""
+
+    def __init__(self, number: int) -> None:
+        self._number, self._side = number, number % 2
+        self._inside: list[type[BaseModel]] = []
+        self.lacks_required = False
+        # The server fills these in, so only a partial object lacks them.
+        self.lacks_defaults = False
+        self.has_gaps = False
+
+    def fill(self, model: type[BaseModel], value: Json, skip: Set[str] = frozenset()) -> Json:
+        model.model_rebuild()
+        filled = dict(value)
+        for name, field in model.__pydantic_fields__.items():
+            key = field.serialization_alias or name
+            if key in skip or (key not in value and field.default is None):
+                continue
+            if key in value:
+                filled[key] = self._within(field.annotation, value[key])
+            elif (stand_in := self._for_field(field)) is not MISSING:
+                filled[key] = stand_in
+        return filled
+
+    def _within(self, annotation: Any, value: Any) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        options = alternatives(annotation)
+        if isinstance(value, dict) and (models := [it for it in options if is_model(it)]):
+            return self.fill(likeliest(models, value), value)
+        for arguments in filter(None, map(typing.get_args, options)):
+            if isinstance(value, dict):
+                return {key: self._within(arguments[-1], it) for key, it in value.items()}
+            return [self._within(arguments[0], item) for item in value]
+        return value
+
+    def _for_field(self, field: FieldInfo) -> Any:
+        self.has_gaps = True
+        if field.is_required():
+            self.lacks_required = True
+            return self._make(field.annotation, field.metadata, field.examples or ())
+        self.lacks_defaults = self.lacks_defaults or field.default_factory is None
+        if not self._side:
+            return MISSING
+        # The even round has the default, so this must be something else.
+        before, default = self.lacks_required, getattr(field.default, "value", field.default)
+        value = self._make(field.annotation, field.metadata)
+        if value == default:
+            value = Filler(self._number - 1)._make(field.annotation, field.metadata)
+        self.lacks_required = before
+        return value
+
+    def _make(self, annotation: Any, bounds: Sequence[Any] = (), given: Sequence[Any] = ()) -> Any:
+        options = [it for it in alternatives(annotation) if it is not type(None)]
+        if not options:
+            return None
+        side = self._side
+        kind: Any = str if str in options else options[-side]
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        if origin is typing.Literal:
+            given = [getattr(it, "value", it) for it in arguments]
+            return given[-side]
+        if is_model(kind):
+            if kind in self._inside:
+                return {}
+            self._inside.append(kind)
+            made = self.fill(kind, {})
+            self._inside.pop()
+            return made
+        if len(given) > 1 and self._number < 2:
+            return given[-side]
+        kind = origin or kind
+        return self._of_class(kind if isinstance(kind, type) else str, arguments, bounds)
+
+    def _of_class(self, kind: type, arguments: tuple[Any, ...], bounds: Sequence[Any]) -> Any:
+        side, count = self._side, self._side + (self._number > 1)
+        if issubclass(kind, enum.Enum):
+            return list(kind)[-side].value
+        for known, values in _SCALARS:
+            if issubclass(kind, known):
+                return values[side]
+        if issubclass(kind, int | float | decimal.Decimal):
+            return _number(bounds, side)
+        if issubclass(kind, Mapping):
+            item = self._make(arguments[-1] if arguments else str)
+            return {f"{_TEXTS[self._number]}{n}": item for n in range(count)}
+        if issubclass(kind, tuple) and arguments and ... not in arguments:
+            return [self._make(it) for it in arguments]
+        if issubclass(kind, list | tuple | Set) or kind is Sequence:
+            return [self._make(arguments[0] if arguments else str)] * count
+        return _TEXTS[self._number]
+
+
+def _number(bounds: Sequence[Any], side: int) -> Any:
+    """Far apart, so that few comparisons come out the same for both."""
+    found = {
+        name: getattr(it, name)
+        for it in bounds
+        for name in ("ge", "gt", "le", "lt")
+        if isinstance(getattr(it, name, None), int | float)
+    }
+    low = found.get("ge", found["gt"] + 1 if "gt" in found else None)
+    high = found.get("le", found["lt"] - 1 if "lt" in found else None)
+    low = (1 if high is None or high > 1 else high - 1) if low is None else low
+    return min(low + 4999, low + 4999 if high is None else high) if side else low
+
+
+def agreed(a: Any, b: Any, required_by: Json | None = None) -> Any:
+    """What both have, or MISSING. With a schema, `a` settles the fields that it requires."""
+    if same(a, b):
+        return a
+    if isinstance(a, dict) and isinstance(b, dict):
+        kept = {}
+        for key, value in a.items():
+            schema = None if required_by is None else field_schema(required_by, key)
+            both = agreed(value, b[key], schema) if key in b else MISSING
+            if both is not MISSING:
+                kept[key] = both
+            elif required_by is not None and key in required_by.get("required", ()):
+                kept[key] = value
+        return kept or MISSING
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        schema = None if required_by is None else required_by.get("items")
+        items = [agreed(x, y, schema) for x, y in zip(a, b, strict=True)]
+        return MISSING if MISSING in items else items
+    return MISSING

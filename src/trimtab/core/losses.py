@@ -1,0 +1,219 @@
+"""What a round trip loses of a value, and how to put that back into a value edited since.
+
+It is a three-way merge: the original, what the round trip made of it, and what it makes of it
+now. A loss is stored, so its shape is part of the format that `docs/conversion.md` describes.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+from trimtab.core.matching import identify, identities, match_items
+from trimtab.core.paths import Keys
+from trimtab.core.schemas import LIST_KEYS, field_schema
+from trimtab.core.values import MISSING, Json, canonical, same
+
+_NO_SCHEMA: Final[Json] = {}
+_PART: Final = 8
+
+
+def mark(value: Any) -> str:
+    return hashlib.blake2b(canonical(value), digest_size=8).hexdigest()
+
+
+def find_loss(original: Any, back: Any, schema: Json) -> Json | None:
+    """Either may be MISSING. A default that the server would fill in anyway is no loss."""
+    if original is MISSING:
+        is_default = "default" in schema and _is_default(back, schema)
+        return None if is_default else {"back": mark(back)}
+    kind = type(original)
+    if back is MISSING and original and (kind is dict or kind is list):
+        return (find_loss(original, kind(), schema) or {}) | {"new": True}
+    if kind is type(back):
+        if kind is dict:
+            return None if same(original, back) else _lost_fields(original, back, schema)
+        if kind is list and not same(original, back):
+            return _lost_items(original, back, schema)
+    if back is MISSING:
+        return {"was": original}
+    return None if same(original, back) else {"was": original, "back": mark(back)}
+
+
+def _is_default(value: Any, schema: Json) -> bool:
+    default = schema.get("default", MISSING)
+    if isinstance(default, dict) and isinstance(value, dict):
+        return _lost_fields(default, value, schema) is None
+    return same(value, default)
+
+
+def _lost_fields(original: Json, back: Json, schema: Json) -> Json | None:
+    lost = {}
+    for key in {**original, **back}:
+        was, now = original.get(key, MISSING), back.get(key, MISSING)
+        if type(was) is type(now) and type(was) not in (dict, list) and was == now:
+            continue
+        if (loss := find_loss(was, now, field_schema(schema, key) or _NO_SCHEMA)) is not None:
+            lost[key] = loss
+    return {"in": lost} if lost else None
+
+
+def _lost_items(original: list[Any], back: list[Any], schema: Json) -> Json | None:
+    rules = [tuple(schema[LIST_KEYS])] if LIST_KEYS in schema else []
+    found = identify(original, back, [*rules, ("name",), ()])
+    if found is not None and set(found[1]).issuperset(found[2]):
+        places = dict(zip(found[1], range(len(original)), strict=True))
+        origins = [places[key] for key in found[2]]
+        loss: Json = {"by": found[0], "ids": found[2]}
+    else:
+        origins = _pair_by_content(original, back)
+        loss = {"ids": list(map(_signature, back))}
+    if len(origins) != len(back):
+        return {"was": original, "back": mark(back)}
+    items, lost = schema.get("items", _NO_SCHEMA), {}
+    for index, origin in enumerate(origins):
+        if (inner := find_loss(original[origin], back[index], items)) is not None:
+            lost[str(index)] = inner
+    if origins != list(range(len(original))):
+        taken = set(origins)
+        loss["from"] = origins
+        loss["more"] = [[at, item] for at, item in enumerate(original) if at not in taken]
+    elif not lost:
+        return None
+    return loss | {"in": lost}
+
+
+def _pair_by_content(original: list[Any], back: list[Any]) -> list[int]:
+    """For each item that came back, its place in the original. Nothing, if that is unclear."""
+    origins = _match(list(map(_signature, original)), list(map(_signature, back)))
+    if -1 not in origins:
+        is_edited = (not same(original[at], it) for at, it in zip(origins, back, strict=True))
+        if all(isinstance(it, dict | list) for it in back) or not any(is_edited):
+            return origins
+    return []
+
+
+def _signature(item: Any) -> str:
+    """A short mark for each field, so that an item can be recognised after an edit."""
+    parts = sorted(item.items()) if isinstance(item, dict) else [item]
+    return "".join(mark(part)[:_PART] for part in parts)
+
+
+def _match(old: list[str], new: list[str]) -> list[int]:
+    """Equal items, then those that share what no others have, then those in the same gap."""
+    matching = match_items(old, new, [])
+    origins = list(matching.origins)
+    guesses = {index: origins[index] for index in matching.changed}
+    for index in guesses:
+        origins[index] = -1
+    free = set(range(len(old))).difference(origins)
+    if not free or -1 not in origins:
+        return origins
+    owners = _distinctive(old)
+    votes = Counter(
+        (owners[part], index)
+        for part, index in _distinctive(new).items()
+        if origins[index] == -1 and owners.get(part) in free
+    )
+    for origin, index in (*(pair for pair, _ in votes.most_common()), *_swapped(guesses)):
+        if origin in free and origins[index] == -1:
+            origins[index] = origin
+            free.remove(origin)
+    return origins
+
+
+def _swapped(guesses: dict[int, int]) -> Iterator[tuple[int, int]]:
+    return ((origin, index) for index, origin in guesses.items())
+
+
+def _distinctive(signatures: list[str]) -> dict[str, int]:
+    parts = [
+        (text[start : start + _PART], index)
+        for index, text in enumerate(signatures)
+        for start in range(0, len(text), _PART)
+    ]
+    counts = Counter(part for part, _ in parts)
+    return {part: index for part, index in parts if counts[part] == 1}
+
+
+class Restorer:
+    """An edit wins. `allows` is asked about each piece in turn, by its number."""
+
+    def __init__(self, *, is_partial: bool, allows: Callable[[int], bool] | None = None) -> None:
+        # In a partial object, that a field is absent is no edit.
+        self._is_partial = is_partial
+        self._allows = allows
+        self.pieces = 0
+
+    def restore(self, value: Any, loss: Json, schema: Json, *, is_new: bool = False) -> Any:
+        """`is_new`: the round trip used to drop its parent, so a default here is no edit."""
+        if "in" not in loss:
+            is_idle = (
+                self._is_partial if value is MISSING else is_new and _is_default(value, schema)
+            )
+            is_unedited = loss.get("back") == (None if value is MISSING else mark(value))
+            return loss.get("was", MISSING) if (is_idle or is_unedited) and self._may() else value
+        kind = list if "ids" in loss else dict
+        is_made = value is MISSING and ("new" in loss or self._is_partial)
+        if not (is_made or isinstance(value, kind)):
+            return value
+        start = kind() if is_made else value
+        restored = (self._items if kind is list else self._fields)(start, loss, schema)
+        return MISSING if is_made and not restored else restored
+
+    def _may(self) -> bool:
+        self.pieces += 1
+        return self._allows is None or self._allows(self.pieces - 1)
+
+    def _fields(self, value: Any, loss: Json, schema: Json) -> Any:
+        value, is_new = dict(value), "new" in loss
+        for key, inner in loss["in"].items():
+            known = field_schema(schema, key) or _NO_SCHEMA
+            value[key] = self.restore(value.get(key, MISSING), inner, known, is_new=is_new)
+            if value[key] is MISSING:
+                del value[key]
+        return value
+
+    def _items(self, value: Any, loss: Json, schema: Json) -> Any:
+        ids, rule = loss["ids"], tuple(loss.get("by", ()))
+        if rule:
+            places = dict(zip(ids, range(len(ids)), strict=True))
+            keys = identities(value, rule) or (_key(item, rule) for item in value)
+            origins = [places.pop(key, -1) for key in keys]
+        elif "by" in loss:
+            origins = _match(list(map(mark, ids)), [mark(_key(item, ())) for item in value])
+        else:
+            origins = _match(ids, list(map(_signature, value)))
+        items, known = list(value), schema.get("items", _NO_SCHEMA)
+        for index, origin in enumerate(origins):
+            if (inner := loss["in"].get(str(origin))) is not None:
+                items[index] = self.restore(items[index], inner, known)
+        if "from" not in loss or not self._may():
+            return items
+        # Each with its place in the original. A new item follows its neighbour.
+        placed, last = [], -1
+        for origin, item in zip(origins, items, strict=True):
+            last = last if origin == -1 else loss["from"][origin]
+            placed.append((last, item))
+        kept = [origin for origin in origins if origin != -1]
+        if kept == sorted(kept):
+            placed.sort(key=lambda pair: pair[0])
+        present = {_key(item, rule) for item in items} if "by" in loss else set()
+        for place, item in loss["more"]:
+            if _key(item, rule) not in present:
+                after = next((n for n, it in enumerate(placed) if it[0] > place), len(placed))
+                placed.insert(after, (place, item))
+        return [item for _, item in placed]
+
+
+def _key(item: Any, rule: Keys) -> str | None:
+    keys = identities([item], rule)
+    return keys[0] if keys else None
+
+
+def lost_paths(loss: Json | None, at: Keys = ()) -> Iterator[Keys]:
+    if loss is not None:
+        if "in" not in loss or "from" in loss:
+            yield at
+        for key, inner in loss.get("in", {}).items():
+            yield from lost_paths(inner, (*at, key))

@@ -1,0 +1,140 @@
+"""Reads and writes `managedFields`, in which each manager owns paths at one version."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from trimtab.core.schemas import LIST_KEYS, LIST_TYPE, OPEN, field_schema
+from trimtab.core.values import MISSING, Json, canonical, decode
+
+# As `fieldsV1` spells it: `f:name` is a field, `k:{...}` a list map's item, `v:...` a set's.
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Something in an object that a manager can own."""
+
+    path: Path
+    # The path with `*` for each item and map key, and what stands in those stars' places.
+    pattern: Path
+    names: tuple[Any, ...]
+    value: Any
+    schema: Json
+    is_leaf: bool
+
+
+def owned(fields: Json, at: Path = ()) -> Iterator[Path]:
+    for key, inner in fields.items():
+        if key == ".":
+            yield at
+            continue
+        step = key[:2] + canonical(decode(key[2:])).decode() if key[0] in "kv" else key
+        yield from owned(inner, (*at, step)) if inner else [(*at, step)]
+
+
+def as_fields(paths: Iterable[Path]) -> Json:
+    root: Json = {}
+    ordered = sorted(set(paths))
+    for path, following in zip(ordered, [*ordered[1:], ()], strict=False):
+        node = root
+        for step in path:
+            node = node.setdefault(step, {})
+        if following[: len(path)] == path:
+            node["."] = {}
+    return root
+
+
+def merged(entries: Iterable[Json]) -> list[Json]:
+    """Of entries that differ only in their versions, the server would keep just the last."""
+    found: dict[tuple[Any, ...], Json] = {}
+    for entry in entries:
+        key = (entry.get("manager"), entry.get("operation"), entry.get("subresource"))
+        if (other := found.get(key)) is not None:
+            paths = (*owned(other.get("fieldsV1") or {}), *owned(entry.get("fieldsV1") or {}))
+            later = max(other, entry, key=lambda it: it.get("time") or "")
+            entry = later | {"fieldsV1": as_fields(paths)}
+        found[key] = entry
+    return list(found.values())
+
+
+def places(body: Json, schema: Json) -> dict[Path, Place]:
+    """Those outside `metadata`."""
+    content = {k: v for k, v in body.items() if k not in ("apiVersion", "kind", "metadata")}
+    return {it.path: it for it in _below(Place((), (), (), content, schema or OPEN, False))}
+
+
+def _below(parent: Place) -> Iterator[Place]:
+    for step, name, value, schema in _children(parent.value, parent.schema):
+        is_named = name is not MISSING
+        place = Place(
+            (*parent.path, step),
+            (*parent.pattern, "*" if is_named else step),
+            (*parent.names, name) if is_named else parent.names,
+            value,
+            schema,
+            step[0] == "v" or not any(_children(value, schema)),
+        )
+        yield place
+        if not place.is_leaf:
+            yield from _below(place)
+
+
+def _children(value: Any, schema: Json) -> Iterator[tuple[str, Any, Any, Json]]:
+    if isinstance(value, dict) and schema.get("x-kubernetes-map-type") != "atomic":
+        for key, child in value.items():
+            name = MISSING if key in schema.get("properties", ()) or schema is OPEN else key
+            yield f"f:{key}", name, child, field_schema(schema, key) or OPEN
+    elif isinstance(value, list) and schema.get(LIST_TYPE) in ("map", "set"):
+        for item in value:
+            if schema[LIST_TYPE] == "set":
+                yield f"v:{canonical(item).decode()}", item, item, schema["items"]
+            elif isinstance(item, dict):
+                keys = {key: item.get(key) for key in schema[LIST_KEYS]}
+                name, *others = keys.values()
+                step = f"k:{canonical(keys).decode()}"
+                yield step, [name, *others] if others else name, item, schema["items"]
+
+
+def as_in_conflicts(path: Path) -> str:
+    """As the server names it when an apply conflicts."""
+
+    def spell(step: str) -> str:
+        if step[0] == "f":
+            return f".{step[2:]}"
+        value = decode(step[2:])
+        pairs = value.items() if step[0] == "k" else [("", value)]
+        return f"[{','.join(f'{k}={json.dumps(v, ensure_ascii=False)}' for k, v in pairs)}]"
+
+    return "".join(map(spell, path))
+
+
+def with_other_value(place: Place) -> Json | None:
+    """The least to apply that changes that place, or None if only its parent can change."""
+    value: Any = _other(place.value, place.schema)
+    for step in reversed(place.path):
+        if value is MISSING:
+            return None
+        if step[0] == "f":
+            value = {step[2:]: value}
+        elif step[0] == "v":
+            value = [value]
+        else:
+            keys = decode(step[2:])
+            value = [keys | value]
+    return value  # type: ignore[no-any-return]
+
+
+def _other(value: Any, schema: Json) -> Any:
+    if choices := [it for it in schema.get("enum", ()) if it != value]:
+        return choices[0]
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return value + 1
+    if isinstance(value, str):  # A converter may parse it, so it keeps its shape.
+        other = re.sub(r"\d(?=\D*$)", lambda match: "2" if match[0] == "1" else "1", value)
+        return other if other != value else f"{value}x"
+    return type(value)() if value else MISSING

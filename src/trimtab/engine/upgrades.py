@@ -1,0 +1,154 @@
+"""Converts state that was stored while the handlers were at another version of the kind.
+
+A baseline is only a part of an object. So it is laid over the object as it now is at the old
+version, and that is converted. Whatever the handlers never knew then shows no change.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from trimtab.client.collection import reread
+from trimtab.client.errors import ForbiddenError, NotFoundError
+from trimtab.client.wire import parse_body
+from trimtab.conversion.reviews import ConversionError
+from trimtab.core import kept
+from trimtab.core.digests import digest
+from trimtab.core.patches import merge, nest
+from trimtab.core.state import Record, State
+from trimtab.core.values import UNKNOWN, Json, encode, same
+from trimtab.engine.storage import Storage
+from trimtab.engine.tracked import Tracked
+
+
+class Upgrade:
+    def __init__(self, tracked: Tracked, body: Json, essence: Json, state: State) -> None:
+        self._tracked, self._body, self._essence, self._state = tracked, body, essence, state
+        kind = tracked.kind
+        self._scope = replace(state.scope, has_standard_status=kind.roster.has_standard_status)
+        self._finalizer = kind.services.settings.persistence.finalizer
+        self._converter = kind.services.converters.get(kind.resource.name)
+        self._then: Json | None = None
+        self._problem = ""
+
+    async def run(self, storage: Storage) -> State:
+        tracked, state = self._tracked, self._state
+        self._then = await self._at_old_version()
+        earlier = self._scope.essence(self._then or self._body, self._finalizer)
+        # Digests stand for values that are found only at the old version.
+        state = storage.reread(self._body, earlier) or state
+        baselines = {
+            id(it.baseline): it.baseline for it in state.records.values() if it.baseline is not None
+        }
+        converted = {
+            key: await self._baseline(baseline, earlier)
+            for key, baseline in (baselines | {id(state.baseline): state.baseline}).items()
+        }
+        state = state.map_baselines(lambda baseline: converted[id(baseline)])
+        marks = {digest(earlier, tracked.header.uid): digest(self._essence, tracked.header.uid)}
+        records = {
+            self._renamed(key): replace(
+                record,
+                seen=tuple(marks.get(it, it) for it in record.seen),
+                parent=record.parent and self._renamed(record.parent),
+                item=record.item and await self._item(record),
+            )
+            for key, record in state.records.items()
+        }
+        if self._problem:
+            text = (
+                f"Its state can't be converted from {state.api_version}, because {self._problem}. "
+                "It is taken as it is now, so update handlers miss any edit that was pending."
+            )
+            tracked.logger.warning("%s", text)
+            tracked.post_warning("StateNotConverted", text)
+        return replace(state, records=records)
+
+    async def _at_old_version(self) -> Json | None:
+        tracked, version = self._tracked, self._state.api_version.rpartition("/")[2]
+        if self._converter is not None:
+            try:
+                return await self._converter.aconvert(self._body, version)
+            except ConversionError:
+                self._converter = None
+        resource = replace(tracked.kind.resource, version=version)
+        try:
+            raw = await reread(tracked.kind.services.client._transport, resource, tracked.header)
+        except (NotFoundError, ForbiddenError):
+            return None
+        return None if raw is None else parse_body(raw, resource)
+
+    async def _baseline(self, remembered: Any, earlier: Json) -> Any:
+        old = self._scope.recall(remembered, self._scope, earlier)
+        if same(old, earlier):
+            return self._essence
+        then, scope = self._then, self._tracked.kind.roster.scope
+        if (
+            then is not None
+            and self._converter is None
+            and same(_content(then), _content(self._body))
+        ):
+            return scope.recall(remembered, self._scope, self._essence)  # The versions are alike.
+        if then is None or self._converter is None:
+            self._problem = "the operator has no converter for that version"
+        elif encode(UNKNOWN) in encode(old):
+            self._problem = "only digests of it were stored"
+        else:
+            try:
+                return await self._converted(old, then)
+            except ConversionError as error:
+                self._problem = str(error).rstrip(".")
+        return self._essence
+
+    async def _converted(self, essence: Json, then: Json) -> Json:
+        assert self._converter is not None
+        metadata = {k: v for k, v in then["metadata"].items() if k not in ("labels", "annotations")}
+        metadata = merge(metadata, essence.get("metadata", {})) | {"managedFields": []}
+        if text := then["metadata"].get("annotations", {}).get(kept.ANNOTATION):
+            metadata = merge(metadata, {"annotations": {kept.ANNOTATION: text}})
+        envelope = {"apiVersion": then["apiVersion"], "kind": then["kind"], "metadata": metadata}
+        status = merge(then.get("status"), essence.get("status", {}))
+        body = essence | envelope | ({"status": status} if status else {})
+        kind = self._tracked.kind
+        converted = await self._converter.aconvert(body, kind.resource.version)
+        return kind.roster.scope.essence(converted, self._finalizer)
+
+    async def _item(self, record: Record) -> Json | None:
+        """An item is converted in its list, which is the remembered field that gives it back."""
+        item, then = dict(record.item or {}), self._then
+        slots = (it for it in self._tracked.kind.roster.slots if it.key == record.parent)
+        path = next((it.handlers[0].path for it in slots), None)
+        if then is None or self._converter is None or path is None:
+            return item
+        earlier = self._scope.essence(then, self._finalizer)
+        for side in item.keys() & {"old", "tried"}:
+            for keys in self._scope.fields:
+                try:
+                    none, one = [
+                        path.values(await self._converted(merge(earlier, nest(keys, it)), then))[0]
+                        for it in ([], [item[side]])
+                    ]
+                except ConversionError:
+                    continue
+                if isinstance(one, list) and len(one) == 1 and one != none:
+                    item[side] = one[0]
+                    break
+        return item
+
+    def _renamed(self, key: str) -> str:
+        """A handler's id ends in its field, which may have another name now."""
+        reasons = self._tracked.kind.roster.reasons
+        name, _, rest = key.partition("/")
+        if not rest or any(key == it or key.startswith((f"{it}/", f"{it}[")) for it in reasons):
+            return key
+        heirs = list(self._heirs(name))
+        return heirs[0] + rest[len(rest.partition("/")[0]) :] if len(heirs) == 1 else key
+
+    def _heirs(self, name: str) -> Iterator[str]:
+        known = self._state.records.keys()
+        slots = self._tracked.kind.roster.slots
+        return (it.key for it in slots if it.key.startswith(f"{name}/") and it.key not in known)
+
+
+def _content(body: Json) -> Json:
+    return {key: value for key, value in body.items() if key not in ("apiVersion", "metadata")}

@@ -1,0 +1,103 @@
+"""Where the API server finds the webhooks, and where they listen."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+from trimtab.core.errors import TrimtabError
+from trimtab.core.namespaces import DNS_LABEL
+from trimtab.core.values import Json
+
+DEFAULT_PORT: Final = 9443
+# By this variable, `trimtab dev` and the test kit give a URL for an operator that has webhooks.
+SPARE_URL: Final = "_TRIMTAB_WEBHOOK_URL"
+
+_SERVICE = re.compile(r"(?:([^/:]+)/)?([^/:]+)(?::(\d{1,5}))?")
+_HOST = re.compile(r"[A-Za-z0-9.:-]+")
+
+
+@dataclass(frozen=True, slots=True)
+class WebhookOptions:
+    """As the command line gives them."""
+
+    url: str | None = None
+    service: str | None = None
+    listen: str | None = None
+    cert_dir: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    # The name in the certificate.
+    host: str
+    # None is every interface.
+    listen: tuple[str | None, int]
+    url: str | None = None
+    service: Json | None = None
+
+    def client_config(self, path: str, authorities: bytes | None) -> Json:
+        config: Json = (
+            {"service": self.service | {"path": path}}
+            if self.service
+            else {"url": f"{self.url}{path}"}
+        )
+        return config | (
+            {"caBundle": base64.b64encode(authorities).decode()} if authorities else {}
+        )
+
+    def __str__(self) -> str:
+        return self.url or self.host
+
+
+def object_name(operator: str) -> str:
+    """Of the Service and the Secret."""
+    name = f"trimtab-{operator}-webhooks"
+    return name if len(name) <= 63 else f"{name[:54]}-{short_hash(name)}"
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def find_address(options: WebhookOptions, operator: str, namespace: str) -> Address:
+    if options.url and options.service:
+        raise TrimtabError("Give either --webhook-url or --webhook-service, not both.")
+    host, _, own_port = (options.listen or "").rpartition(":")
+    if options.listen and not (
+        own_port.isdecimal() and len(own_port) < 6 and 0 < int(own_port) < 2**16
+    ):
+        raise TrimtabError(f"--webhook-listen takes [HOST:]PORT, not {options.listen!r}.")
+    listen = (host.strip("[]") or None, int(own_port)) if options.listen else None
+    if url := options.url or (None if options.service else os.environ.get(SPARE_URL)):
+        return _at_url(url, listen)
+    if options.service is None and not os.environ.get("KUBERNETES_SERVICE_HOST"):
+        raise TrimtabError(
+            "The operator has webhooks, and is not in a cluster, so say where the API server can "
+            "reach it: add --webhook-url https://HOST:PORT. `trimtab dev` needs no flag."
+        )
+    match = _SERVICE.fullmatch(options.service or object_name(operator))
+    namespace, name, port = (
+        (match[1] or namespace, match[2], int(match[3] or 443)) if match else ("", "", 0)
+    )
+    if not (DNS_LABEL.fullmatch(namespace) and DNS_LABEL.fullmatch(name) and 0 < port < 2**16):
+        raise TrimtabError(
+            f"--webhook-service takes [NAMESPACE/]NAME[:PORT], not {options.service!r}."
+        )
+    service = {"namespace": namespace, "name": name, "port": port}
+    return Address(f"{name}.{namespace}.svc", listen or (None, DEFAULT_PORT), service=service)
+
+
+def _at_url(url: str, listen: tuple[str | None, int] | None) -> Address:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        is_bare = not (parts.path.strip("/") or parts.query or parts.fragment or parts.username)
+        host = parts.hostname or ""
+        if parts.scheme == "https" and is_bare and _HOST.fullmatch(host) and parts.port != 0:
+            return Address(host, listen or (host, parts.port or 443), f"https://{parts.netloc}")
+    raise TrimtabError("--webhook-url takes a URL like https://127.0.0.1:9443, with no path.")

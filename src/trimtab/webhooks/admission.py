@@ -1,0 +1,244 @@
+"""Answers an AdmissionReview by calling a validating or mutating handler."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from aiohttp import web
+
+from trimtab.client.wire import parse_header
+from trimtab.core.differ import compare
+from trimtab.core.errors import AdmissionError, ModelError, PermanentError, TemporaryError
+from trimtab.core.essence import without_bookkeeping
+from trimtab.core.namespaces import Namespaces
+from trimtab.core.patches import carry_over, changes
+from trimtab.core.resources import Resource
+from trimtab.core.text import shorten
+from trimtab.core.values import MISSING, Json, clone, encode, same, to_json
+from trimtab.core.views import Body, Memo
+from trimtab.engine import filters
+from trimtab.engine.arguments import Call, snapshot
+from trimtab.engine.calls import invoke_call, is_interruption, trace_of
+from trimtab.engine.roster import Roster
+from trimtab.engine.services import Kind, Services
+from trimtab.engine.tracked import Tracked
+from trimtab.engine.writer import Edit
+from trimtab.registry.handlers import Handler, Role
+from trimtab.runtime.workers import Turn
+from trimtab.webhooks.configurations import operations_of
+from trimtab.webhooks.server import RefusedError
+
+_AWAITS_STARTUP: Final = 8.0
+_MAX_MESSAGE: Final = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What admission handlers need of the operator."""
+
+    # Those of the webhooks' own loop, and those of the operator's.
+    own: Services
+    main: Services
+    namespaces: Namespaces
+    # The memo of a watched object, by its UID.
+    find_memo: Callable[[str], Memo | None]
+    # Set once the startup handlers have run.
+    has_started: asyncio.Event
+
+
+class Hook:
+    def __init__(self, handlers: list[Handler], around: Surroundings) -> None:
+        self._handlers = handlers
+        self._around = around
+        self._kinds: dict[tuple[Resource, int], Kind] = {}
+
+    async def answer(self, review: Any, http: web.BaseRequest) -> Json:
+        request, around = _checked(review), self._around
+        try:
+            async with asyncio.timeout(_AWAITS_STARTUP):
+                await around.has_started.wait()
+        except TimeoutError:
+            raise RefusedError(503, "The operator's startup handlers are still running.") from None
+        resource = await self._resource(request)
+        admission = _Admission(request, dict(http.headers))
+        is_served = not request.get("namespace") or request["namespace"] in around.namespaces
+        if is_served and not admission.is_bookkeeping(around.own.settings.persistence.finalizer):
+            await self._run(admission, resource)
+        envelope = {"apiVersion": review.get("apiVersion", "admission.k8s.io/v1")}
+        return envelope | {"kind": "AdmissionReview", "response": admission.response()}
+
+    async def _run(self, admission: "_Admission", resource: Resource) -> None:
+        around, called = self._around, []
+        for handler in self._handlers:
+            if handler.callee.function in called or not admission.concerns(handler, resource):
+                continue
+            # What startup handlers put in `memo` may be bound to the operator's loop.
+            is_bound = handler.callee.is_async and "memo" in handler.callee.arguments
+            services = around.main if is_bound else around.own
+            if (kind := self._kinds.get((resource, is_bound))) is None:
+                roster = Roster((), services.settings)
+                kind = self._kinds[resource, is_bound] = Kind(resource, roster, services)
+            work = admission.run(handler, kind, around.find_memo)
+            if await (
+                asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, services.loop))
+                if is_bound
+                else work
+            ):
+                called.append(handler.callee.function)
+
+    async def _resource(self, request: Json) -> Resource:
+        named = request["resource"]
+        wanted = Resource(named.get("group", ""), named["version"], named["resource"])
+        discovery = self._around.own.client._discovery
+        if wanted not in discovery.resources:
+            await discovery.refresh(max_retries=1)
+        if wanted not in discovery.resources:
+            raise RefusedError(400, "The cluster has no such resource.")
+        return discovery.resources[discovery.resources.index(wanted)]
+
+
+def _checked(review: Any) -> Json:
+    request = review.get("request") if isinstance(review, dict) else None
+    try:
+        resource, bodies = request["resource"], [request.get(it) for it in ("object", "oldObject")]  # type: ignore[index, union-attr]
+        texts = (request["uid"], request["operation"], resource["version"], resource["resource"])  # type: ignore[index]
+        is_whole = any(bodies) and all(isinstance(it, str) for it in texts)
+        if is_whole and all(isinstance(it.get("metadata") or {}, dict) for it in bodies if it):
+            return request  # type: ignore[return-value]
+    except (LookupError, TypeError, AttributeError):
+        pass
+    raise RefusedError(400, "The AdmissionReview lacks its uid, operation, resource or object.")
+
+
+class _Admission:
+    """One request, and what its handlers have made of it."""
+
+    def __init__(self, request: Json, headers: Mapping[str, str]) -> None:
+        self._request, self._headers = request, headers
+        self._old: Json | None = request.get("oldObject")
+        self._new: Json | None = request.get("object")
+        self._edited: Json = self._new or self._old or {}
+        self._warnings: list[Any] = []
+        self._denial: Json | None = None
+
+    def is_bookkeeping(self, finalizer: str) -> bool:
+        """A denial of these would strand a finalizer, or block a migration."""
+        old, new = self._old, self._new
+        return bool(
+            old and new and same(*(without_bookkeeping(it, finalizer) for it in (old, new)))
+        )
+
+    def concerns(self, handler: Handler, resource: Resource) -> bool:
+        operations, request = operations_of(handler), self._request
+        return bool(
+            self._denial is None
+            and handler.selector
+            and handler.selector.select([resource])
+            and not {"*", request["operation"]}.isdisjoint(operations)
+            and handler.admission.subresource in ("*", request.get("subResource") or None)
+        )
+
+    def response(self) -> Json:
+        response = {"uid": self._request["uid"], "allowed": self._denial is None}
+        if self._warnings:
+            response["warnings"] = [shorten(str(it), _MAX_MESSAGE) for it in self._warnings]
+        if self._denial is not None:
+            response["status"] = self._denial
+        elif self._new is not None and (
+            patch := list(changes(self._new, self._edited, guarded=False))
+        ):
+            response |= {
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(encode(patch)).decode(),
+            }
+        return response
+
+    async def run(
+        self, handler: Handler, kind: Kind, find_memo: Callable[[str], Memo | None]
+    ) -> bool:
+        """Whether its filters selected the request."""
+        request, body = self._request, self._edited
+        body = body if body.get("metadata") else body | {"metadata": {}}
+        raw = encode(body)
+        tracked = Tracked(kind, parse_header(raw), raw)
+        tracked.header.name = tracked.header.name or request.get("name") or ""
+        tracked.header.namespace = tracked.header.namespace or request.get("namespace") or None
+        tracked.last_raw = None if self._old is None else encode(self._old)
+        tracked._memo = find_memo(tracked.header.uid)
+        call = Call(handler, tracked, snapshot(body))
+        try:
+            call.given = given = self._arguments(call)
+            if not filters.selects_metadata(call, body):
+                return False
+            obj = self._obj(call, body)
+            given["obj"], before = obj, obj and obj.to_body()
+            if not filters.selects_object(call, body):
+                return False
+            await invoke_call(call, Turn())
+            self._mutate(call, before, obj and obj.to_body())
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            self._deny(call, error)
+        finally:
+            self._warnings[:] = (tracked.redact(str(it)) for it in self._warnings)
+        return True
+
+    def _arguments(self, call: Call) -> Json:
+        request, sides = self._request, (self._old, self._new)
+        old, new = (it and Body(snapshot(it)) for it in sides)
+        given = {
+            "operation": request["operation"],
+            "subresource": request.get("subResource") or None,
+            "dryrun": bool(request.get("dryRun")),
+            "userinfo": request.get("userInfo") or {},
+            "warnings": self._warnings,
+            "headers": self._headers,
+            "sslpeer": {},
+        }
+        when = call.handler.filters.when
+        is_compared = "diff" in (*call.handler.callee.arguments, *(when.arguments if when else ()))
+        copies = (MISSING if it is None else clone(it) for it in sides)
+        diff = compare(next(copies), next(copies), None, call.rules).diff if is_compared else None
+        return given | {"old": old, "new": new, "diff": diff}
+
+    def _obj(self, call: Call, body: Json) -> Any:
+        """A model's own validators deny too, but not a deletion, nor before the mutations."""
+        handler, when = call.handler, call.handler.filters.when
+        is_wanted = "obj" in (*handler.callee.arguments, *(when.arguments if when else ()))
+        if handler.model is None or not is_wanted or self._request.get("subResource") == "scale":
+            return None
+        try:
+            return handler.model.from_body(body)
+        except ModelError as error:
+            is_leaving = self._new is None or call.tracked.deleting
+            if handler.role is Role.VALIDATE and not is_leaving:
+                raise AdmissionError(str(error), code=422) from None
+        from trimtab.schema.reading import salvage
+
+        return salvage(handler.model, body)
+
+    def _mutate(self, call: Call, before: Json | None, after: Json | None) -> None:
+        edited = carry_over(self._edited, before, after) if before and after else self._edited
+        if call.patch:
+            edit = Edit(str(call.handler), to_json(call.patch, "patch"), tuple(call.patch.fns))
+            edited = edit.apply(edited)
+        if call.handler.role is Role.VALIDATE and not same(edited, self._edited):
+            raise PermanentError(f"{call.handler} edits the object, which only on.mutate may do.")
+        self._edited = edited
+
+    def _deny(self, call: Call, error: BaseException) -> None:
+        is_meant = isinstance(error, PermanentError | TemporaryError)
+        text = (str(error) if is_meant else "") or f"{type(error).__name__}: {error}".rstrip(": ")
+        message = shorten(call.tracked.redact(text), _MAX_MESSAGE)
+        code = error.code if isinstance(error, AdmissionError) else None
+        self._denial = {"message": message, "code": code if isinstance(code, int) else 500}
+        call.tracked.logger.log(
+            logging.INFO if is_meant else logging.ERROR,
+            "%s denied a request to %s it: %s",
+            *(call.handler, self._request["operation"].lower(), message),
+            exc_info=trace_of(error),
+        )

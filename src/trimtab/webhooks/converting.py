@@ -1,0 +1,113 @@
+"""One CRD's conversion: checks its converter, answers its reviews, and keeps the CRD wired."""
+
+import itertools
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any, Final
+
+from trimtab.client.api import Client
+from trimtab.client.crds import read_crd
+from trimtab.client.schemas import CRDS
+from trimtab.conversion.converters import Converter
+from trimtab.core.errors import TrimtabError
+from trimtab.core.schemas import served_versions, storage_version
+from trimtab.core.values import Json
+from trimtab.runtime.threads import Threads
+from trimtab.webhooks.address import Address
+from trimtab.webhooks.trust import is_same_place, trusts
+
+# A plain function runs on the server's loop, since a thread would cost more than it does.
+# After a call that took this long, it runs in threads for a while.
+_SLOW: Final = 0.1
+_SLOW_FOR: Final = 60.0
+
+logger = logging.getLogger("trimtab.webhooks")
+
+
+def path_of(crd_name: str) -> str:
+    return f"/convert/{crd_name}"
+
+
+def stanza(crd_name: str, address: Address, authorities: bytes | None) -> Json:
+    config = address.client_config(path_of(crd_name), authorities)
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": config}
+    return {"strategy": "Webhook", "webhook": webhook}
+
+
+def check_routes(crd: Json, converter: Converter | None, also: Iterable[str] = ()) -> None:
+    """Without a converter, the server only relabels objects, so the schemas must be alike."""
+    versions = {it["name"]: _shape(it.get("schema")) for it in crd["spec"]["versions"]}
+    used = dict.fromkeys([*served_versions(crd), storage_version(crd)])
+    for source, target in (*itertools.permutations(used, 2), *itertools.product(also, used)):
+        if source != target and (
+            not converter._has_route(source, target)
+            if converter
+            else versions[source] != versions[target]
+        ):
+            raise TrimtabError(
+                f"Nothing converts {crd['spec']['names']['kind']} from {source} to {target}. Add a "
+                f"function with @trimtab.on.convert that takes the class of {source} and returns "
+                "that of another version."
+            )
+
+
+def _shape(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    is_text = isinstance(schema.get("description"), str)
+    return {k: _shape(v) for k, v in schema.items() if not (is_text and k == "description")}
+
+
+class Conversion:
+    def __init__(self, crd_name: str, converter: Converter, threads: Threads) -> None:
+        self.crd_name = crd_name
+        self._converter = converter
+        self._threads = threads
+        self._slow_until = 0.0
+        self._generation: object = None
+        self._is_wired = False
+
+    async def answer(self, review: Any, _: object) -> Json:
+        converter, began = self._converter, time.monotonic()
+        if began < self._slow_until:
+            answer: Json = await self._threads.run_alone(lambda: converter.review(review))
+        else:
+            answer = await converter.areview(review)
+        if time.monotonic() - began > _SLOW and not converter._is_async:
+            self._slow_until = time.monotonic() + _SLOW_FOR
+        return answer
+
+    async def wire(self, client: Client, address: Address, authorities: bytes) -> str | None:
+        """What is in the way, if anything."""
+        if (crd := await read_crd(client, self.crd_name)) is None:
+            return f"The CRD {self.crd_name} does not exist. Install it, or add --install-crds."
+        if (
+            generation := (crd["metadata"]["uid"], crd["metadata"]["generation"])
+        ) != self._generation:
+            self._converter._learn(crd)
+            self._generation = generation
+        wanted = stanza(self.crd_name, address, authorities)
+        config = (crd["spec"].get("conversion", {}).get("webhook") or {}).get("clientConfig")
+        ours = wanted["webhook"]["clientConfig"]
+        # Later on, another address is a newer replica's, and no mistake to correct.
+        if config and (self._is_wired or is_same_place(config, ours)):
+            is_right = trusts(config, authorities)
+            wanted["webhook"]["clientConfig"] = config | (
+                {} if is_right else {"caBundle": ours["caBundle"]}
+            )
+        else:
+            is_right = False
+            wanted["webhook"]["clientConfig"] = {"url": None, "service": None} | ours
+        if not is_right:
+            unchanged = {"resourceVersion": crd["metadata"]["resourceVersion"]}
+            await client.patch(
+                CRDS, self.crd_name, {"metadata": unchanged, "spec": {"conversion": wanted}}
+            )
+            logger.info("Updated the conversion webhook of %s.", self.crd_name)
+        self._is_wired = True
+        try:
+            check_routes(crd, self._converter, crd["status"].get("storedVersions") or ())
+        except TrimtabError as error:
+            return str(error)
+        return None

@@ -1,0 +1,91 @@
+"""Where the server's certificate comes from: a Secret that replicas share, or mounted files."""
+
+import base64
+import ssl
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Final
+
+from trimtab.client.api import Client
+from trimtab.client.errors import ConflictError, NotFoundError
+from trimtab.client.tls import load_pair, read_pem
+from trimtab.core.errors import TrimtabError
+from trimtab.core.resources import Resource
+from trimtab.core.values import Json
+from trimtab.webhooks.certificates import Material, blocks, is_self_signed, renewed
+
+LIFETIME: Final = timedelta(days=90)
+
+_SECRETS: Final = Resource("", "v1", "secrets", "Secret")
+_KEYS: Final = ("tls.crt", "tls.key", "ca.crt", "ca.key")
+_RACES: Final = 5
+
+
+class SharedKeys:
+    def __init__(self, client: Client, name: str, host: str) -> None:
+        self._client, self._name, self._host = client, name, host
+        self._material = Material()
+
+    async def current(self) -> Material:
+        for _ in range(_RACES - 1):
+            try:
+                return await self._renew()
+            except ConflictError:  # Another replica was first, so its word counts.
+                continue
+        return await self._renew()
+
+    async def _renew(self) -> Material:
+        client, secret = self._client, None
+        try:
+            secret = await client.get(_SECRETS, self._name)
+        except NotFoundError:
+            stored = Material()
+        else:
+            data = secret.get("data") or {}
+            stored = Material(*(base64.b64decode(data.get(key, "")) for key in _KEYS))
+        # If it was deleted or emptied, what the API server trusts goes back into it.
+        start = stored if blocks(stored.authority_keys) else self._material
+        material = renewed(start, self._host, datetime.now(UTC), LIFETIME)
+        if material != stored:
+            await self._store(material, secret)
+        self._material = material
+        return material
+
+    async def _store(self, material: Material, secret: Json | None) -> None:
+        parts = (material.certificate, material.key, material.authorities, material.authority_keys)
+        data = {key: base64.b64encode(it).decode() for key, it in zip(_KEYS, parts, strict=True)}
+        if secret is None:
+            head = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self._name}}
+            await self._client.create(head | {"type": "kubernetes.io/tls", "data": data})
+        else:
+            unchanged = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+            await self._client.patch(_SECRETS, self._name, {"metadata": unchanged, "data": data})
+
+
+class MountedKeys:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._authorities = self._earlier = b""
+
+    async def current(self) -> Material:
+        certificate, key = (read_pem(self._folder / it, "the webhooks' file") for it in _KEYS[:2])
+        try:
+            server_context(Material(certificate, key))
+        except ssl.SSLError:
+            raise TrimtabError(
+                f"tls.crt and tls.key in {self._folder} are not a matching, unencrypted PEM pair."
+            ) from None
+        file = self._folder / "ca.crt"
+        own = b"".join(blocks(read_pem(file, "the webhooks' file") if file.exists() else b""))
+        if not own and is_self_signed(certificate):
+            own = blocks(certificate)[0]
+        if own != self._authorities:
+            # Other replicas may serve the one before for a while yet.
+            self._earlier, self._authorities = self._authorities, own
+        return Material(certificate, key, own and own + self._earlier)
+
+
+def server_context(material: Material) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_pair(context, material.certificate + b"\n" + material.key)
+    return context

@@ -1,0 +1,84 @@
+"""Takes reviews over HTTPS. Its certificate can be changed while it listens."""
+
+import logging
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+from aiohttp import web
+
+from trimtab.core.errors import TrimtabError
+from trimtab.core.values import MAX_DEPTH, Json, decode, encode
+
+# The API server takes objects of up to 3 MiB, and a review holds one or two.
+MAX_BODY: Final = 32 * 2**20
+
+_HEADERS: Final = {"Content-Type": "application/json"}
+
+Answer = Callable[[Any, web.BaseRequest], Awaitable[Json]]
+
+logger = logging.getLogger("trimtab.webhooks")
+
+
+class RefusedError(Exception):
+    """There is no review to answer with."""
+
+    def __init__(self, code: int, text: str) -> None:
+        self.code, self.text = code, text
+
+
+class Server:
+    def __init__(self, routes: dict[str, Answer], context: ssl.SSLContext) -> None:
+        self._routes = routes
+        self.context = context
+        # Go's client keeps idle connections for 90 s, and must be the one to close them.
+        self._server = web.Server(self._handle, access_log=None, keepalive_timeout=120)
+        self._runner = web.ServerRunner(self._server, shutdown_timeout=2)
+
+    async def start(self, host: str | None, port: int) -> None:
+        self.context.sni_callback = self._choose
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, host, port, ssl_context=self.context).start()
+        except OSError as error:
+            await self._runner.cleanup()
+            raise TrimtabError(
+                f"The webhooks can't listen on {host or ''}:{port}: {error.strerror or error}. "
+                "Choose another place with --webhook-listen [HOST:]PORT."
+            ) from None
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    def _choose(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = self.context
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            if (answer := self._routes.get(request.path)) is None:
+                raise RefusedError(404, "This operator has no such webhook.")
+            if request.method != "POST":
+                raise RefusedError(405, "A review is sent with POST.")
+            review = await answer(await _read(request), request)
+        except RefusedError as error:
+            response = web.Response(status=error.code, text=error.text)
+            response.force_close()
+            return response
+        return web.Response(body=encode(review), headers=_HEADERS)
+
+
+async def _read(request: web.BaseRequest) -> Any:
+    stream, data, size = request.content, bytearray(), request.content_length or 0
+    while size <= MAX_BODY and not stream.at_eof():
+        data += stream.read_nowait() or await stream.readany()
+        size = len(data)
+    if size > MAX_BODY:
+        raise RefusedError(413, f"A review may have up to {MAX_BODY // 2**20} MiB.")
+    try:
+        return decode(data)
+    except RecursionError:
+        raise RefusedError(
+            400, f"It is nested too deeply. Keep it under {MAX_DEPTH} levels."
+        ) from None
+    except ValueError as error:
+        raise RefusedError(400, f"The body is not JSON: {error}") from None

@@ -1,0 +1,207 @@
+"""Runs the webhooks on a thread and an event loop of their own.
+
+A handler that blocks the operator's loop may well be waiting for the API server, which is
+waiting for us.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, TypeVar
+
+from trimtab.client.errors import ConflictError, ForbiddenError
+from trimtab.core.errors import TrimtabError
+from trimtab.core.namespaces import Namespaces
+from trimtab.core.values import Json
+from trimtab.core.views import Memo
+from trimtab.engine.services import Services
+from trimtab.registry.handlers import OperatorRegistry, Role
+from trimtab.runtime.threads import new_loop
+from trimtab.webhooks import converting
+from trimtab.webhooks.address import Address, WebhookOptions, find_address, object_name
+from trimtab.webhooks.admission import Hook, Surroundings
+from trimtab.webhooks.certificates import Material
+from trimtab.webhooks.configurations import Configuration, hooks_of
+from trimtab.webhooks.keys import LIFETIME, MountedKeys, SharedKeys, server_context
+from trimtab.webhooks.server import Answer, Server
+
+_T = TypeVar("_T")
+
+_ROLES: Final = (Role.MUTATE, Role.VALIDATE)
+# Seconds between looks at the certificate and the wiring.
+_WHILE_TROUBLED: Final = 1.0
+_OTHERWISE: Final = 5.0
+# For API servers to load a new `caBundle`.
+_SPREADS_IN: Final = 1.0
+
+logger = logging.getLogger("trimtab.webhooks")
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    registry: OperatorRegistry
+    options: WebhookOptions
+    namespaces: Namespaces
+    find_memo: Callable[[str], Memo | None]
+
+
+class Webhooks:
+    """Its public methods are for the operator's loop."""
+
+    def __init__(self, setup: Setup, services: Services) -> None:
+        self._setup, self._client = setup, services.client._twin()
+        name, namespace = services.identity.name, self._client.namespace
+        self.address: Address = find_address(setup.options, name, namespace)
+        folder = setup.options.cert_dir
+        self._keys = (
+            MountedKeys(folder)
+            if folder
+            else SharedKeys(self._client, object_name(name), self.address.host)
+        )
+        self._conversions = [
+            converting.Conversion(crd_name, converter, services.threads)
+            for crd_name, converter in setup.registry.converters_by_crd().items()
+        ]
+        handlers = setup.registry.handlers
+        self._configurations = [
+            Configuration(role, handlers, f"{name}.{namespace}.trimtab", setup.namespaces)
+            for role in _ROLES
+        ]
+        self._loop = new_loop()
+        own = replace(services, client=self._client, loop=self._loop)
+        self._around = Surroundings(
+            own, services, setup.namespaces, setup.find_memo, asyncio.Event()
+        )
+        self._material = Material()
+        self._server: Server | None = None
+        self._keeping: asyncio.Task[None] | None = None
+        self._wiring = asyncio.Lock()
+        self.problems: dict[str, str] = {}
+        run = contextvars.copy_context().run
+        threading.Thread(
+            target=run, args=[self._loop.run_forever], name="trimtab-webhooks", daemon=True
+        ).start()
+
+    @property
+    def is_serving(self) -> bool:
+        return self._server is not None
+
+    async def listen(self) -> None:
+        await self._there(self._listen())
+
+    def wired(self, crds: Sequence[Json]) -> list[Json]:
+        """A new version and its webhook must arrive together, or objects are just relabelled."""
+        ours = {it.crd_name for it in self._conversions}
+
+        def wire(crd: Json) -> Json:
+            stanza = converting.stanza(
+                crd["metadata"]["name"], self.address, self._material.authorities
+            )
+            return crd | {"spec": crd["spec"] | {"conversion": stanza}}
+
+        return [wire(crd) if crd["metadata"]["name"] in ours else crd for crd in crds]
+
+    async def wire_conversions(self) -> None:
+        await self._there(self._wire(is_start=True))
+
+    async def admit(self) -> None:
+        """Once the startup handlers have run."""
+        await self._there(self._admit())
+
+    async def stop(self) -> None:
+        try:
+            await self._there(self._stop())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _there(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    async def _listen(self) -> None:
+        routes: dict[str, Answer] = {
+            converting.path_of(it.crd_name): it.answer for it in self._conversions
+        }
+        for role in _ROLES:
+            for name, handlers in hooks_of(self._setup.registry.handlers, role).items():
+                routes[f"/{role}/{name}"] = Hook(handlers, self._around).answer
+        self._material = await self._keys.current()
+        server = Server(routes, server_context(self._material))
+        await server.start(*self.address.listen)
+        self._server, self._keeping = server, asyncio.create_task(self._keep())
+        logger.info("Serving webhooks at %s.", self.address)
+
+    async def _admit(self) -> None:
+        self._around.has_started.set()
+        await self._wire(is_start=True)
+
+    async def _keep(self) -> None:
+        while True:
+            wait = _WHILE_TROUBLED if self.problems else _OTHERWISE
+            await asyncio.sleep(min(wait, LIFETIME.total_seconds() / 20))
+            try:
+                await self._renew()
+            except Exception as error:
+                self._note("webhook certificate", str(error), error)
+            else:
+                self._note("webhook certificate", None)
+
+    async def _renew(self) -> None:
+        before = self._material
+        try:
+            self._material = await self._keys.current()
+        finally:
+            await self._wire()
+        if self._material != before and self._server is not None:
+            if self._material.authorities != before.authorities:
+                await asyncio.sleep(_SPREADS_IN)
+            self._server.context = server_context(self._material)
+            logger.debug("The webhooks have a new certificate.")
+
+    async def _wire(self, *, is_start: bool = False) -> None:
+        parts: dict[str, Any] = {f"conversion of {it.crd_name}": it for it in self._conversions}
+        if self._around.has_started.is_set():
+            parts |= zip(
+                ("mutating webhooks", "validating webhooks"), self._configurations, strict=True
+            )
+        async with self._wiring:
+            for title, part in parts.items():
+                try:
+                    self._note(title, await self._wire_one(part))
+                except TrimtabError as error:
+                    # Unwired, a conversion would lose data, and a validation let anything in.
+                    if is_start and isinstance(error, ForbiddenError):
+                        raise TrimtabError(f"Can't set up the {title}: {error}") from None
+                    self._note(title, f"Can't set up the {title}; will keep trying. {error}")
+
+    async def _wire_one(self, part: converting.Conversion | Configuration) -> str | None:
+        for _ in range(4):
+            with contextlib.suppress(ConflictError):
+                return await part.wire(self._client, self.address, self._material.authorities)
+        return await part.wire(self._client, self.address, self._material.authorities)
+
+    def _note(self, title: str, problem: str | None, error: Exception | None = None) -> None:
+        if problem is not None and problem != self.problems.get(title):
+            surprise = None if isinstance(error, TrimtabError) else error
+            logger.warning("%s", problem, exc_info=surprise)
+        others = {key: it for key, it in self.problems.items() if key != title}
+        self.problems = others | ({} if problem is None else {title: problem})
+
+    async def _stop(self) -> None:
+        if self._keeping is not None:
+            self._keeping.cancel()
+        try:
+            async with asyncio.timeout(2):
+                for configuration in (
+                    self._configurations if self._around.has_started.is_set() else ()
+                ):
+                    await configuration.withdraw(self._client, self.address)
+        except (TrimtabError, TimeoutError) as error:
+            logger.warning("The admission webhooks stay configured: %s", error or "no answer")
+        server, self._server = self._server, None
+        if server is not None:
+            await server.stop()
+        await self._client.close()

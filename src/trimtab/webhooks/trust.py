@@ -1,0 +1,16 @@
+"""Compares a webhook's `clientConfig` with ours."""
+
+import base64
+
+from trimtab.core.values import Json
+
+
+def trusts(config: Json, authorities: bytes) -> bool:
+    """More is fine: replicas that are a step apart must not take turns at writing it."""
+    from trimtab.webhooks.certificates import blocks
+
+    return set(blocks(authorities)) <= set(blocks(base64.b64decode(config.get("caBundle") or "")))
+
+
+def is_same_place(config: Json, ours: Json) -> bool:
+    return all(config.get(key) == ours.get(key) for key in ("url", "service"))
