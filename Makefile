@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := .venv/bin
 DEMO := examples/results-in-status
 
-.PHONY: demo test lint benchmark benchmark-diffs benchmark-conversion
+.PHONY: demo test lint benchmark benchmark-diffs benchmark-conversion benchmark-reconcilers
 
 demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
@@ -29,6 +29,9 @@ benchmark-diffs: .venv/.benchmark
 
 benchmark-conversion: .venv/.dev .venv/.benchmark
 	$(BIN)/python benchmarks/conversion.py $(ARGS)
+
+benchmark-reconcilers: .venv/.dev .venv/.benchmark
+	$(BIN)/python benchmarks/reconcilers.py $(ARGS)
 
 .venv/.dev .venv/.test .venv/.benchmark: .venv/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'

@@ -27,6 +27,7 @@ from trimtab.core.differ import diff
 from trimtab.core.diffs import Diff, DiffItem, DiffOperation
 from trimtab.core.errors import (
     AdmissionError,
+    ChildError,
     ErrorsMode,
     HandlerRetriesError,
     HandlerTimeoutError,
@@ -44,6 +45,7 @@ from trimtab.core.state import Reason
 from trimtab.core.status import Phase
 from trimtab.core.values import UNKNOWN
 from trimtab.core.views import Annotations, Body, Labels, Memo, Meta, Patch, Spec, Status
+from trimtab.engine.children import BlockingChildren, Children
 from trimtab.engine.logs import Logger
 from trimtab.engine.posting import event, exception, info, warn
 from trimtab.engine.reports import Reporter
@@ -97,8 +99,11 @@ __all__ = [
     "AdmissionError",
     "Annotations",
     "BadRequestError",
+    "BlockingChildren",
     "BlockingClient",
     "Body",
+    "ChildError",
+    "Children",
     "Client",
     "Column",
     "Condition",

@@ -178,6 +178,15 @@ def test_a_partial_object_gains_no_fields_and_comes_back(version, spec, expected
     assert FLEETS.convert(there, version) == body
 
 
+@pytest.mark.parametrize("spec", [{"image": "app:1"}, {"image": "app:1", "pools": None}])
+def test_a_cut_object_is_told_from_a_stored_one_though_both_have_managers(spec):
+    entry = {"operation": "Apply", "apiVersion": "test.example/v2", "fieldsV1": {}}
+    there = FLEETS.convert(fleet("v1", spec, managedFields=[entry], **CUT), "v2")
+    assert there["spec"] == {"repository": "app", "tag": "1"}
+    whole = fleet("v1", SPEC_V1, managedFields=[entry], **CUT)
+    assert FLEETS.convert(whole, "v2") == fleet("v2", SPEC_V2, managedFields=[entry], **CUT)
+
+
 def test_a_partial_object_still_gets_back_what_was_kept():
     read = FLEETS.convert(fleet("v2", SPEC_V2 | {"tier": "gold"}, **CUT), "v1")
     del read["spec"]["replicas"]

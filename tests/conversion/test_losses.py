@@ -52,6 +52,12 @@ def test_hidden_fields_follow_their_items(key, data):
         (["a", "b", "c"], ["a"], ["b"], ["b", "c"]),
         (["x", "y", "z"], ["a", "b"], ["a"], ["a"]),
         (["c", "a", "b"], ["a", "b", "c"], ["a", "b", "c", "d"], ["c", "d", "a", "b"]),
+        (
+            [{"host": "a", "port": 1, "x": 1}],
+            [{"host": "a", "port": 1}],
+            [{"host": "b", "port": 2}],
+            [{"host": "b", "port": 2}],
+        ),
         ([{"name": "a", "x": 1}], [{"name": "a"}], [{"name": "b"}], [{"name": "b"}]),
     ],
 )

@@ -215,3 +215,54 @@ def test_state_of_a_version_that_is_gone_gets_a_new_baseline_and_a_warning(lab):
     assert len(lab.notes()) == 2
     [warning] = [it for it in lab.operator.log.splitlines() if "can't be converted" in it]
     assert "/edited]" in warning
+
+
+def test_applies_remove_fields_across_versions_and_after_a_migration_from_an_unserved_one(lab):
+    kind, cluster = unique_kind(), lab.cluster
+    code = """
+        from pydantic import Field
+        class Old(trimtab.Model):
+            image: str
+            replicas: int = 1
+            timeout: int | None = None
+            env: dict[str, str] = Field(default_factory=dict)
+            args: list[str] = Field(default_factory=list)
+        class New(trimtab.Model):
+            image: str
+            size: int = 1
+            timeout_ms: int | None = None
+            vars: dict[str, str] = {{}}
+            flags: list[str] = []
+        class V1(trimtab.CustomResource, group="test.example", kind="{0}", version="v1", served={1}):
+            spec: Old
+        class V2(trimtab.CustomResource, group="test.example", kind="{0}", version="v2", storage=True):
+            spec: New
+
+        @on.convert
+        def up(old: V1) -> V2:
+            it = old.spec
+            return V2(spec=New(image=it.image, size=it.replicas, vars=dict(it.env), flags=it.args,
+                               timeout_ms=it.timeout and it.timeout * 1000))
+        @on.convert
+        def down(new: V2) -> V1:
+            it = new.spec
+            return V1(spec=Old(image=it.image, replicas=it.size, env=dict(it.vars), args=it.flags,
+                               timeout=it.timeout_ms and it.timeout_ms // 1000))
+        @on.create(V2)
+        def created(): pass
+    """
+
+    def apply(version, **spec):
+        return cluster.apply(manifest(kind, "a", {"image": "app"} | spec, f"{GROUP}/{version}"))
+
+    full = {"replicas": 5, "timeout": 5, "env": {"A": "1"}, "args": ["-v"]}
+    lab.run(code.format(kind, True), "--install-crds")
+    lab.wait_state(apply("v1", **full))
+    for key in full:
+        spec = apply("v1", **{k: v for k, v in full.items() if k != key})["spec"]
+        assert spec.get(key) == (1 if key == "replicas" else None)
+        apply("v1", **full)
+    lab.operator.stop()
+    lab.run(code.format(kind, False), "--install-crds")
+    assert migrate(lab.relay.kubeconfig, kind).migrated == 1
+    assert apply("v2")["spec"] == {"image": "app", "size": 1, "vars": {}, "flags": []}

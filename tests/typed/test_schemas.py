@@ -209,6 +209,7 @@ def test_defaults_rules_columns_and_scale_work_with_kubectl(cluster):
         (model(at=(datetime.datetime, datetime.datetime(2020, 1, 1))), r"spec\.field\.at .*zone"),
         (Annotated[Any, Rule("true")], r"spec\.field has no one type"),
     ],
+    ids=lambda it: it if isinstance(it, str) else "",
 )
 def test_what_a_crd_cannot_express_fails_with_the_path_and_a_way_out(annotation, expected):
     with pytest.raises(trimtab.TrimtabError, match=expected):

@@ -11,14 +11,16 @@ from trimtab.app.health import Endpoint, serve_health
 from trimtab.app.serving import Serving
 from trimtab.client.api import Client
 from trimtab.client.crds import install_crds
+from trimtab.core.children import Marks
 from trimtab.core.errors import TrimtabError
-from trimtab.core.identity import Identity
+from trimtab.core.identity import Identity, prefix_of
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.activities import run_activity
 from trimtab.engine.posting import EventPoster, current_poster
+from trimtab.engine.related import Related
 from trimtab.engine.services import Observer, Services
 from trimtab.engine.writer import ObjectGoneError, Outbox, send
 from trimtab.registry.handlers import OperatorRegistry, Role
@@ -75,6 +77,7 @@ class Operator:
             Threads(config.settings.execution),
             poster,
             asyncio.get_running_loop(),
+            Related(client._transport, Marks(prefix_of(config.identity.name)), config.namespaces),
             config.observer,
             config.registry.converters_by_crd(),
         )

@@ -22,6 +22,7 @@ from trimtab.core.resources import Resource, Selector
 from trimtab.core.status import FIELDS
 from trimtab.core.views import Memo
 from trimtab.engine.objects import WatchedObject
+from trimtab.engine.related import Interest
 from trimtab.engine.roster import Roster
 from trimtab.engine.services import Kind, Services
 from trimtab.registry.handlers import Handler, OperatorRegistry, Role
@@ -100,10 +101,12 @@ class Serving:
         self._discovery = services.client._discovery
         self._look_again = asyncio.Event()
         self._seen: list[Resource] = []
+        services.related.on_doubt = self._look_again.set
 
     @property
     def watchers(self) -> list[Watcher]:
-        return [watcher for served in self.kinds.values() for watcher in served.watchers]
+        own = [watcher for served in self.kinds.values() for watcher in served.watchers]
+        return own + self._services.related.watchers
 
     def problems(self) -> dict[str, str]:
         return self._problems | {str(it): it.problem for it in self.watchers if it.problem}
@@ -154,6 +157,7 @@ class Serving:
     async def stop(self) -> None:
         for served in self.kinds.values():
             await served.stop()
+        await self._services.related.stop()
 
     async def _recheck_schemas(self) -> None:
         for served in self.kinds.values():
@@ -168,7 +172,9 @@ class Serving:
         # An API server that is starting lists only some CRDs, so a 404 must confirm a loss.
         lost = self.kinds.keys() - set(listed)
         unconfirmed = [it for it in lost if not self.kinds[it].is_missing]
-        if self._seen is listed:
+        related = self._services.related
+        unconfirmed += (it for it in related.resources if it not in (*listed, *unconfirmed))
+        if self._seen is listed and not any(it.is_missing for it in related.watchers):
             return
         self._seen = listed + unconfirmed if unconfirmed else listed
         problems: dict[str, str] = {}
@@ -179,6 +185,7 @@ class Serving:
                 if is_start:
                     raise TrimtabError(obstacle)
                 problems[repr(resource)] = obstacle
+        owned, interests = self._relatives(wanted, problems)
         for name in problems.keys() - self._problems.keys():
             logger.warning("%s", problems[name])
         self._problems = problems
@@ -189,9 +196,12 @@ class Serving:
                     self.kinds.pop(resource),
                     is_deleted=all(it.name != resource.name for it in self._seen),
                 )
+        # Before the parents, so that no reconciler misses a child or a change.
+        await related.adjust({it for each in owned.values() for it in each}, interests, set(listed))
         for resource, handlers in wanted.items():
             if resource in self.kinds:
                 self.kinds[resource].kind.resource = resource
+                self.kinds[resource].kind.owned = {it: owned[it] for it in handlers if it.owns}
             else:
                 logger.info("Serving %r.", resource)
                 roster = Roster(
@@ -199,6 +209,7 @@ class Serving:
                 )
                 _warn_of_idle_handlers(resource, roster)
                 kind = Kind(resource, roster, self._services)
+                kind.owned = {it: owned[it] for it in handlers if it.owns}
                 if resource in standard:
                     with contextlib.suppress(TrimtabError):
                         await status_schema.check_schema(kind)
@@ -242,11 +253,33 @@ class Serving:
                     )
         return wanted
 
+    def _relatives(
+        self, wanted: dict[Resource, list[Handler]], problems: dict[str, str]
+    ) -> tuple[dict[Handler, list[Resource]], dict[Resource, list[Interest]]]:
+        """What reconcilers own and watch."""
+        owned: dict[Handler, list[Resource]] = {}
+        interests: dict[Resource, list[Interest]] = {}
+        for parents, handlers in wanted.items():
+            for handler in handlers:
+                owned[handler] = [
+                    it for each in handler.owns for it in self._select(each, problems)
+                ]
+                for selector, function in handler.watches:
+                    for resource in self._select(selector, problems):
+                        interests.setdefault(resource, []).append(
+                            Interest(handler, parents, function)
+                        )
+        return owned, interests
+
     def _select(self, selector: Selector, problems: dict[str, str]) -> list[Resource]:
         found = selector.select(self._seen)
         if selector.names_one_kind and len(found) != 1:
             # A namesake that appears later must not take away what is being served.
-            if found := [resource for resource in found if resource in self.kinds]:
+            if found := [
+                resource
+                for resource in found
+                if resource in (*self.kinds, *self._services.related.resources)
+            ]:
                 return found
             waiting = "" if self._services.settings.scanning.disabled else " Waiting for it."
             problems[str(selector)] = self._discovery.explain(selector) + waiting

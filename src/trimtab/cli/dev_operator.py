@@ -17,7 +17,7 @@ from trimtab.cli.running import run_until_signalled
 from trimtab.core.errors import TrimtabError
 from trimtab.core.readiness import Outlook, readiness
 from trimtab.core.state import Progress
-from trimtab.core.status import status_of, without_standard
+from trimtab.core.status import gravest, status_of, without_standard
 from trimtab.core.text import shorten
 from trimtab.core.values import Json, encode
 from trimtab.engine.logs import diffs_logger
@@ -59,6 +59,10 @@ class Reporter:
             self._failures[header.uid] = (edition, report.failures)
         failed_at, failures = self._failures.get(header.uid, (None, []))
         condition, detail = _condition(report, failures if failed_at == edition else [])
+        troubles = (it.trouble for it in (tracked.reconciling or {}).values())
+        if condition == "handled" and (trouble := gravest(troubles)):
+            condition = "failed" if trouble.is_final else "retrying"
+            detail = f"{trouble.handler}: {trouble.message}"
         phase = version = ""
         if tracked.rejection:
             condition, detail = "failed", tracked.rejection

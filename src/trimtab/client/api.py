@@ -148,10 +148,10 @@ class Client:
         self, resource: ResourceName, name: str, **options: Unpack[GetOptions]
     ) -> Json: ...
     async def get(self, resource: Any, name: str, **options: Unpack[GetOptions]) -> Any:
-        _only(options, GetOptions)
+        check_options(options, GetOptions)
         found, namespace = await self.resource(resource), self._or_default(options.get("namespace"))
         path = found.path(namespace, name, options.get("subresource"))
-        return _as(resource, await self._send(found, Request("GET", path)))
+        return as_class(resource, await self._send(found, Request("GET", path)))
 
     @overload
     async def list(
@@ -164,7 +164,7 @@ class Client:
     async def list(self, resource: Any, **selection: Unpack[Selection]) -> builtins.list[Any]:
         """Every matching object, read in pages from one consistent snapshot."""
         bodies, _ = await list_all(await self._collection(resource, **selection))
-        return [_as(resource, body) for body in bodies]
+        return [as_class(resource, body) for body in bodies]
 
     @overload
     async def create(self, body: Typed, *, namespace: str | None = None) -> Typed: ...
@@ -173,7 +173,7 @@ class Client:
     async def create(self, body: Any, *, namespace: str | None = None) -> Any:
         resource, manifest, namespace = await self._manifest(body, namespace)
         request = Request("POST", resource.path(namespace), body=encode(manifest), repeatable=False)
-        return _as(type(body), await self._send(resource, request))
+        return as_class(type(body), await self._send(resource, request))
 
     @overload
     async def patch(
@@ -187,7 +187,7 @@ class Client:
         self, resource: Any, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
     ) -> Any:
         """A merge patch, or a JSON patch if `patch` is a list, unless `type=` says otherwise."""
-        _only(options, PatchOptions)
+        check_options(options, PatchOptions)
         found, data = await self.resource(resource), to_json(patch, "patch")
         kind = options.get("type") or ("merge" if isinstance(data, dict) else "json")
         if kind not in _PATCH_TYPES:
@@ -202,7 +202,7 @@ class Client:
             # A JSON patch can append to a list, so repeating it is not harmless.
             repeatable=kind != "json",
         )
-        return _as(resource, await self._send(found, request))
+        return as_class(resource, await self._send(found, request))
 
     @overload
     async def apply(self, body: Typed, **options: Unpack[ApplyOptions]) -> Typed: ...
@@ -210,7 +210,7 @@ class Client:
     async def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
     async def apply(self, body: Any, **options: Unpack[ApplyOptions]) -> Any:
         """Server-side apply. With `force=True` it takes fields over from other managers."""
-        _only(options, ApplyOptions)
+        check_options(options, ApplyOptions)
         resource, manifest, namespace = await self._manifest(body, options.get("namespace"))
         manifest["metadata"].pop("managedFields", None)  # The server refuses them in an apply.
         request = Request(
@@ -225,13 +225,13 @@ class Client:
             encode_for_apply(manifest),
             APPLY_PATCH,
         )
-        return _as(type(body), await self._send(resource, request))
+        return as_class(type(body), await self._send(resource, request))
 
     async def delete(
         self, resource: ResourceName | ResourceClass, name: str, **options: Unpack[DeleteOptions]
     ) -> None:
         """With `uid=`, only that very object; another of its name is a ConflictError."""
-        _only(options, DeleteOptions)
+        check_options(options, DeleteOptions)
         found = await self.resource(resource)
         body: Json = {"propagationPolicy": options.get("propagation", "Background")}
         if uid := options.get("uid"):
@@ -258,7 +258,7 @@ class Client:
         async with aclosing(follow(await self._collection(resource, **selection))) as batches:
             async for events in batches:
                 for event in events:
-                    yield {"type": event["type"], "object": _as(resource, event["object"])}
+                    yield {"type": event["type"], "object": as_class(resource, event["object"])}
 
     @overload
     async def wait_ready(
@@ -281,7 +281,7 @@ class Client:
 
         Raises NotReadyError if it fails, and ReadyTimeoutError after `timeout=` (300 s).
         """
-        _only(options, WaitOptions)
+        check_options(options, WaitOptions)
         namespace, wanted = options.get("namespace"), resource
         if name is None:
             if isinstance(resource, str | tuple | type | Resource):
@@ -293,7 +293,7 @@ class Client:
             name = manifest["metadata"].get("name", "")
         target = await self._target(resource, [name], namespace)
         [found] = await wait_until_ready([target], options.get("timeout", 300))
-        return _as(wanted, found.body or {})
+        return as_class(wanted, found.body or {})
 
     async def _target(self, resource: Any, names: Sequence[str], namespace: str | None) -> Target:
         by_name = {"metadata.name": names[0]} if len(names) == 1 else {}
@@ -322,7 +322,7 @@ class Client:
     async def _collection(
         self, resource: ResourceName | ResourceClass, **selection: Unpack[Selection]
     ) -> Collection:
-        _only(selection, Selection)
+        check_options(selection, Selection)
         namespace, everywhere = selection.get("namespace"), selection.get("all_namespaces")
         if everywhere and namespace is not None:
             raise ValueError("Give either namespace= or all_namespaces=True, not both.")
@@ -336,7 +336,7 @@ class Client:
         )
 
 
-def _as(resource: object, body: Json) -> Any:
+def as_class(resource: object, body: Json) -> Any:
     """As its class, if it was asked for by one. A subresource may answer with another kind."""
     if not is_resource_class(resource) or body.get("kind") != definition_of(resource).kind:
         return body
@@ -346,7 +346,7 @@ def _as(resource: object, body: Json) -> Any:
         raise ModelError(f"{body['kind']} {body['metadata']['name']}: {error}") from None
 
 
-def _only(options: Mapping[str, object], known: type) -> None:
+def check_options(options: Mapping[str, object], known: type) -> None:
     if unknown := options.keys() - known.__annotations__:
         names = ", ".join(known.__annotations__)
         raise TypeError(f"There is no option {min(unknown)!r}. There are: {names}.")

@@ -33,13 +33,7 @@ class BlockingClient:
         self._loop = loop
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
-        if asyncio._get_running_loop() is self._loop:
-            call.close()
-            raise RuntimeError(
-                "This client blocks, so it works only in the thread of the `def` handler that "
-                "got it. On the event loop, use an `async def` handler's client."
-            )
-        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        return wait_on(self._loop, call)
 
     @property
     def namespace(self) -> str:
@@ -136,3 +130,13 @@ class BlockingClient:
         finally:
             if not self._loop.is_closed():
                 asyncio.run_coroutine_threadsafe(events.aclose(), self._loop)
+
+
+def wait_on(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, _T]) -> _T:
+    if asyncio._get_running_loop() is loop:
+        call.close()
+        raise RuntimeError(
+            "This call blocks, so it works only in the thread of the `def` handler that got it. "
+            "On the event loop, use an `async def` handler's client."
+        )
+    return asyncio.run_coroutine_threadsafe(call, loop).result()

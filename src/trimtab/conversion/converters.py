@@ -150,6 +150,7 @@ class Converter:
             for ends, route in shortest_routes(self._typed).items()
         }
         storage = storage_version(crd) if crd else None
+        served = schemas
         if self._typed:
             from trimtab.conversion.typed import schema_for
 
@@ -162,7 +163,13 @@ class Converter:
                 return routes.get((source, target))
             return [((source, target), untyped)]
 
-        self._network = Network(route, lambda it: schemas.get(it, {}), storage, self._is_first)
+        self._network = Network(
+            route,
+            lambda it: schemas.get(it, {}),
+            lambda it: (served or schemas).get(it, {}),
+            storage,
+            self._is_first,
+        )
         return self._network
 
     def _has_route(self, source: str, target: str) -> bool:

@@ -27,6 +27,8 @@ class Network:
 
     route: Callable[[str, str], list[tuple[Hop, Step]] | None]
     schema: Callable[[str], Json]
+    # A hand-written CRD's may differ from the model's.
+    served: Callable[[str], Json]
     # None if it is not known, so that any version may be it.
     storage: str | None
     # Whether it is the first time for that warning.
@@ -59,7 +61,9 @@ class Journey:
             metadata = _without(metadata, "annotations", kept.ANNOTATION)
         self._losses, keeps = found.losses, keeps and not found.is_newer
         content = {key: value for key, value in body.items() if key not in ENVELOPE}
-        draft = Draft(group, body.get("kind", ""), metadata, content)
+        draft = Draft(
+            group, body.get("kind", ""), metadata, content, False, self._network.served(source)
+        )
         for hop, step in route:
             draft = await (self._hop(draft, hop, step) if keeps else _run(step, draft, hop))
         if self._losses and keeps:

@@ -6,7 +6,6 @@ asked: a dry-run apply of one new field conflicts with the owners of the old one
 
 import asyncio
 import contextlib
-from dataclasses import replace
 from typing import Final, TypeVar
 
 from trimtab.client.api import Client
@@ -16,7 +15,7 @@ from trimtab.client.wire import encode_for_apply
 from trimtab.core import ownership
 from trimtab.core.ownership import Path, Place
 from trimtab.core.resources import Resource
-from trimtab.core.schemas import schema_of, served_versions
+from trimtab.core.schemas import OPEN, schema_of
 from trimtab.core.values import Json, canonical, decode
 
 _K = TypeVar("_K")
@@ -58,16 +57,19 @@ class Carrier:
         versions = [it.get("apiVersion", "").rpartition("/")[2] for it in entries]
         if crd["spec"].get("conversion", {}).get("strategy") != "Webhook":
             return fields
-        new = None
-        for version in set(versions).intersection(served_versions(crd)) - {target}:
-            new = new or await self._places(metadata, target)
-            old = await self._places(metadata, version)
+        path = self._resource.path(metadata.get("namespace"), metadata["name"])
+        reply = await self._transport.send(Request("GET", path, max_retries=2, log_warnings=False))
+        new = ownership.places(decode(reply.data), schema_of(crd, target))
+        for version in {it["name"] for it in crd["spec"]["versions"]}.intersection(versions) - {
+            target
+        }:
             theirs = {
                 n: set(ownership.owned(fields[n])) for n, it in enumerate(versions) if it == version
             }
-            taken = [old[it] for it in set().union(*theirs.values()) if it in old]
+            old = {it for paths in theirs.values() for it in paths if it[0] != "f:metadata"}
+            taken = [ownership.place_of(it, schema_of(crd, version) or OPEN) for it in old]
             origins = {
-                path: await self._origins(metadata, place, version, taken)
+                path: await self._origins(metadata, place, version, taken, new)
                 for path, place in new.items()
                 if path not in old and (place.is_leaf or place.path[-1][0] == "k")
             }
@@ -75,27 +77,25 @@ class Carrier:
                 fields[number] = ownership.as_fields(_moved(paths, origins, new))
         return fields
 
-    async def _places(self, metadata: Json, version: str) -> dict[Path, Place]:
-        resource = replace(self._resource, version=version)
-        path = resource.path(metadata.get("namespace"), metadata["name"])
-        reply = await self._transport.send(Request("GET", path, max_retries=2, log_warnings=False))
-        return ownership.places(decode(reply.data), schema_of(self._crd, version))
-
     async def _origins(
-        self, metadata: Json, place: Place, version: str, taken: list[Place]
+        self, metadata: Json, place: Place, version: str, taken: list[Place], new: dict[Path, Place]
     ) -> set[Path]:
         """The owned paths of the old version that a new place is made from."""
         key = (version, place.pattern, frozenset(it.pattern for it in taken))
         async with self._asking:
             if (patterns := self._sources.get(key)) is None:
-                conflicts = await self._conflicts(metadata, place) if place.is_leaf else set()
+                conflicts = await self._conflicts(metadata, place)
                 patterns = {
                     it.pattern for it in taken if ownership.as_in_conflicts(it.path) in conflicts
                 }
                 _remember(self._sources, key, patterns)
         if not patterns and place.pattern[-1] == "*":
             # To change an item's name is to add another, which conflicts with nothing.
-            return {it.path for it in taken if it.pattern[-1] == "*" and it.names == place.names}
+            return {
+                it.path
+                for it in taken
+                if it.path not in new and it.pattern[-1] == "*" and it.names == place.names
+            }
         return {
             it.path
             for it in taken
@@ -104,8 +104,12 @@ class Carrier:
         }
 
     async def _conflicts(self, metadata: Json, place: Place) -> set[str]:
-        if (content := ownership.with_other_value(place)) is None:
-            return set()
+        for content in ownership.with_other_values(place) if place.is_leaf else ():
+            if found := await self._try(metadata, place, content):
+                return found
+        return set()
+
+    async def _try(self, metadata: Json, place: Place, content: Json) -> set[str]:
         resource = self._resource
         is_status = place.path[0] == "f:status" and "status" in resource.subresources
         envelope = {"apiVersion": resource.api_version, "kind": resource.kind}

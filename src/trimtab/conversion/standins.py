@@ -15,7 +15,6 @@ from typing import Any, Final
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from trimtab.core.schemas import field_schema
 from trimtab.core.values import MISSING, Json, same
 from trimtab.schema.reading import alternatives, is_model, likeliest
 
@@ -47,9 +46,10 @@ class Filler:
         self._number, self._side = number, number % 2
         self._inside: list[type[BaseModel]] = []
         self.lacks_required = False
-        # The server fills these in, so only a partial object lacks them.
-        self.lacks_defaults = False
-        self.has_gaps = False
+        # The server leaves a null where it has cut out a mapping's or a list's last entry.
+        self.has_nulls = False
+        # The names of the fields that it lacks.
+        self.keys: set[str] = set()
 
     def fill(self, model: type[BaseModel], value: Json, skip: Set[str] = frozenset()) -> Json:
         model.model_rebuild()
@@ -58,9 +58,14 @@ class Filler:
             key = field.serialization_alias or name
             if key in skip or (key not in value and field.default is None):
                 continue
-            if key in value:
+            if value.get(key, MISSING) is None and not _takes_none(field.annotation):
+                self.has_nulls = True
+                del filled[key]
+            if key in filled:
                 filled[key] = self._within(field.annotation, value[key])
-            elif (stand_in := self._for_field(field)) is not MISSING:
+                continue
+            self.keys.add(key)
+            if (stand_in := self._for_field(field)) is not MISSING:
                 filled[key] = stand_in
         return filled
 
@@ -77,11 +82,9 @@ class Filler:
         return value
 
     def _for_field(self, field: FieldInfo) -> Any:
-        self.has_gaps = True
         if field.is_required():
             self.lacks_required = True
             return self._make(field.annotation, field.metadata, field.examples or ())
-        self.lacks_defaults = self.lacks_defaults or field.default_factory is None
         if not self._side:
             return MISSING
         # The even round has the default, so this must be something else.
@@ -133,6 +136,10 @@ class Filler:
         return _TEXTS[self._number]
 
 
+def _takes_none(annotation: Any) -> bool:
+    return any(it in (type(None), Any, object) for it in alternatives(annotation))
+
+
 def _number(bounds: Sequence[Any], side: int) -> Any:
     """Far apart, so that few comparisons come out the same for both."""
     found = {
@@ -147,22 +154,14 @@ def _number(bounds: Sequence[Any], side: int) -> Any:
     return min(low + 4999, low + 4999 if high is None else high) if side else low
 
 
-def agreed(a: Any, b: Any, required_by: Json | None = None) -> Any:
-    """What both have, or MISSING. With a schema, `a` settles the fields that it requires."""
+def agreed(a: Any, b: Any) -> Any:
+    """What both have, or MISSING."""
     if same(a, b):
         return a
     if isinstance(a, dict) and isinstance(b, dict):
-        kept = {}
-        for key, value in a.items():
-            schema = None if required_by is None else field_schema(required_by, key)
-            both = agreed(value, b[key], schema) if key in b else MISSING
-            if both is not MISSING:
-                kept[key] = both
-            elif required_by is not None and key in required_by.get("required", ()):
-                kept[key] = value
-        return kept or MISSING
+        both = {key: agreed(value, b[key]) for key, value in a.items() if key in b}
+        return {key: value for key, value in both.items() if value is not MISSING} or MISSING
     if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
-        schema = None if required_by is None else required_by.get("items")
-        items = [agreed(x, y, schema) for x, y in zip(a, b, strict=True)]
+        items = list(map(agreed, a, b))
         return MISSING if MISSING in items else items
     return MISSING

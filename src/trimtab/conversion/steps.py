@@ -27,6 +27,8 @@ class Draft:
     content: Json
     # Server-side apply has cut fields out of it.
     is_partial: bool = False
+    # The CRD's, for as long as it is as the server sent it.
+    schema: Json | None = None
 
     def with_content(self, content: Json) -> "Draft":
         return Draft(self.group, self.kind, self.metadata, content, self.is_partial)

@@ -11,7 +11,8 @@ from trimtab.conversion.reviews import ConversionError
 from trimtab.conversion.standins import ROUNDS, Filler, agreed
 from trimtab.conversion.steps import ENVELOPE, Draft, ends_of, is_async, name_of, relabelled
 from trimtab.core.errors import DeclarationError
-from trimtab.core.schemas import OPEN, field_schema, prune
+from trimtab.core.ownership import absent_fields
+from trimtab.core.schemas import OPEN, field_schema, lacks_defaults, prune
 from trimtab.core.values import MISSING, Json, canonical
 from trimtab.schema.crds import resource_schema
 from trimtab.schema.definitions import is_resource_class
@@ -43,27 +44,25 @@ class TypedStep:
         self._names, self._skipped = _wire_names(self.source), _skipped(self.target)
 
     async def run(self, draft: Draft, source: str, target: str) -> Draft:
-        metadata = draft.metadata
-        # The server's field manager takes these off an object before it cuts it up.
-        may_be_cut = "managedFields" not in metadata and "creationTimestamp" in metadata
         obj, fits = self._read(draft, draft.content)
+        may_be_cut = draft.schema is not None and _has_been_applied(draft.metadata)
         if not fits or may_be_cut or draft.is_partial:
-            filler = Filler(0)
-            filler.fill(self.source, draft.content, ENVELOPE | {"status"} - draft.content.keys())
-            if filler.lacks_required or (filler.has_gaps and (may_be_cut or draft.is_partial)):
-                return await self._run_with_gaps(draft, filler)
+            gaps = Filler(0)
+            gaps.fill(self.source, draft.content, _unfilled(draft))
+            is_cut = draft.is_partial or (may_be_cut and gaps.keys and _is_cut(draft, source, gaps))
+            if gaps.lacks_required or gaps.has_nulls or (gaps.keys and is_cut):
+                return await self._run_with_gaps(draft, gaps, is_cut=bool(is_cut))
         result = await self._call(obj, fits, draft, draft.content)
         return self._draft(draft, result, self._content(result, draft.is_partial))
 
-    async def _run_with_gaps(self, draft: Draft, gaps: Filler) -> Draft:
-        is_partial = draft.is_partial or gaps.lacks_required or gaps.lacks_defaults
+    async def _run_with_gaps(self, draft: Draft, gaps: Filler, *, is_cut: bool) -> Draft:
         results: dict[int, Json] = {}
         content: Any
-        first, failure, skip = None, None, ENVELOPE | {"status"} - draft.content.keys()
+        first, failure = None, None
         for number in range(ROUNDS):
             if number % 2 in results:
                 continue
-            content = Filler(number).fill(self.source, draft.content, skip)
+            content = Filler(number).fill(self.source, draft.content, _unfilled(draft))
             try:
                 result = await self._call(self._read(draft, content)[0], False, draft, content)
             except Exception as error:
@@ -72,25 +71,22 @@ class TypedStep:
                     raise
                 failure = failure or error
             else:
-                first, results[number % 2] = first or result, self._content(result, is_partial)
+                first, results[number % 2] = first or result, self._content(result, True)
+        may_be_stored = "managedFields" in draft.metadata and draft.content.get("spec")
         if len(results) == 2:
-            content = agreed(
-                results[0], results[1], None if is_partial else schema_for(self.target)
-            )
+            content = agreed(results[0], results[1])
         elif not gaps.lacks_required:
             content = results[0]
-        elif "managedFields" in draft.metadata and failure is not None:
-            raise failure  # It is a stored object, which must not be passed off as an empty one.
+        elif may_be_stored and not is_cut and failure is not None:
+            raise failure  # It must not be passed off as an empty one.
         else:
             content = MISSING
-        content = {} if content is MISSING else content
-        if is_partial:
-            absent = self._names - draft.content.keys()
-            emptied = draft.content.keys() & {"spec"} & _wire_names(self.target)
-            content = {key: {} for key in emptied} | content
-            content = {key: value for key, value in content.items() if key not in absent}
+        absent = self._names - draft.content.keys()
+        emptied = draft.content.keys() & {"spec"} & _wire_names(self.target)
+        content = {key: {} for key in emptied} | ({} if content is MISSING else content)
+        content = {key: value for key, value in content.items() if key not in absent}
         converted = self._draft(draft, first, content, may_relabel=not gaps.lacks_required)
-        converted.is_partial = is_partial
+        converted.is_partial = True
         return converted
 
     def _read(self, draft: Draft, content: Json) -> tuple[BaseModel, bool]:
@@ -147,6 +143,30 @@ class TypedStep:
             own = getattr(getattr(result, "metadata", None), "__dict__", {})
             converted.metadata = relabelled(draft.metadata, own)
         return converted
+
+
+def _unfilled(draft: Draft) -> frozenset[str]:
+    return ENVELOPE if draft.content.get("status") is not None else ENVELOPE | {"status"}
+
+
+def _has_been_applied(metadata: Json) -> bool:
+    """Only server-side apply cuts objects up, and only those that it has applied before."""
+    if "managedFields" not in metadata:
+        return "creationTimestamp" in metadata
+    return any(it.get("operation") == "Apply" for it in metadata["managedFields"] or ())
+
+
+def _is_cut(draft: Draft, version: str, gaps: Filler) -> bool:
+    """A whole object has the defaults of its CRD, and the fields that were applied to it."""
+    # A status that a converter has carried over has not been given its defaults.
+    if lacks_defaults(draft.content, draft.schema or {}, but="status"):
+        return True
+    return any(
+        not gaps.keys.isdisjoint(absent_fields(entry.get("fieldsV1") or {}, draft.body(version)))
+        for entry in draft.metadata.get("managedFields") or ()
+        if (entry.get("operation"), entry.get("apiVersion"))
+        == ("Apply", f"{draft.group}/{version}")
+    )
 
 
 def _wire_names(model: type[BaseModel]) -> frozenset[str]:

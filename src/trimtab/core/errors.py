@@ -40,6 +40,10 @@ class AdmissionError(PermanentError):
         self.code = code
 
 
+class ChildError(TrimtabError, PermanentError):
+    """A child can't be ensured: it is someone else's, or the server refuses its manifest."""
+
+
 class HandlerTimeoutError(PermanentError):
     """A handler's `timeout=` has run out."""
 

@@ -32,6 +32,11 @@ class Identity:
     format: StateFormat
     predecessors: tuple[Predecessor, ...] = ()
 
+    @property
+    def former_prefixes(self) -> list[str]:
+        formats = (it.format for it in self.predecessors)
+        return [it.prefix for it in formats if isinstance(it, AnnotationFormat)]
+
 
 def prefix_of(name: str) -> str:
     if not DNS_LABEL.fullmatch(name):

@@ -115,23 +115,25 @@ def _match(old: list[str], new: list[str]) -> list[int]:
         for part, index in _distinctive(new).items()
         if origins[index] == -1 and owners.get(part) in free
     )
-    for origin, index in (*(pair for pair, _ in votes.most_common()), *_swapped(guesses)):
+    # An item of several fields that has none of them left is another item.
+    alike = [
+        (origin, index)
+        for index, origin in guesses.items()
+        if len(old[origin]) <= _PART or not _parts(old[origin]).isdisjoint(_parts(new[index]))
+    ]
+    for origin, index in (*(pair for pair, _ in votes.most_common()), *alike):
         if origin in free and origins[index] == -1:
             origins[index] = origin
             free.remove(origin)
     return origins
 
 
-def _swapped(guesses: dict[int, int]) -> Iterator[tuple[int, int]]:
-    return ((origin, index) for index, origin in guesses.items())
+def _parts(signature: str) -> set[str]:
+    return {signature[start : start + _PART] for start in range(0, len(signature), _PART)}
 
 
 def _distinctive(signatures: list[str]) -> dict[str, int]:
-    parts = [
-        (text[start : start + _PART], index)
-        for index, text in enumerate(signatures)
-        for start in range(0, len(text), _PART)
-    ]
+    parts = [(part, index) for index, it in enumerate(signatures) for part in sorted(_parts(it))]
     counts = Counter(part for part, _ in parts)
     return {part: index for part, index in parts if counts[part] == 1}
 
@@ -181,7 +183,7 @@ class Restorer:
             keys = identities(value, rule) or (_key(item, rule) for item in value)
             origins = [places.pop(key, -1) for key in keys]
         elif "by" in loss:
-            origins = _match(list(map(mark, ids)), [mark(_key(item, ())) for item in value])
+            origins = _match(list(map(_signature, ids)), [_signature(_key(it, ())) for it in value])
         else:
             origins = _match(ids, list(map(_signature, value)))
         items, known = list(value), schema.get("items", _NO_SCHEMA)

@@ -93,9 +93,7 @@ def _children(value: Any, schema: Json) -> Iterator[tuple[str, Any, Any, Json]]:
                 yield f"v:{canonical(item).decode()}", item, item, schema["items"]
             elif isinstance(item, dict):
                 keys = {key: item.get(key) for key in schema[LIST_KEYS]}
-                name, *others = keys.values()
-                step = f"k:{canonical(keys).decode()}"
-                yield step, [name, *others] if others else name, item, schema["items"]
+                yield f"k:{canonical(keys).decode()}", _name_of(keys), item, schema["items"]
 
 
 def as_in_conflicts(path: Path) -> str:
@@ -111,30 +109,67 @@ def as_in_conflicts(path: Path) -> str:
     return "".join(map(spell, path))
 
 
-def with_other_value(place: Place) -> Json | None:
-    """The least to apply that changes that place, or None if only its parent can change."""
-    value: Any = _other(place.value, place.schema)
-    for step in reversed(place.path):
-        if value is MISSING:
-            return None
-        if step[0] == "f":
-            value = {step[2:]: value}
-        elif step[0] == "v":
-            value = [value]
-        else:
-            keys = decode(step[2:])
-            value = [keys | value]
-    return value  # type: ignore[no-any-return]
+def with_other_values(place: Place) -> Iterator[Json]:
+    """Each is the least to apply that changes that place."""
+    for value in _others(place.value, place.schema):
+        for step in reversed(place.path):
+            if step[0] == "f":
+                value = {step[2:]: value}
+            else:
+                value = [value if step[0] == "v" else decode(step[2:]) | value]
+        yield value
 
 
-def _other(value: Any, schema: Json) -> Any:
+def _others(value: Any, schema: Json) -> list[Any]:
+    """Several, since a converter may round, or map several values to one."""
     if choices := [it for it in schema.get("enum", ()) if it != value]:
-        return choices[0]
+        return choices[:8]
     if isinstance(value, bool):
-        return not value
+        return [not value]
     if isinstance(value, int | float):
-        return value + 1
+        return [value + 1, abs(value) * 2 + 2**31, *([0] if value else [])]
     if isinstance(value, str):  # A converter may parse it, so it keeps its shape.
         other = re.sub(r"\d(?=\D*$)", lambda match: "2" if match[0] == "1" else "1", value)
-        return other if other != value else f"{value}x"
-    return type(value)() if value else MISSING
+        return (
+            [other, re.sub(r"(?=\d)", "9999", value, count=1)] if other != value else [f"{value}x"]
+        )
+    # Not an empty one: to remove a field conflicts with nobody.
+    if isinstance(value, list) and value:
+        return [[*value, value[0]], *([it, *value[1:]] for it in _others(value[0], OPEN)[:1])]
+    pairs = list(value.items())[:4] if isinstance(value, dict) else []
+    return [value | {key: other} for key, it in pairs for other in _others(it, OPEN)[:1]]
+
+
+def absent_fields(fields: Json, value: Any) -> Iterator[str]:
+    """The names of the owned fields that are not there."""
+    for step, inner in fields.items():
+        if step[0] == "f" and isinstance(value, dict):
+            yield from absent_fields(inner, value[step[2:]]) if step[2:] in value else [step[2:]]
+        elif step[0] == "k" and isinstance(value, list):
+            keys = decode(step[2:]).items()
+            for item in (it for it in value if isinstance(it, dict) and keys <= it.items()):
+                yield from absent_fields(inner, item)
+
+
+def place_of(path: Path, schema: Json) -> Place:
+    """With no value, so that the object need not be readable at that version."""
+    pattern, names = [], []
+    for step in path:
+        if step[0] == "f":
+            name = (
+                MISSING if step[2:] in schema.get("properties", ()) or schema is OPEN else step[2:]
+            )
+            schema = field_schema(schema, step[2:]) or OPEN
+        else:
+            name = decode(step[2:])
+            if step[0] == "k":
+                name = _name_of({key: name.get(key) for key in schema.get(LIST_KEYS, name)})
+            schema = schema.get("items", OPEN)
+        pattern.append(step if name is MISSING else "*")
+        names += [] if name is MISSING else [name]
+    return Place(path, tuple(pattern), tuple(names), None, schema, True)
+
+
+def _name_of(keys: Json) -> Any:
+    name, *others = keys.values()
+    return [name, *others] if others else name

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from trimtab.core.errors import ErrorsMode, Pending, PermanentError, TemporaryError
 from trimtab.core.state import Progress
+from trimtab.core.status import Setback, Trouble
 
 # So that `delay=0` can't spin.
 SHORTEST_RETRY = 0.05
@@ -66,3 +67,11 @@ def _seconds(delay: object, default: float) -> float:
 
 def growing_delay(failures: int, first: float, longest: float) -> float:
     return float(min(longest, first * 2 ** min(failures - 1, 30)))
+
+
+def trouble_of(handler: str, verdict: Verdict) -> Trouble | None:
+    if verdict.progress is Progress.DONE:
+        return None
+    waiting = Setback.PENDING if verdict.is_pending else Setback.RETRYING
+    is_final = verdict.progress is Progress.FAILED
+    return Trouble(Setback.FAILED if is_final else waiting, handler, verdict.message)

@@ -77,3 +77,18 @@ def storage_version(crd: Json) -> str:
 
 def served_versions(crd: Json) -> list[str]:
     return [it["name"] for it in crd["spec"]["versions"] if it.get("served")]
+
+
+def lacks_defaults(value: Any, schema: Json, but: str | None = None) -> bool:
+    """Whether the server would fill something in."""
+    if isinstance(value, list):
+        return any(lacks_defaults(item, schema.get("items", OPEN)) for item in value)
+    if not isinstance(value, dict) or schema is OPEN:
+        return False
+    fields = schema.get("properties", {})
+    return any(
+        "default" in it and key != but and key not in value for key, it in fields.items()
+    ) or any(
+        key != but and lacks_defaults(it, field_schema(schema, key) or OPEN)
+        for key, it in value.items()
+    )

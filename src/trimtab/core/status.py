@@ -153,7 +153,11 @@ def read_summary(status: Json) -> Summary | None:
         handler = named.removesuffix(message or "").removesuffix(": ")
         message, trouble = None, Trouble(Setback(ready["reason"]), handler, message or "")
     is_held = conditions.get("Reconciling", {}).get("reason") == _HELD
-    facts = Facts(trouble, is_working=status.get("ready") is not True, is_held=is_held)
+    is_working, is_maintained = (
+        status.get("ready") is not True,
+        status.get("phase") == Phase.RECONCILING,
+    )
+    facts = Facts(trouble, is_working=is_working, is_held=is_held, is_maintained=is_maintained)
     return Summary(generation, facts, message)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import math
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, Final
 
 import msgspec
@@ -115,6 +116,8 @@ def _fields(value: Any, path: tuple[str, ...]) -> Any:
                 return msgspec.to_builtins(value, str_keys=True)
             if hasattr(type(value), "__trimtab_json__"):
                 return value.__trimtab_json__()
+            if hasattr(type(value), "attribute_map"):
+                return _client_model(value)
             if hasattr(type(value), "model_dump"):
                 return value.model_dump(mode="json", by_alias=True)
         except (TypeError, ValueError) as error:
@@ -123,6 +126,18 @@ def _fields(value: Any, path: tuple[str, ...]) -> Any:
         f"{'.'.join(path)} is of type {type(value).__name__}, which JSON can't hold; "
         "convert it to a string, number, list or mapping"
     )
+
+
+def _client_model(model: Any) -> Json:
+    """One of the `kubernetes` package's, in which None is absence."""
+    values = {key: getattr(model, name) for name, key in model.attribute_map.items()}
+    return {
+        key: (it if it.tzinfo else it.replace(tzinfo=UTC)).isoformat()
+        if isinstance(it, datetime)
+        else it
+        for key, it in values.items()
+        if it is not None
+    }
 
 
 def _text(value: str, path: tuple[str, ...]) -> str:

@@ -49,6 +49,8 @@ class Attempt:
     title: str
     result_at: Keys | None
     success_level: int = logging.INFO
+    # In place of the handler's own.
+    backoff: float | None = None
 
     async def make(self, run: Callable[[], Awaitable[Any]]) -> Outcome:
         call, policy = self.call, self.call.handler.policy
@@ -75,7 +77,9 @@ class Attempt:
         call, tracked = self.call, self.call.tracked
         call.started = call.started or time.time()
         tried = (call.attempts + 1, time.time() - call.started)
-        verdict = verdict_of(error, call.handler.policy, tried, tracked.kind.services)
+        policy = call.handler.policy
+        policy = policy if self.backoff is None else replace(policy, backoff=self.backoff)
+        verdict = verdict_of(error, policy, tried, tracked.kind.services)
         cause = error.__cause__ if isinstance(error, FilterError) else error
         is_given_up = call.is_salvaged and cause is not None and comes_of_bad_data(cause)
         if is_given_up:
@@ -93,16 +97,7 @@ class Attempt:
     def _result(self, result: Any) -> list[Edit]:
         if result is None or self.result_at is None:
             return []
-        try:
-            value = to_json(result, "result")
-        except NotJsonError as error:
-            raise PermanentError(f"its {error}") from None
-        if not self.result_at and not isinstance(value, dict):
-            raise PermanentError(
-                f"it returned a {type(result).__name__}, but with status_prefix=False the result "
-                "is merged into `status`, so it must be a mapping. Return {'field': value}, or "
-                "name the field with status_prefix='field'"
-            )
+        value = checked_result(result, self.result_at)
         return self._absorbed(Edit(self.title, nest(("status", *self.result_at), value)))
 
     def _patch(self) -> list[Edit]:
@@ -126,6 +121,20 @@ class Attempt:
         except PermanentError as error:
             self.call.tracked.logger.error("%s's patch is dropped: %s", self.title, error)
             return []
+
+
+def checked_result(result: Any, result_at: Keys) -> Any:
+    try:
+        value = to_json(result, "result")
+    except NotJsonError as error:
+        raise PermanentError(f"its {error}") from None
+    if value is not None and not result_at and not isinstance(value, dict):
+        raise PermanentError(
+            f"it returned a {type(result).__name__}, but with status_prefix=False the result "
+            "is merged into `status`, so it must be a mapping. Return {'field': value}, or "
+            "name the field with status_prefix='field'"
+        )
+    return value
 
 
 async def invoke(callee: Callee, arguments: Json, services: Services, turn: Turn) -> Any:

@@ -58,6 +58,9 @@ class Cycle:
         self.failures: list[str] = []
         self.generation: int = body["metadata"].get("generation", 0)
         self.is_running = True
+        # The reconcilers have not had their turn; or one has yet to see this body.
+        self.is_before_reconcilers = bool(tracked.kind.roster.reconcilers) and not self.deleting
+        self.has_unreconciled = False
         # The classes that reject the object. Their handlers wait.
         self.rejected: Collection[ResourceClass | None] = ()
         # How far the handlers have got, if the standard status is to show that.
@@ -95,13 +98,16 @@ class Cycle:
         return True
 
     async def run(self, step: Step, run: Callable[[], Awaitable[Any]]) -> None:
+        self.begin_step(is_routine=step.attempt.call.reason is Reason.RESUME)
+        self._log_diff(step)
+        await self.book(step, await step.attempt.make(run))
+
+    def begin_step(self, *, is_routine: bool) -> None:
         if self._is_unwritten and self._early_timer is None:
             self._early_timer = self.tracked.kind.services.loop.call_later(
                 _EARLY_WRITE, self._write_early
             )
-        self._show_work(is_routine=step.attempt.call.reason is Reason.RESUME)
-        self._log_diff(step)
-        await self.book(step, await step.attempt.make(run))
+        self._show_work(is_routine=is_routine)
 
     async def book_filter_error(self, step: Step, error: FilterError) -> None:
         """It counts as a failed attempt, which an edit may cure."""

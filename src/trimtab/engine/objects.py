@@ -33,6 +33,8 @@ class WatchedObject(Tracked):
         self._is_due = False
         # The version that is known to need no pass, or None if one was asked for regardless.
         self._settled: str | None = None
+        if kind.roster.reconcilers:
+            kind.services.related.adopt(self)
 
     def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
         priority = Priority.FRESH if event else Priority.BACKGROUND
@@ -48,9 +50,9 @@ class WatchedObject(Tracked):
                 stop_runners(self)
             self.review(priority)
 
-    def wake(self) -> None:
+    def wake(self, priority: Priority = Priority.FRESH) -> None:
         self._settled = None
-        self.review()
+        self.review(priority)
 
     def review(self, priority: Priority = Priority.FRESH) -> None:
         if not self.gone:
@@ -61,6 +63,9 @@ class WatchedObject(Tracked):
         """Stop whatever is scheduled for it."""
         self._set_alarm(None)
         stop_runners(self)
+        self.kind.services.related.disown(self)
+        for state in (self.reconciling or {}).values():
+            state.stop()
         if self.standing is not None:
             self.standing.is_retired = True
             self.standing.stop()

@@ -11,13 +11,14 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.retries import growing_delay
 from trimtab.core.state import NewerStateError, Progress, Reason, Record, State
 from trimtab.core.values import Json, same
-from trimtab.engine import background, filters, finalizers, showing, typed
+from trimtab.engine import background, custody, filters, finalizers, showing, typed
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.changes import run_slot
 from trimtab.engine.cycle import Cycle
 from trimtab.engine.items import run_items
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.planning import Situation, blocks_deletion
+from trimtab.engine.reconciling import reconcile
 from trimtab.engine.roster import Slot
 from trimtab.engine.services import Report
 from trimtab.engine.standing import Work
@@ -40,7 +41,7 @@ class Pass:
         # The seconds until a handler wants to run again.
         self.delay: float | None = None
         self.rejected: dict[ResourceClass, str] = {}
-        self._has_written = False
+        self._has_written = self._keeps_state = False
 
     async def run(self) -> None:
         tracked = self.tracked
@@ -58,8 +59,9 @@ class Pass:
             return await self._show_idle()
         storage = Storage(tracked, self.essence)
         ledger = await self._open_ledger(storage) if self.roster.slots else None
-        if ledger is None and not held:
+        if ledger is None and not (held or self.roster.reconcilers):
             return await self._show_idle()
+        self._keeps_state = ledger is not None
         ledger = ledger or Ledger(
             State(self.essence, self.roster.scope, ""),
             self.essence,
@@ -154,7 +156,8 @@ class Pass:
             if roster.background
             else {}
         )
-        is_needed = bool(wanted) or self._has_deletion_handler()
+        has_custody = roster.owns_children and custody.is_needed(tracked, self.body)
+        is_needed = bool(wanted) or has_custody or self._has_deletion_handler()
         is_winding_down = not is_needed and background.has_busy_runners(tracked)
         if (
             not is_winding_down
@@ -261,7 +264,7 @@ class Pass:
             nonlocal is_releasing
             if not (is_releasing := may_release()):
                 cycle.excuse_futile_edits(body)
-                return storage.save(state(), body, frugal=frugal) if self.roster.slots else body
+                return storage.save(state(), body, frugal=frugal) if self._keeps_state else body
             # No state is written with it: nothing about that must keep the object from going.
             return finalizers.without(body, held)
 
@@ -279,12 +282,13 @@ class Pass:
 
         def assess() -> Work | None:
             is_last = may_release() and held.issuperset(self.body["metadata"]["finalizers"])
-            return None if is_last else showing.assess(cycle)
+            is_cut_short = cycle.is_before_reconcilers and not cycle.is_running
+            return None if is_last or is_cut_short else showing.assess(cycle)
 
         standing = tracked.standing if self._may_show() else None
         cycle.assess = assess if standing else None
         try:
-            is_over = await self._run_handlers(cycle)
+            is_over = await self._run_handlers(cycle) and await self._tend_children(cycle)
         finally:
             cycle.is_running = False
             if standing is not None:
@@ -325,6 +329,15 @@ class Pass:
             else:
                 await run_slot(cycle, slot, situation)
         return True
+
+    async def _tend_children(self, cycle: Cycle) -> bool:
+        """Deletion handlers may need the children, so those go after them."""
+        tracked, slots = self.tracked, self.roster.slots
+        if not cycle.deleting and self.roster.reconcilers:
+            await reconcile(cycle)
+        elif tracked.has_custody and not any(blocks_deletion(it, cycle.ledger) for it in slots):
+            await custody.release(tracked, self.body)
+        return not (cycle.deleting and tracked.has_custody)
 
     def _is_parked(self, slot: Slot, ledger: Ledger) -> bool:
         """What was tried and is unfinished waits for an object that no handler selects for now."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from trimtab.client.transport import retry_after
 from trimtab.core.errors import TrimtabError
@@ -11,6 +12,9 @@ from trimtab.core.values import Json
 from trimtab.engine.services import Report
 from trimtab.engine.tracked import Tracked
 from trimtab.engine.writer import Edit, ObjectGoneError, Outbox, send
+
+if TYPE_CHECKING:
+    from trimtab.engine.children import Answer
 
 _AFTER_AN_ERROR = 3.0
 
@@ -28,9 +32,15 @@ class Reporter:
         self._listener = listener
 
     def __call__(
-        self, message: str | None = None, *, version: str | None = None, ready: bool | None = None
+        self,
+        message: str | None = None,
+        *,
+        version: str | None = None,
+        ready: "bool | Answer | None" = None,
     ) -> None:
         """`ready=False` holds until a handler reports `ready=True`. An empty text clears it."""
+        if hasattr(type(ready), "__trimtab_json__"):  # From `children.ready`.
+            ready = bool(ready)
         if ready is not None and not isinstance(ready, bool):
             raise TypeError(f"report's ready= is True or False, not a {type(ready).__name__}")
         tracked = self._tracked

@@ -42,6 +42,8 @@ class Roster:
         self.slots = _slots(it for it in handlers if it.role in REASONS)
         self.events = _slots(it for it in handlers if it.role is Role.EVENT)
         self.background = _slots(it for it in handlers if it.role in (Role.TIMER, Role.DAEMON))
+        self.reconcilers = _slots(it for it in handlers if it.role is Role.RECONCILE)
+        self.owns_children = any(it.owns for it in handlers)
         self.has_standard_status = standard_status
         # Those that make an object ours to report on.
         self.claiming = [it for it in handlers if it.role is not Role.EVENT] or handlers
@@ -55,7 +57,7 @@ class Roster:
         self.reasons = {slot.key: slot.reasons for slot in self.slots}
         self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]
         # Then any write at all may change whether a finalizer, timer or daemon is wanted.
-        self.filters_may_read_status = bool(self.background) or any(
+        self.filters_may_read_status = bool(self.background or self.reconcilers) or any(
             it.path or it.filters.when or it.filters.labels or it.filters.annotations
             for it in self.finalizing
         )
@@ -80,7 +82,7 @@ class Roster:
         They can't where a finalizer may have to come off one, or where no creation handler
         would stand in for the edit that brings one into view.
         """
-        if self.finalizing or self.background or self._has_only_updates:
+        if self.finalizing or self.background or self.owns_children or self._has_only_updates:
             return {}
         first, *others = (it.filters.labels for it in self.handlers)
         return {

@@ -7,9 +7,9 @@ from collections.abc import Generator
 from typing import Any, Final
 
 from trimtab.core.digests import digest
-from trimtab.core.retries import SHORTEST_RETRY, Verdict
+from trimtab.core.retries import SHORTEST_RETRY, Verdict, trouble_of
 from trimtab.core.state import Progress
-from trimtab.core.status import Setback, Trouble
+from trimtab.core.status import Trouble
 from trimtab.core.values import Json
 from trimtab.engine.arguments import Call
 from trimtab.engine.calls import Attempt, invoke_call
@@ -182,14 +182,10 @@ class Runner:
         return self.tracked.body()["metadata"].get("generation", 0) if is_wanted else 0
 
     def _conclude(self, verdict: Verdict) -> None:
-        self.is_awaited, self.trouble, self.failed_on = False, None, None
-        if verdict.progress is Progress.FAILED:
-            self.trouble = Trouble(Setback.FAILED, self.handler.id, verdict.message)
-            if self.tracked.standing is not None:
-                self.failed_on = fingerprint_of(self.tracked, self.tracked.body())
-        elif verdict.progress is Progress.RETRYING:
-            setback = Setback.PENDING if verdict.is_pending else Setback.RETRYING
-            self.trouble = Trouble(setback, self.handler.id, verdict.message)
+        self.is_awaited, self.failed_on = False, None
+        self.trouble = trouble_of(self.handler.id, verdict)
+        if verdict.progress is Progress.FAILED and self.tracked.standing is not None:
+            self.failed_on = fingerprint_of(self.tracked, self.tracked.body())
 
 
 class Timer(Runner):

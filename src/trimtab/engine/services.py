@@ -16,7 +16,9 @@ from trimtab.core.state import State
 from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.posting import EventPoster
+from trimtab.engine.related import Related
 from trimtab.engine.roster import Roster
+from trimtab.registry.handlers import Handler
 from trimtab.runtime.threads import Threads
 from trimtab.runtime.workers import Workers
 
@@ -54,6 +56,7 @@ class Services:
     threads: Threads
     poster: EventPoster
     loop: asyncio.AbstractEventLoop
+    related: Related
     observer: Observer | None = None
     # By the name of their CRD.
     converters: Mapping[str, Converter] = field(default_factory=dict)
@@ -69,6 +72,8 @@ class Kind:
         self.services = services
         # False where another version of the kind keeps the state and the finalizer.
         self.owns_objects = True
+        # What each reconciler's `owns=` stands for in this cluster.
+        self.owned: dict[Handler, list[Resource]] = {}
         self.list_keys: ListKeys | None = None
         # The schema of `status`, if it drops a part of the standard status.
         self.lacking_status_schema: Json | None = None

@@ -31,7 +31,12 @@ def assess(cycle: Cycle) -> Work:
     if standing.unrecorded and standing.unrecorded[0] == cycle.generation:
         troubles.append(standing.unrecorded[1])
     troubles += filter(None, [rejection(tracked)])
+    states = [] if cycle.deleting else list((tracked.reconciling or {}).values())
+    troubles += (it.trouble for it in states if it.trouble)
     # Until the server has taken a handler's patch, that handler may yet fail.
-    is_busy = cycle.is_running or cycle.outbox.has_patches(tracked)
+    is_busy = cycle.is_running or cycle.has_unreconciled or cycle.outbox.has_patches(tracked)
     is_unfinished = is_busy or bool(records and not troubles)
-    return Work(cycle.generation, gravest(troubles), is_unfinished, cycle.deleting)
+    is_held = any(it.is_waiting for it in states)
+    return Work(
+        cycle.generation, gravest(troubles), is_unfinished, cycle.deleting, bool(states), is_held
+    )

@@ -62,6 +62,7 @@ class Standing:
         "_repairs",
         "_shown",
         "_tracked",
+        "first_message",
         "has_news",
         "inherited",
         "is_claimed",
@@ -70,6 +71,7 @@ class Standing:
         "is_vouched_for",
         "lock",
         "message",
+        "messages",
         "unrecorded",
         "version",
         "work",
@@ -85,8 +87,15 @@ class Standing:
         stored = read_summary(status_of(body))
         facts = stored.facts if stored else Facts()
         # None until the object is picked up.
-        self.work = Work(stored.generation, facts.trouble, facts.is_working) if stored else None
-        self.message = stored.message if stored else None
+        is_maintained = facts.is_maintained and bool(tracked.kind.roster.reconcilers)
+        self.work = (
+            Work(stored.generation, facts.trouble, facts.is_working, False, is_maintained)
+            if stored
+            else None
+        )
+        self.message = self.first_message = stored.message if stored else None
+        # How many have been reported.
+        self.messages = 0
         self.version: str | None = None
         self.is_held = facts.is_held
         # A handler has said whether it is ready, or it was so before this process began.
@@ -112,6 +121,7 @@ class Standing:
         """Safe in any thread."""
         if message is not None:
             self.message, self._is_message_newer = message, True
+            self.messages += 1
         if version is not None:
             self.version = version
         if ready is not None:

@@ -13,9 +13,11 @@ from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.logs import ObjectLogger
 from trimtab.engine.services import Kind
+from trimtab.runtime.queue import Priority
 from trimtab.runtime.store import Entry
 
 if TYPE_CHECKING:
+    from trimtab.engine.reconciliation import Reconciliation
     from trimtab.engine.runners import Runner
     from trimtab.engine.standing import Standing
     from trimtab.engine.writer import Outbox
@@ -35,9 +37,11 @@ class Tracked(Entry):
         "digested",
         "fingerprint",
         "former_values",
+        "has_custody",
         "kind",
         "last_raw",
         "outbox",
+        "reconciling",
         "rejection",
         "released",
         "resuming",
@@ -78,6 +82,9 @@ class Tracked(Entry):
         # For idle timers: the essence's digest, and when it last changed.
         self.fingerprint = ""
         self.changed_at = 0.0
+        self.reconciling: dict[str, Reconciliation] | None = None
+        # Whether it has children that only our finalizer takes along. None until that is known.
+        self.has_custody: bool | None = None
         self.standing: Standing | None = None
         # Why its model rejects it.
         self.rejection: str | None = None
@@ -99,7 +106,7 @@ class Tracked(Entry):
     def logger(self) -> ObjectLogger:
         return ObjectLogger(self)
 
-    def wake(self) -> None:
+    def wake(self, priority: Priority = Priority.FRESH) -> None:
         """Ask for a pass."""
 
     def review(self) -> None:

@@ -20,6 +20,7 @@ CHANGE: Final = OBJECT | {"reason", "old", "new", "diff"}
 ITEM: Final = CHANGE | {"op", "key", "index"}
 EVENT: Final = OBJECT | {"type", "event"}
 BACKGROUND: Final = OBJECT | {"stopped"}
+RECONCILE: Final = frozenset({*OBJECT})
 ADMISSION: Final = OBJECT | {
     *("old", "new", "diff", "operation", "subresource", "dryrun", "userinfo", "warnings"),
     *("headers", "sslpeer"),
@@ -45,6 +46,7 @@ class Callee:
 def inspect_handler(function: Any, offered: frozenset[str]) -> Callee:
     extra = ON_REQUEST | _ABOUT_OBJECTS if "body" in offered else ON_REQUEST
     extra -= {"report"} if offered is ADMISSION else set()
+    extra |= {"children"} if offered is RECONCILE else set()
     return _inspect(function, offered, extra, leading=0)
 
 

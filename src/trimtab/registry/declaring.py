@@ -3,9 +3,10 @@
 import difflib
 import inspect
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Final, get_args
 
+from trimtab.conversion.steps import is_async, takes
 from trimtab.core.differ import check_lists, parse_key
 from trimtab.core.errors import DeclarationError, ErrorsMode
 from trimtab.core.labels import Presence
@@ -30,6 +31,7 @@ _ROLES: Final[dict[Role, tuple[type, frozenset[str]]]] = {
     Role.FIELD: (typed.UpdateOptions, callees.CHANGE),
     Role.ITEM: (typed.ItemOptions, callees.ITEM),
     Role.SUBHANDLER: (typed.SubhandlerOptions, callees.CHANGE),
+    Role.RECONCILE: (typed.ReconcileOptions, callees.RECONCILE),
     Role.EVENT: (typed.EventOptions, callees.EVENT),
     Role.TIMER: (typed.TimerOptions, callees.BACKGROUND),
     Role.DAEMON: (typed.DaemonOptions, callees.BACKGROUND),
@@ -124,6 +126,7 @@ def _declare(
         name = f"{name}/{path.text}"
     if options.get("lists") == "whole" and path and Each() in path.steps:
         raise DeclarationError("[] looks at items, which lists='whole' turns off; drop one")
+    is_prefixed = role is Role.ITEM or not (model or role is Role.RECONCILE)
     return Handler(
         id=name,
         role=role,
@@ -135,13 +138,15 @@ def _declare(
         policy=_policy(role, options),
         timing=_timing(options),
         param=options.get("param"),
-        result_at=_result_keys(options.get("status_prefix", not model or role is Role.ITEM), name),
+        result_at=_result_keys(options.get("status_prefix", is_prefixed), name),
         lists=lists,
         key=key,
         needs_change=parent.needs_change if parent else role in (Role.UPDATE, Role.FIELD),
         optional=bool(options.get("optional")),
         deleted=bool(options.get("deleted")),
         admission=_admission(options),
+        owns=_owns(options.get("owns")),
+        watches=_watches(options.get("watches")),
     )
 
 
@@ -229,6 +234,30 @@ def _policy(role: Role, options: Options) -> RetryPolicy:
         raise DeclarationError(f"retries= counts all attempts, so it is 1 or more, not {retries!r}")
     timeout = _seconds(options, "timeout", positive=True)
     return RetryPolicy(errors, timeout, retries, _seconds(options, "backoff"))
+
+
+def _related(name: Any, option: str) -> Selector:
+    selector, _ = select(name if isinstance(name, tuple) else (name,), {})
+    if not selector.names_one_kind:
+        raise DeclarationError(f"in {option}=, name each kind by itself")
+    return selector
+
+
+def _owns(given: Any) -> tuple[Selector, ...]:
+    if not isinstance(given, list | tuple | set | None):
+        raise DeclarationError("owns= is a list, like ['statefulsets.apps', 'services']")
+    return tuple(_related(name, "owns") for name in given or ())
+
+
+def _watches(given: Any) -> tuple[tuple[Selector, Callable[[Any], Any]], ...]:
+    if not isinstance(given, Mapping | None) or not all(
+        callable(it) and takes(it, 1) and not is_async(it) for it in (given or {}).values()
+    ):
+        raise DeclarationError(
+            "watches= maps each resource to a plain function of its body, which returns the "
+            "(namespace, name) pairs to wake"
+        )
+    return tuple((_related(name, "watches"), it) for name, it in (given or {}).items())
 
 
 def _admission(options: Options) -> Admission:

@@ -14,6 +14,7 @@ from trimtab.registry.options import (
     DeleteOptions,
     EventOptions,
     ItemOptions,
+    ReconcileOptions,
     ResumeOptions,
     SubhandlerOptions,
     TimerOptions,
@@ -86,6 +87,11 @@ def field(*resource: Part, **options: Unpack[UpdateOptions]) -> Decorator:
 def item(*resource: Part, **options: Unpack[ItemOptions]) -> Decorator:
     """Run for each item that is added to, changed in or removed from the list at `field=`."""
     return declaring(Role.ITEM, resource, options)
+
+
+def reconcile(*resource: Part, **options: Unpack[ReconcileOptions]) -> Decorator:
+    """Run at the start, and whenever the object, one of its children or what it watches changes."""
+    return declaring(Role.RECONCILE, resource, options)
 
 
 def event(*resource: Part, **options: Unpack[EventOptions]) -> Decorator:

@@ -1,7 +1,7 @@
 """A declared handler, and the registry that collects them."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ class Role(enum.StrEnum):
     FIELD = "field"
     ITEM = "item"
     SUBHANDLER = "subhandler"
+    RECONCILE = "reconcile"
     EVENT = "event"
     TIMER = "timer"
     DAEMON = "daemon"
@@ -85,14 +86,16 @@ class Handler:
     optional: bool
     deleted: bool
     admission: Admission
+    owns: tuple[Selector, ...]
+    watches: tuple[tuple[Selector, Callable[[Any], Any]], ...]
 
     @property
     def is_webhook(self) -> bool:
         return self.role in (Role.VALIDATE, Role.MUTATE)
 
     def __str__(self) -> str:
-        noun = self.role.capitalize() if self.role in (Role.TIMER, Role.DAEMON) else "Handler"
-        return f"{noun} {self.id!r}"
+        nouns = {Role.TIMER: "Timer", Role.DAEMON: "Daemon", Role.RECONCILE: "Reconciler"}
+        return f"{nouns.get(self.role, 'Handler')} {self.id!r}"
 
 
 class OperatorRegistry:

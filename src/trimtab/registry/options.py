@@ -1,14 +1,16 @@
 """The decorators' options, each declared once."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from trimtab.core.differ import KeySpec, Lists
 from trimtab.core.errors import ErrorsMode
 from trimtab.core.labels import Presence
 from trimtab.core.paths import FieldSpec
+from trimtab.schema.definitions import ResourceClass
 
 MetaFilter = Mapping[str, str | Presence | Callable[..., object]]
+Related = str | tuple[str, ...] | ResourceClass
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 
 
@@ -118,3 +120,9 @@ class AdmissionOptions(_Filtered, _Selected, _OnField, total=False):
     persistent: bool | None
     side_effects: bool | None
     ignore_failures: bool | None
+
+
+class ReconcileOptions(_OnResource, _OnField, _Retried, total=False):
+    owns: Sequence[Related] | None
+    watches: Mapping[Any, Callable[[Any], Iterable[tuple[str | None, str]] | None]] | None
+    interval: float | None

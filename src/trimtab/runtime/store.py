@@ -48,6 +48,9 @@ _E = TypeVar("_E", bound=Entry)
 
 
 class Store(Generic[_E]):
+    # Whether an object that loses a selected label must still be watched.
+    follows_strays = True
+
     def __init__(self, admit: Callable[[Header, bytes], _E | None]) -> None:
         self._admit = admit
         self.entries: dict[str, _E] = {}
@@ -56,6 +59,9 @@ class Store(Generic[_E]):
         """A list holds every write made before it, even if the server's history was rewound."""
         for entry in self.entries.values():
             entry.ahead = False
+
+    def end_list(self, version: str, listed: set[str]) -> None:
+        """Called with the UIDs that it held."""
 
     def put(self, header: Header, raw: bytes, *, initial: bool = False) -> None:
         entry, version = self.entries.get(header.uid), header.resource_version

@@ -43,7 +43,7 @@ class Watcher:
         self._collection = collection
         self._kind_may_have_changed = kind_may_have_changed
         self._version: str | None = None
-        self._listed = False
+        self.has_listed = False
         self._failures = 0
         self._reported: tuple[type, float] | None = None
 
@@ -81,18 +81,19 @@ class Watcher:
 
     async def _list(self) -> None:
         self.store.begin_list()
-        missing, version = set(self.store.entries), None
-        async for page in self._collection.pages(max_retries=None if self._listed else 1):
+        known, listed, version = set(self.store.entries), set(), ""
+        async for page in self._collection.pages(max_retries=None if self.has_listed else 1):
             version = page.metadata.version
             for item in page.items or ():
                 header = parse_header(raw := bytes(item))
-                missing.discard(header.uid)
-                self.store.put(header, raw, initial=not self._listed)
-        self._listed = True
-        for uid in missing:
+                listed.add(header.uid)
+                self.store.put(header, raw, initial=not self.has_listed)
+        self.has_listed = True
+        for uid in known - listed:
             if not await self._remove(uid, None):
                 return
         self._version = version
+        self.store.end_list(version, listed)
 
     async def _watch(self, since: str) -> None:
         async with aclosing(self._collection.events(since)) as batches:
@@ -113,6 +114,7 @@ class Watcher:
         if (
             entry
             and collection.labels
+            and self.store.follows_strays
             and await reread(collection.transport, collection.resource, entry.header)
         ):
             # Its later edits must still be seen, to be skipped. So labels are matched here now.

@@ -8,8 +8,8 @@ import asyncio
 import contextvars
 import logging
 from collections import deque
-from collections.abc import Awaitable
-from typing import Final, Protocol, TypeVar
+from collections.abc import Awaitable, Coroutine
+from typing import Any, Final, Protocol, TypeVar
 
 from trimtab.core.settings import QueueingSettings
 from trimtab.runtime.queue import Priority, WorkQueue
@@ -55,6 +55,20 @@ class Turn:
             self._waits -= 1
             if not self._waits and (granted := workers._reclaim(self)) is not None:
                 await granted
+
+    async def work(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """In the middle of a wait, hold a permit for something that is our own work again."""
+        workers = self._workers
+        if workers is None or not self._waits or self in workers._holders:
+            return await work
+        try:
+            if (granted := workers._reclaim(self)) is not None:
+                await granted
+            return await work
+        finally:
+            work.close()
+            if self._waits:
+                workers._release(self)
 
 
 class Workers:

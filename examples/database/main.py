@@ -1,0 +1,123 @@
+"""A database operator: two versions, a StatefulSet for each pool, a Service, a watched Secret."""
+
+import hashlib
+from typing import Annotated
+
+from pydantic import Field
+
+import trimtab
+
+LABEL = "example.com/database"
+
+
+class SpecV1(trimtab.Model):
+    engine_version: str = "16.4"
+    replicas: int = Field(default=1, ge=0, le=9)
+
+
+class DatabaseV1(trimtab.CustomResource, group="example.com", version="v1", kind="Database"):
+    spec: SpecV1
+    status: trimtab.StandardStatus | None = None
+
+
+class Pool(trimtab.Model):
+    name: str = Field(pattern=r"^[a-z][a-z0-9]*$", max_length=20)
+    replicas: int = Field(default=1, ge=0, le=9)
+    memory: trimtab.Quantity = "1Gi"
+
+
+class Spec(trimtab.Model):
+    engine_version: str = "16.4"
+    pools: Annotated[list[Pool], trimtab.ListMap("name")] = Field(min_length=1)
+
+
+class Status(trimtab.StandardStatus):
+    endpoint: str | None = None
+
+
+class Database(trimtab.CustomResource, group="example.com", version="v2", storage=True):
+    """Its password is in the Secret `<name>-login`."""
+
+    spec: Spec
+    status: Status | None = None
+
+
+@trimtab.on.convert
+def up(old: DatabaseV1) -> Database:
+    pools = [Pool(name="main", replicas=old.spec.replicas)]
+    return Database(spec=Spec(engine_version=old.spec.engine_version, pools=pools))
+
+
+@trimtab.on.convert
+def down(new: Database) -> DatabaseV1:
+    """v1 knows only the main pool. Trimtab keeps the others."""
+    replicas = sum(pool.replicas for pool in new.spec.pools if pool.name == "main")
+    return DatabaseV1(spec=SpecV1(engine_version=new.spec.engine_version, replicas=replicas))
+
+
+def databases_of(secret: trimtab.Body) -> list[tuple[str | None, str]]:
+    name, _, suffix = secret["metadata"]["name"].rpartition("-")
+    return [(secret.metadata.namespace, name)] if suffix == "login" else []
+
+
+@trimtab.on.reconcile(
+    Database, owns=["statefulsets.apps", "services"], watches={"secrets": databases_of}
+)
+async def converge(
+    obj: Database, children: trimtab.Children, client: trimtab.Client, report: trimtab.Reporter
+) -> Status:
+    name = obj.metadata.name
+    try:
+        login = await client.get("secrets", f"{name}-login")
+    except trimtab.NotFoundError:
+        raise trimtab.Pending(f"waiting for the Secret {name}-login", delay=600) from None
+    # A new password restarts the pods. The salt keeps a weak one from being looked up.
+    salted = f"{login['metadata']['uid']}{login.get('data')}"
+    checksum = hashlib.sha256(salted.encode()).hexdigest()
+
+    await children.ensure(service(obj))
+    late = []
+    for pool in obj.spec.pools:
+        if not children.ready(await children.ensure(statefulset(obj, pool, checksum))):
+            late.append(pool.name)
+    if late:
+        report(f"waiting for {', '.join(late)}", ready=False)
+    else:
+        report("serving", version=obj.spec.engine_version)
+    return Status(endpoint=f"{name}.{obj.metadata.namespace}.svc:5432")
+
+
+def service(obj: Database) -> dict[str, object]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": obj.metadata.name},
+        "spec": {"selector": {LABEL: obj.metadata.name}, "ports": [{"port": 5432}]},
+    }
+
+
+def statefulset(obj: Database, pool: Pool, checksum: str) -> dict[str, object]:
+    name = obj.metadata.name
+    labels = {LABEL: name, "example.com/pool": pool.name}
+    password = {"secretKeyRef": {"name": f"{name}-login", "key": "password"}}
+    container = {
+        "name": "postgres",
+        "image": f"postgres:{obj.spec.engine_version}",
+        "env": [{"name": "POSTGRES_PASSWORD", "valueFrom": password}],
+        "ports": [{"containerPort": 5432}],
+        "resources": {"requests": {"cpu": "1000m", "memory": pool.memory}},
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": f"{name}-{pool.name}"},
+        "spec": {
+            "serviceName": name,
+            "replicas": pool.replicas,
+            "selector": {"matchLabels": labels},
+            "template": {
+                "metadata": {"labels": labels, "annotations": {"example.com/login": checksum}},
+                "spec": {"containers": [container]},
+            },
+        },
+    }

@@ -1,0 +1,144 @@
+"""The marks by which a child is known to be ours, and the manifest that carries them.
+
+Every later release must read what this one writes. `docs/reconcilers.md` describes the format.
+"""
+
+import base64
+from dataclasses import dataclass
+from typing import Any, Final
+
+import msgspec
+
+from trimtab.core.digests import digest
+from trimtab.core.essence import PREFIX_SUFFIX
+from trimtab.core.resources import Resource
+from trimtab.core.values import Json, encode
+
+VERSION: Final = 1
+
+# What a manifest has if it was made from a live object.
+_SERVERS_OWN: Final = frozenset(
+    {"uid", "resourceVersion", "generation", "managedFields", "creationTimestamp", "selfLink"}
+    | {"deletionTimestamp", "deletionGracePeriodSeconds", "generateName"}
+)
+
+
+class Mark(msgspec.Struct, omit_defaults=True, gc=False):
+    v: int
+    # The parent's UID, and its `Kind.group/namespace/name`.
+    owner: str
+    parent: str
+    reconciler: str
+    # The child's own, which tells it from a copy.
+    child: str
+    # Of the manifest that was applied.
+    digest: str = ""
+    keep: bool = False
+
+
+class _Elsewhere(msgspec.Struct):
+    v: int
+    namespaces: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    """The keys of one operator's marks."""
+
+    prefix: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.prefix}/owner"
+
+    @property
+    def annotation(self) -> str:
+        return f"{self.prefix}/child"
+
+    @property
+    def elsewhere(self) -> str:
+        """On a parent: the namespaces that hold its children, though they are not served."""
+        return f"{self.prefix}/children"
+
+    def read(self, body: Json) -> Mark | None:
+        """None unless it was put on that very object."""
+        try:
+            text = body["metadata"]["annotations"][self.annotation]
+            mark = msgspec.json.decode(text, type=Mark)
+        except (KeyError, msgspec.MsgspecError):
+            return None
+        return mark if mark.child == address_of(body) else None
+
+    def namespaces(self, parent: Json) -> list[str]:
+        try:
+            text = parent["metadata"]["annotations"][self.elsewhere]
+            return msgspec.json.decode(text, type=_Elsewhere).namespaces
+        except (KeyError, msgspec.MsgspecError):
+            return []
+
+    def noting(self, namespaces: set[str]) -> Json:
+        """A merge patch for the parent."""
+        text = encode(_Elsewhere(VERSION, sorted(namespaces))).decode() if namespaces else None
+        return {"metadata": {"annotations": {self.elsewhere: text}}}
+
+    def put_on(self, manifest: Json, mark: Mark, owner: Json | None) -> None:
+        """It sets the mark's digest too."""
+        metadata = manifest["metadata"]
+        metadata["labels"] = {**metadata.get("labels", {}), self.label: mark.owner}
+        others = [it for it in metadata.pop("ownerReferences", ()) if it.get("uid") != mark.owner]
+        if references := others + ([owner] if owner else []):
+            metadata["ownerReferences"] = references
+        mark.digest = digest([manifest, mark], mark.owner)
+        own = {self.annotation: encode(mark).decode()}
+        metadata["annotations"] = metadata.get("annotations", {}) | own
+
+
+def address_of(body: Json) -> str:
+    group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
+    kind = f"{body['kind']}.{group}".rstrip(".")
+    return f"{kind}/{metadata.get('namespace') or ''}/{metadata['name']}"
+
+
+def controller_of(body: Json) -> Json | None:
+    references = body["metadata"].get("ownerReferences") or ()
+    return next((it for it in references if it.get("controller")), None)
+
+
+def owner_reference(parent: Json) -> Json:
+    metadata = parent["metadata"]
+    return {
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        "name": metadata["name"],
+        "uid": metadata["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+
+
+def tidied(manifest: Json, resource: Resource) -> Json:
+    """As it can be applied. In a custom resource a null may mean something, so there it stays."""
+    tidy: Json = dict(manifest) if resource.is_custom else _without_nulls(manifest)
+    metadata = _without_nulls(manifest["metadata"])
+    metadata = tidy["metadata"] = {k: v for k, v in metadata.items() if k not in _SERVERS_OWN}
+    if annotations := metadata.pop("annotations", None):
+        # Those of a parent, copied along with the user's own.
+        own = {
+            k: v for k, v in annotations.items() if not k.partition("/")[0].endswith(PREFIX_SUFFIX)
+        }
+        metadata["annotations"] = own
+    if "status" in resource.subresources:
+        tidy.pop("status", None)
+    if resource.is_secret and (plain := tidy.pop("stringData", None)):
+        # A key that is dropped from an applied `stringData` would stay.
+        if not isinstance(plain, dict) or not all(isinstance(it, str) for it in plain.values()):
+            raise ValueError("a Secret's stringData must map names to strings")
+        data = {key: base64.b64encode(it.encode()).decode() for key, it in plain.items()}
+        tidy["data"] = tidy.get("data", {}) | data
+    return tidy
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(it) for key, it in value.items() if it is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,0 +1,110 @@
+"""A reconciler's `children` argument."""
+
+import asyncio
+from collections.abc import Generator, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+
+from trimtab.client.api import Typed, as_class, check_options
+from trimtab.client.blocking import wait_on
+from trimtab.core.readiness import Outlook, readiness
+from trimtab.core.values import Json, to_json
+from trimtab.engine.family import Family, Wish
+from trimtab.runtime.workers import Turn
+
+if TYPE_CHECKING:
+    from typing import ClassVar, Protocol
+
+    class _ClientModel(Protocol):
+        attribute_map: ClassVar[Any]
+
+
+class EnsureOptions(TypedDict, total=False):
+    adopt: bool
+    recreate: bool
+    keep: bool
+
+
+class Answer:
+    """True or false, awaited or not: a forgotten `await` must never read as ready."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: bool) -> None:
+        self._value = value
+
+    def __bool__(self) -> bool:
+        return self._value
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        yield from ()
+        return self._value
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._value
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
+    def __int__(self) -> int:
+        return int(self._value)
+
+    def __radd__(self, count: int) -> int:
+        return count + self._value
+
+    def __repr__(self) -> str:
+        return repr(self._value)
+
+    __trimtab_json__ = __bool__
+
+
+class Children:
+    def __init__(self, family: Family, turn: Turn) -> None:
+        self._family = family
+        self._turn = turn
+
+    @overload
+    async def ensure(self, manifest: Typed, **options: Unpack[EnsureOptions]) -> Typed: ...
+    @overload
+    async def ensure(
+        self, manifest: "Mapping[str, Any] | _ClientModel", **options: Unpack[EnsureOptions]
+    ) -> Json: ...
+    async def ensure(self, manifest: Any, **options: Unpack[EnsureOptions]) -> Any:
+        """Make the child what the manifest says, and return it as it now is.
+
+        `adopt=True` takes over an object that nobody controls, `recreate=True` deletes it if an
+        immutable field differs, and `keep=True` has it outlive both pruning and its parent.
+        """
+        check_options(options, EnsureOptions)
+        wish = Wish(*(bool(options.get(it)) for it in ("adopt", "recreate", "keep")))
+        return as_class(type(manifest), await self._turn.work(self._family.ensure(manifest, wish)))
+
+    def ready(self, child: Any) -> Answer:
+        """Whether a child that `ensure` returned is ready, at its present generation."""
+        return Answer(_is_ready(child))
+
+
+class BlockingChildren:
+    """`Children`, as a `def` reconciler gets it."""
+
+    def __init__(self, children: Children, loop: asyncio.AbstractEventLoop) -> None:
+        self._children = children
+        self._loop = loop
+
+    @overload
+    def ensure(self, manifest: Typed, **options: Unpack[EnsureOptions]) -> Typed: ...
+    @overload
+    def ensure(
+        self, manifest: "Mapping[str, Any] | _ClientModel", **options: Unpack[EnsureOptions]
+    ) -> Json: ...
+    def ensure(self, manifest: Any, **options: Unpack[EnsureOptions]) -> Any:
+        return wait_on(self._loop, self._children.ensure(manifest, **options))
+
+    def ready(self, child: Any) -> bool:
+        return _is_ready(child)
+
+
+def _is_ready(child: Any) -> bool:
+    body = child if isinstance(child, dict) else to_json(child, "the child")
+    if not isinstance(body, dict) or not (body.get("metadata") or {}).get("uid"):
+        raise TypeError("children.ready() takes what children.ensure() returned, not a manifest.")
+    return readiness(body).outlook is Outlook.READY

@@ -1,0 +1,68 @@
+"""Makes a manifest of what `children.ensure` is given, or says what is wrong with it."""
+
+import re
+from typing import Any
+
+from trimtab.core.children import tidied
+from trimtab.core.digests import digest
+from trimtab.core.documents import check_manifest
+from trimtab.core.errors import PermanentError
+from trimtab.core.resources import Resource, Selector
+from trimtab.core.values import Json, to_json
+from trimtab.engine.tracked import Tracked
+from trimtab.registry.handlers import Handler
+
+_MODEL_NAME = re.compile(r"[A-Za-z]*V\d+(?:(?:alpha|beta)\d+)?([A-Z]\w*)")
+
+
+async def prepare(
+    given: Any, tracked: Tracked, handler: Handler, owned: list[Resource]
+) -> tuple[Resource, Json]:
+    try:
+        manifest = to_json(given, "the manifest")
+        if hasattr(type(given), "attribute_map"):
+            manifest = _envelope_of(type(given).__name__, owned) | manifest
+        check_manifest(manifest, "The manifest")
+        group, _, version = manifest["apiVersion"].rpartition("/")
+        selector = Selector(group, version, kind=manifest["kind"])
+    except ValueError as error:
+        raise PermanentError(f"It can't ensure a child: {error}") from None
+    resource = await tracked.kind.services.client._discovery.find(selector)
+    if all(it.name != resource.name for it in owned):
+        raise PermanentError(
+            f'It ensures a {resource.kind}, so add "{resource.name}" to its owns=.'
+        )
+    try:
+        tidy = tidied(manifest, resource)
+        _place(
+            tidy["metadata"], manifest["metadata"].get("generateName"), resource, tracked, handler
+        )
+    except (ValueError, AttributeError) as error:
+        raise PermanentError(f"It can't ensure a {resource.kind}: {error}") from None
+    return resource, tidy
+
+
+def _envelope_of(class_name: str, owned: list[Resource]) -> Json:
+    """The `kubernetes` package's models need not say their kinds."""
+    if (match := _MODEL_NAME.fullmatch(class_name)) is None:
+        return {}
+    if found := [it for it in owned if it.kind == match[1]]:
+        return {"apiVersion": found[0].api_version, "kind": match[1]}
+    raise PermanentError(f"It ensures a {match[1]}, so add that kind's plural to its owns=.")
+
+
+def _place(
+    metadata: Json, stem: Any, resource: Resource, tracked: Tracked, handler: Handler
+) -> None:
+    if not metadata.get("name"):
+        if not stem:
+            raise ValueError("it has no metadata.name")
+        # The same on every pass, or each would make another child.
+        metadata["name"] = f"{str(stem)[:55]}{digest([handler.id, stem], tracked.header.uid)[:8]}"
+    if not resource.namespaced:
+        metadata.pop("namespace", None)
+    elif namespace := metadata.get("namespace") or tracked.header.namespace:
+        metadata["namespace"] = namespace
+    else:
+        raise ValueError("its parent has no namespace, so it needs a metadata.namespace")
+    resource.path(metadata.get("namespace"), metadata["name"])

@@ -1,0 +1,213 @@
+"""The reconcilers' step of a pass: each one that is due runs, and its children are pruned."""
+
+import logging
+import random
+from dataclasses import replace
+from typing import Any, Final
+
+from trimtab.core import pacing
+from trimtab.core.digests import digest
+from trimtab.core.errors import ChildError
+from trimtab.core.essence import Scope
+from trimtab.core.retries import SHORTEST_RETRY, trouble_of
+from trimtab.core.state import Progress
+from trimtab.core.status import Setback, Trouble
+from trimtab.engine import custody, filters
+from trimtab.engine.arguments import Call, snapshot
+from trimtab.engine.calls import Attempt, Outcome, checked_result, invoke_call
+from trimtab.engine.children import BlockingChildren, Children
+from trimtab.engine.cycle import Cycle
+from trimtab.engine.family import Family
+from trimtab.engine.reconciliation import HARDLY, PERHAPS, SURELY, Reconciliation
+from trimtab.engine.reports import Reporter
+from trimtab.engine.roster import Slot
+from trimtab.registry.handlers import Handler
+from trimtab.runtime.queue import Priority
+
+_OUTSIDE_STATUS: Final = Scope()
+_WORTH_A_WARNING: Final = 1.0
+
+
+async def reconcile(cycle: Cycle) -> None:
+    tracked = cycle.tracked
+    states = tracked.reconciling = tracked.reconciling or {}
+    for slot in tracked.kind.roster.reconcilers:
+        if cycle.is_interrupted:
+            return
+        state = states.get(slot.key)
+        handler = _selected(cycle, slot)
+        if state is not None and state.handler is not handler:
+            states.pop(slot.key).stop()
+            state = None
+        if handler is not None:
+            state = states[slot.key] = state or Reconciliation(tracked, slot.key, handler)
+            if _is_due(cycle, state):
+                await _Run(cycle, state).make()
+    cycle.is_before_reconcilers = False
+    if tracked.kind.roster.owns_children:
+        is_settled = not cycle.rejected and not any(it.trouble for it in states.values())
+        await custody.review(tracked, is_settled=is_settled and bool(states))
+
+
+def _selected(cycle: Cycle, slot: Slot) -> Handler | None:
+    for handler in (it for it in slot.handlers if it.model not in cycle.rejected):
+        call = Call(handler, cycle.tracked, snapshot(cycle.body))
+        try:
+            if filters.selects_object(call, cycle.body):
+                return handler
+        except filters.FilterError:
+            return handler  # Its run meets the same error, and backs off.
+    return None
+
+
+def _is_due(cycle: Cycle, state: Reconciliation) -> bool:
+    tracked = cycle.tracked
+    fingerprint = digest(_OUTSIDE_STATUS.essence(cycle.body), tracked.header.uid)
+    is_edited, blame = fingerprint != state.fingerprint, state.take_news()
+    if state.is_prompted or (is_edited and fingerprint != state.postponed):
+        blame = max(blame or 0, state.blame)
+    state.is_prompted, now = False, tracked.kind.services.loop.time()
+    if blame is not None:
+        state.brake.woken(now, blame)
+    left = state.brake.ended + state.brake.delay - now
+    if not state.is_due and (blame is None or left > 0):
+        cycle.has_unreconciled = cycle.has_unreconciled or is_edited
+        if blame is not None:
+            _postpone(state, fingerprint, left)
+        return False
+    if is_edited and state.blame < SURELY:
+        state.attempts = state.failures = 0
+    state.is_routine = not is_edited or state.fingerprint is None
+    state.fingerprint, state.postponed, state.is_due = fingerprint, None, False
+    return True
+
+
+def _postpone(state: Reconciliation, fingerprint: str, delay: float) -> None:
+    state.postponed = fingerprint
+    state.run_in(delay, Priority.FRESH)
+    if state.brake.delay >= _WORTH_A_WARNING and state.tracked.kind.is_first((state.key, "loop")):
+        text = (
+            f"{state.handler} keeps waking itself, so it is slowed down. Look for a value that it "
+            "writes anew each time, or for another controller that undoes what it writes."
+        )
+        state.tracked.logger.warning("%s", text)
+        state.tracked.post_warning("ReconcileLoop", text)
+
+
+class _Run:
+    def __init__(self, cycle: Cycle, state: Reconciliation) -> None:
+        self._cycle, self._state, self._tracked = cycle, state, cycle.tracked
+        self._owned = custody.owned_by(state.handler, cycle.tracked)
+        self._family = Family(state, cycle.body, self._owned)
+        self._is_held = False
+        self._error: BaseException | None = None
+        handler = state.handler
+        self._call = Call(handler, cycle.tracked, snapshot(cycle.body))
+        first = pacing.FIRST_BACKOFF if handler.policy.backoff is None else handler.policy.backoff
+        self._backoff = pacing.backoff(
+            state.failures + 1, max(first, SHORTEST_RETRY), random.random()
+        )
+
+    async def make(self) -> None:
+        cycle, state, call = self._cycle, self._state, self._call
+        handler, services, standing = (
+            state.handler,
+            self._tracked.kind.services,
+            self._tracked.standing,
+        )
+        children: Any = Children(self._family, cycle.turn)
+        call.attempts, call.started = state.attempts, state.started if state.attempts else 0.0
+        call.given = {
+            "children": children
+            if handler.callee.is_async
+            else BlockingChildren(children, services.loop),
+            "report": Reporter(self._tracked, self._heard),
+        }
+        attempt = Attempt(call, str(handler), handler.result_at, logging.DEBUG, self._backoff)
+        reports = standing.messages if standing else 0
+        cycle.begin_step(is_routine=state.is_routine)
+        state.is_running = True
+        state.run_in(None)
+        try:
+            outcome = await attempt.make(self._invoke)
+        finally:
+            state.is_running, self._family.is_over = False, True
+        await cycle.join_early_write()
+        self._book(outcome)
+        if standing is not None:
+            self._tidy_message(has_reported=standing.messages != reports)
+
+    async def _invoke(self) -> Any:
+        cycle, family, handler = self._cycle, self._family, self._state.handler
+        related = self._tracked.kind.services.related
+        try:
+            if not filters.selects_object(self._call, cycle.body):
+                return None
+            await related.check(self._owned, handler, related.marks.namespaces(cycle.body))
+            result = await invoke_call(self._call, cycle.turn)
+            family.is_over = True
+            # One that can't land fails the run, before anything is pruned.
+            result = checked_result(result, handler.result_at)
+            if not (self._is_held or family.has_failed or family.leaving or cycle.is_interrupted):
+                await family.prune()
+        except Exception as error:
+            self._error = error
+            raise
+        return result
+
+    def _heard(self, ready: bool | None) -> None:
+        """A reconciler's `ready=False` holds only until its next run."""
+        self._is_held = self._is_held if ready is None else not ready
+        standing = self._tracked.standing
+        if self._is_held:
+            self._state.is_waiting = True
+            if standing is not None and standing.work is not None:
+                standing.work = replace(standing.work, is_held=True)
+
+    def _book(self, outcome: Outcome) -> None:
+        state, family, verdict = self._state, self._family, outcome.verdict
+        for edit in outcome.edits:
+            if verdict.progress is Progress.DONE:
+                edit.on_refusal = self._refused
+            self._cycle.add(edit)
+        is_whole = self._error is None and not family.has_failed
+        state.seen = family.seen if is_whole else state.seen | family.seen
+        state.has_written = family.has_written
+        is_editing = any(it.fns or it.patch.keys() - {"status"} for it in outcome.edits)
+        has_client = "client" in state.handler.callee.arguments
+        state.blame = SURELY if is_editing else PERHAPS if has_client else HARDLY
+        state.brake.ended = self._tracked.kind.services.loop.time()
+        state.is_waiting = self._is_held or family.leaving is not None
+        state.trouble = trouble_of(state.key, verdict)
+        is_retrying = verdict.progress is Progress.RETRYING
+        state.attempts, state.started = (state.attempts + 1) * is_retrying, self._call.started
+        state.failures = 0 if is_whole else state.failures + 1
+        interval = state.handler.timing.interval
+        if is_retrying:
+            state.run_in(max(verdict.delay, SHORTEST_RETRY), Priority.FRESH)
+        elif (
+            isinstance(self._error, ChildError)
+            or family.leaving
+            or (family.has_failed and not self._error)
+        ):
+            # What is in the way is not watched, so only a look shows that it has gone.
+            state.run_in(min(self._backoff, interval or self._backoff))
+            state.failures += is_whole
+        else:
+            state.run_in(interval)
+
+    def _refused(self, reason: str) -> None:
+        self._state.trouble = Trouble(Setback.FAILED, self._state.key, reason)
+
+    def _tidy_message(self, *, has_reported: bool) -> None:
+        """What it said of a wait must not outlast the wait."""
+        state, standing = self._state, self._tracked.standing
+        assert standing is not None
+        if self._family.leaving and not has_reported:
+            standing.report(self._family.leaving, None, None)
+        elif (
+            not (has_reported or state.is_waiting or state.trouble)
+            and state.message == standing.message
+        ):
+            standing.message = None
+        state.message = standing.message if state.is_waiting or state.trouble else None
