@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := .venv/bin
 DEMO := examples/results-in-status
 
-.PHONY: demo test lint benchmark benchmark-diffs benchmark-conversion benchmark-reconcilers
+.PHONY: demo test lint compat benchmark benchmark-diffs benchmark-conversion benchmark-reconcilers
 
 demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
@@ -13,7 +13,13 @@ demo: .venv/.dev
 
 # Each worker runs a control plane of its own, and mostly waits for it.
 test: .venv/.test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# Runs the scenarios under Kopf itself, records what it does, and compares Trimtab with that.
+compat: .venv/.test
+	RECORD=1 $(BIN)/pytest -n 4 tests/compat/test_scenarios.py -k test_record_kopf
+	$(BIN)/pytest -n 3 tests/compat
 
 lint: .venv/.test
 	$(BIN)/ruff check

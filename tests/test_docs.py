@@ -136,15 +136,14 @@ def test_every_public_name_is_documented():
 
 
 def test_the_settings_page_lists_every_setting_with_its_default():
-    rows = re.findall(
-        r"^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
-    )
-    sections = dataclasses.asdict(trimtab.OperatorSettings())
+    page, _, idle = (ROOT / "docs/settings.md").read_text().partition("## Without a meaning")
+    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", page, re.MULTILINE))
+    listed |= dict.fromkeys(re.findall(r"`(\w+\.\w+)`", idle), "idle")
     actual = {
-        f"{section}.{name}": repr(value).replace("'", '"')
-        for section, values in sections.items()
-        for name, value in values.items()
+        f"{name}.{it.name}": "idle"
+        if "idle" in it.metadata
+        else re.sub(r"\.0$", "", repr(getattr(section, it.name)).replace("'", '"'))
+        for name, section in vars(trimtab.OperatorSettings()).items()
+        for it in dataclasses.fields(section)
     }
-    assert {name: re.sub(r"^(\d+)$", r"\1.0", it) for name, it in rows} == {
-        name: re.sub(r"^(\d+)$", r"\1.0", it) for name, it in actual.items()
-    }
+    assert listed == actual

@@ -1,5 +1,6 @@
 """Trimtab, a framework for Kubernetes operators. What is listed here is public."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from trimtab import conversion, on
@@ -23,6 +24,57 @@ from trimtab.client.errors import (
     UnreachableError,
 )
 from trimtab.client.following import WatchEvent
+from trimtab.client.logins import AiohttpSession, ConnectionInfo, LoginError
+from trimtab.compat import lifecycles
+from trimtab.compat.alias import alias_kopf
+from trimtab.compat.embedding import operator, run, run_tasks, spawn_tasks
+from trimtab.compat.hierarchies import (
+    adopt,
+    append_owner_reference,
+    build_object_reference,
+    build_owner_reference,
+    label,
+    remove_owner_reference,
+)
+from trimtab.compat.lifecycles import get_default_lifecycle, set_default_lifecycle
+from trimtab.compat.loggers import LocalObjectLogger, ObjectLogger, configure
+from trimtab.compat.logins import (
+    login_via_async_client,
+    login_via_client,
+    login_via_pykube,
+    login_with_kubeconfig,
+    login_with_service_account,
+)
+from trimtab.compat.storages import (
+    AnnotationsDiffBaseStorage,
+    AnnotationsProgressStorage,
+    DiffBaseStorage,
+    MultiDiffBaseStorage,
+    MultiProgressStorage,
+    ProgressRecord,
+    ProgressStorage,
+    SmartProgressStorage,
+    StatusDiffBaseStorage,
+    StatusProgressStorage,
+)
+from trimtab.compat.types import (
+    BodyEssence,
+    FieldPath,
+    FieldSpec,
+    HandlerId,
+    Headers,
+    LogFormat,
+    ObjectReference,
+    RawBody,
+    RawEvent,
+    RawEventType,
+    SSLPeer,
+    UserInfo,
+    WebhookClientConfig,
+    WebhookClientConfigService,
+    WebhookFn,
+    WebhookServerProtocol,
+)
 from trimtab.core.differ import diff
 from trimtab.core.diffs import Diff, DiffItem, DiffOperation
 from trimtab.core.errors import (
@@ -37,6 +89,7 @@ from trimtab.core.errors import (
     TemporaryError,
     TrimtabError,
 )
+from trimtab.core.indexes import Index, Store
 from trimtab.core.labels import ABSENT, PRESENT
 from trimtab.core.quantities import parse_quantity
 from trimtab.core.resources import EVERYTHING, Resource
@@ -44,21 +97,24 @@ from trimtab.core.settings import OperatorSettings
 from trimtab.core.state import Reason
 from trimtab.core.status import Phase
 from trimtab.core.values import UNKNOWN
-from trimtab.core.views import Annotations, Body, Labels, Memo, Meta, Patch, Spec, Status
+from trimtab.core.views import Annotations, Body, Labels, Memo, Meta, Patch, PatchFn, Spec, Status
 from trimtab.engine.children import BlockingChildren, Children
 from trimtab.engine.logs import Logger
 from trimtab.engine.posting import event, exception, info, warn
 from trimtab.engine.reports import Reporter
-from trimtab.engine.runners import DaemonStopped
+from trimtab.engine.runners import DaemonStopped, DaemonStoppingReason
 from trimtab.registry.combinators import all_, any_, none_, not_
 from trimtab.registry.decorators import (
     daemon,
     execute,
+    index,
     register,
     standard_status,
     subhandler,
     timer,
 )
+from trimtab.registry.handlers import OperatorRegistry, get_default_registry, set_default_registry
+from trimtab.registry.options import Operation
 from trimtab.schema.markers import (
     Column,
     Immutable,
@@ -70,7 +126,18 @@ from trimtab.schema.markers import (
     Schemaless,
 )
 
+SyncDaemonStopperChecker = AsyncDaemonStopperChecker = DaemonStopped
+
 if TYPE_CHECKING:
+    from trimtab.compat.servers import (
+        WebhookAutoServer,
+        WebhookAutoTunnel,
+        WebhookDockerDesktopServer,
+        WebhookK3dServer,
+        WebhookMinikubeServer,
+        WebhookNgrokTunnel,
+        WebhookServer,
+    )
     from trimtab.schema.models import (
         Condition,
         CustomResource,
@@ -82,12 +149,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        """The models are imported at first use: an untyped operator never pays for pydantic."""
+        """These are imported at first use: an untyped operator never pays for pydantic."""
         if name not in __all__:
             raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
-        from trimtab.schema import models
-
-        return getattr(models, name)
+        home = "compat.servers" if name.startswith("Webhook") else "schema.models"
+        return getattr(importlib.import_module(f"trimtab.{home}"), name)
 
 
 __all__ = [
@@ -97,11 +163,16 @@ __all__ = [
     "UNKNOWN",
     "APIError",
     "AdmissionError",
+    "AiohttpSession",
     "Annotations",
+    "AnnotationsDiffBaseStorage",
+    "AnnotationsProgressStorage",
+    "AsyncDaemonStopperChecker",
     "BadRequestError",
     "BlockingChildren",
     "BlockingClient",
     "Body",
+    "BodyEssence",
     "ChildError",
     "Children",
     "Client",
@@ -109,68 +180,132 @@ __all__ = [
     "Condition",
     "ConfigError",
     "ConflictError",
+    "ConnectionInfo",
     "CustomResource",
     "DaemonStopped",
+    "DaemonStoppingReason",
     "Diff",
+    "DiffBaseStorage",
     "DiffItem",
     "DiffOperation",
     "ErrorsMode",
+    "FieldPath",
+    "FieldSpec",
     "ForbiddenError",
     "GoneError",
+    "HandlerId",
     "HandlerRetriesError",
     "HandlerTimeoutError",
+    "Headers",
     "Immutable",
+    "Index",
     "InvalidError",
     "Labels",
     "ListMap",
     "ListSet",
+    "LocalObjectLogger",
+    "LogFormat",
     "Logger",
+    "LoginError",
     "Memo",
     "Meta",
     "Model",
     "ModelError",
+    "MultiDiffBaseStorage",
+    "MultiProgressStorage",
     "NotFoundError",
     "NotReadyError",
+    "ObjectLogger",
     "ObjectMeta",
+    "ObjectReference",
+    "Operation",
+    "OperatorRegistry",
     "OperatorSettings",
     "OwnerReference",
     "Patch",
+    "PatchFn",
     "Pending",
     "PermanentError",
     "Phase",
+    "ProgressRecord",
+    "ProgressStorage",
     "Quantity",
+    "RawBody",
+    "RawEvent",
+    "RawEventType",
     "ReadyTimeoutError",
     "Reason",
     "Reporter",
     "Resource",
     "Rule",
+    "SSLPeer",
     "Scale",
     "Schemaless",
     "ServerError",
+    "SmartProgressStorage",
     "Spec",
     "StandardStatus",
     "Status",
+    "StatusDiffBaseStorage",
+    "StatusProgressStorage",
+    "Store",
+    "SyncDaemonStopperChecker",
     "TemporaryError",
     "TooManyRequestsError",
     "TrimtabError",
     "UnauthorizedError",
     "UnknownResourceError",
     "UnreachableError",
+    "UserInfo",
     "WatchEvent",
+    "WebhookAutoServer",
+    "WebhookAutoTunnel",
+    "WebhookClientConfig",
+    "WebhookClientConfigService",
+    "WebhookDockerDesktopServer",
+    "WebhookFn",
+    "WebhookK3dServer",
+    "WebhookMinikubeServer",
+    "WebhookNgrokTunnel",
+    "WebhookServer",
+    "WebhookServerProtocol",
+    "adopt",
+    "alias_kopf",
     "all_",
     "any_",
+    "append_owner_reference",
+    "build_object_reference",
+    "build_owner_reference",
+    "configure",
     "conversion",
     "daemon",
     "diff",
     "event",
     "exception",
     "execute",
+    "get_default_lifecycle",
+    "get_default_registry",
+    "index",
     "info",
+    "label",
+    "lifecycles",
+    "login_via_async_client",
+    "login_via_client",
+    "login_via_pykube",
+    "login_with_kubeconfig",
+    "login_with_service_account",
     "none_",
     "not_",
     "on",
+    "operator",
     "parse_quantity",
     "register",
+    "remove_owner_reference",
+    "run",
+    "run_tasks",
+    "set_default_lifecycle",
+    "set_default_registry",
+    "spawn_tasks",
     "standard_status",
     "subhandler",
     "timer",

@@ -33,8 +33,7 @@ def run(tmp_path):
             "import trimtab\n@trimtab.on.create('pods')\ndef f(sepc): ...\n",
             ["Handler 'f'", "did you mean 'spec'?", "line 2"],
         ),
-        ("import kopf\nkopf.on.validate('pods')\n", ["does not provide kopf.on.validate"]),
-        ("import kopf._core\n", ["does not provide kopf._core"]),
+        ("import kopf\nkopf.on.verify('pods')\n", ["nor Trimtab has kopf.on.verify"]),
         (VALID, ["No cluster is configured", "trimtab dev"]),
     ],
 )
@@ -53,7 +52,6 @@ def test_problems_with_the_code(run, code, parts):
         (["main.py", "--name", "My Operator"], "can't name an operator"),
         (["main.py", "--formerly", "default"], "present identity"),
         (["main.py", "-L", "8080"], "-L takes a URL"),
-        (["main.py", "--priority", "5"], "does not take part in Kopf's peering"),
         (["main.py", "--kubeconfig", "absent"], "Can't read the kubeconfig absent"),
         (["main.py", "--kubeconfig", "main.py"], "is not valid YAML"),
     ],

@@ -1,19 +1,11 @@
 """The same operator file under Kopf itself and under Trimtab."""
 
-import contextlib
 import json
-import os
 import random
-import subprocess
-import sys
 
 import pytest
+from support.kopfs import BASELINE, KOPF_FINALIZER, real_kopf
 from support.lab import FINALIZER, STATE, manifest
-
-from trimtab.testing import processes
-
-BASELINE = "kopf.zalando.org/last-handled-configuration"
-KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
 
 OPERATOR = """
     import kopf
@@ -30,26 +22,6 @@ OPERATOR = """
         note("field", name=name, old=old, new=new, diff=sorted(map(tuple, diff), key=repr))
 """
 NATIVE = OPERATOR.replace("import kopf", "kopf = trimtab")
-
-
-@contextlib.contextmanager
-def real_kopf(lab, code=OPERATOR):
-    environment = os.environ | lab.environment(lab.cluster.control_plane.kubeconfig)
-    command = [
-        sys.executable,
-        "-m",
-        "kopf",
-        "run",
-        "--standalone",
-        "-n",
-        lab.cluster.namespace,
-        lab.source(code),
-    ]
-    process = processes.start(command, env=environment, stdout=subprocess.DEVNULL)
-    try:
-        yield
-    finally:
-        processes.stop(process, 10)
 
 
 def handled(lab, body):
@@ -103,37 +75,12 @@ def play(lab, name):
 
 
 def test_generated_edits_give_the_same_calls_diffs_and_final_object(lab):
-    with real_kopf(lab):
+    with real_kopf(lab, OPERATOR):
         theirs = play(lab, "theirs")
     lab.run(OPERATOR)
     assert play(lab, "ours") == theirs
     assert len(theirs[0]) > 25
     assert "Using the Kopf profile" in lab.operator.log
-
-
-def test_trimtab_takes_over_from_kopf_and_hands_back(lab):
-    with real_kopf(lab):
-        idle, edited = (handled(lab, lab.create({"n": 1}, name=it)) for it in ("idle", "edited"))
-        waiting = lab.create({"wait": True}, name="waiting")
-        lab.cluster.wait_for(
-            waiting, lambda it: it["metadata"]["annotations"]["kopf.zalando.org/handle"]
-        )
-    lab.edit(edited, n=2)
-    before = len(lab.notes(name="waiting"))
-    lab.run(OPERATOR)
-    handled(lab, edited)
-    lab.wait_notes(count=before + 1, name="waiting")
-    lab.operator.stop()
-    assert lab.relay.writes("idle") == []
-    lab.open("go")
-    with real_kopf(lab):
-        lab.cluster.wait_for(waiting, status={"handle": {"last": "create"}})
-        lab.cluster.delete(idle)
-        lab.cluster.wait_gone(idle)
-    retries = [it["retry"] for it in lab.notes("create", name="waiting")]
-    assert retries == list(range(len(retries)))
-    assert [it["call"] for it in lab.notes(name="idle")] == ["create", "delete"]
-    assert [it["call"] for it in lab.notes(name="edited")] == ["create", "update"]
 
 
 def test_mid_cycle_an_extra_key_keeps_an_edit_from_being_lost_and_then_goes(lab):
@@ -264,7 +211,7 @@ def test_a_named_operator_adopts_only_what_formerly_names(lab):
 
 
 def test_it_comes_to_rest_beside_a_live_kopf(lab):
-    with real_kopf(lab):
+    with real_kopf(lab, OPERATOR):
         widget = handled(lab, lab.create({"n": 1}))
         lab.run(NATIVE)
         lab.cluster.wait_for(

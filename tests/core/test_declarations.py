@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from trimtab import on
-from trimtab.registry.handlers import default_registry
+from trimtab.registry.handlers import get_default_registry
 
 
 @pytest.fixture(autouse=True)
 def declared(monkeypatch):
-    monkeypatch.setattr(default_registry, "handlers", [])
-    return default_registry.handlers
+    monkeypatch.setattr(get_default_registry(), "handlers", [])
+    return get_default_registry().handlers
 
 
 def handler(spec):

@@ -57,7 +57,9 @@ def subject(essence, annotations=None, uid="u", vault=None, handlers=(), **optio
 
 
 def stored(form, state, limit=2**18, **options):
-    return merge({}, form.write(state, subject(state.baseline, **options), limit))
+    return merge({}, form.write(state, subject(state.baseline, **options), limit))["metadata"][
+        "annotations"
+    ]
 
 
 @given(bodies, scopes, scopes)
@@ -128,7 +130,10 @@ def test_state_comes_back_as_it_was_stored_under_legal_keys_for_any_id(form, bas
     back = form.read(subject(baseline, annotations, vault=vault, handlers=records))
     assert back == state
     assert text(back.baseline) == text(baseline)
-    assert merge(annotations, form.erase(subject(baseline, annotations))) == {}
+    assert (
+        merge(annotations, form.erase(subject(baseline, annotations))["metadata"]["annotations"])
+        == {}
+    )
 
 
 @given(st.text("ab_/.<>", max_size=100).map(lambda it: f"f{it}n"))

@@ -93,8 +93,8 @@ def test_settings_refuse_unknown_names_and_bad_values():
         AttributeError, match=r"no settings\.posting\.enable\. Did you mean enabled"
     ):
         settings.posting.enable = False
-    with pytest.raises(trimtab.PermanentError, match=r"no settings\.peering"):
-        settings.peering.standalone = True
+    with pytest.raises(trimtab.PermanentError, match=r"no settings\.peers"):
+        settings.peers.standalone = True
     with pytest.raises(trimtab.TrimtabError, match="must be a positive number"):
         settings.queueing.workers = 0
 

@@ -301,3 +301,66 @@ def test_format_1_of_the_mark_stays_readable_and_a_former_name_is_taken_over(par
     parents.obey(arguments=("--formerly", "old"))
     parents.wait(parent)
     assert parents.names() == ["kept", "wanted"]
+
+
+def test_an_edit_that_an_apply_would_clash_with_is_repaired_too(parents, lab):
+    app, web = deployment(), manifest("Service", "web", {"ports": [{"port": 80}]}, "v1")
+    parents.obey("deployments.apps", "services")
+    parent = parents.wait(parents.create(app, web))
+    before = [lab.cluster.get(it) for it in (app, web)]
+    lab.cluster.patch(web, {"spec": {"ports": [{"port": 81}]}})
+    lab.cluster.kubectl("set", "env", "deployment/app", "POD=other")
+    for body in before:
+        lab.cluster.wait_for(body, lambda it, was=body: it["spec"] == was["spec"])
+    lab.edit(parent, children=[deployment(strategy={"type": "Recreate"}), web])
+    parents.wait(parent)
+    live = lab.cluster.get(app)
+    assert live["spec"]["strategy"] == {"type": "Recreate"}
+    assert [it["operation"] for it in live["metadata"]["managedFields"]] == ["Apply"]
+
+
+def test_a_parent_at_cluster_scope_needs_no_finalizer(parents, lab):
+    lab.install("Globe", scope="Cluster")
+    parents.run(f"""
+        @on.reconcile("globes", owns=["configmaps"])
+        async def converge(children):
+            await children.ensure(config("c", {lab.cluster.namespace!r}))
+            return {{"done": True}}
+    """)
+    globe = lab.cluster.wait_for(lab.create(name="g", kind="Globe"), status={"done": True})
+    lab.rest(globe)
+    assert "finalizers" not in lab.cluster.get(globe)["metadata"]
+    assert (
+        lab.cluster.client.get("configmaps", "c")["metadata"]["ownerReferences"][0]["name"] == "g"
+    )
+    lab.cluster.delete(globe)
+
+
+def test_an_orphaning_deletion_spares_children_elsewhere(parents, lab):
+    child = manifest("ConfigMap", lab.cluster.namespace, None, "v1", namespace="default")
+    parents.obey()
+    parent = parents.wait(parents.create(child))
+    lab.cluster.client.delete("widgets.test.example", "w", propagation="Orphan")
+    lab.cluster.wait_for(parent, lambda it: it["metadata"]["finalizers"] == ["orphan"])
+    assert lab.cluster.get(child)
+
+
+def test_a_forgotten_await_prunes_nothing_and_a_child_passes_to_the_reconciler_in_charge(
+    parents, lab
+):
+    parents.run("""
+        @on.reconcile(*WIDGETS, owns=["configmaps"], field="spec.mode", value="b")
+        async def second(spec, children):
+            call = children.ensure(config("c", mode="b"))
+            await call if spec.get("awaits", True) else call.close()
+
+        @on.reconcile(*WIDGETS, owns=["configmaps"], field="spec.mode", value="a")
+        async def first(children):
+            await children.ensure(config("c", mode="a"))
+    """)
+    parent = parents.wait(parents.create(mode="a"))
+    lab.edit(parent, mode="b")
+    parents.wait(parent)
+    lab.edit(parent, awaits=False)
+    parents.wait(parent, "Failed", "Await each")
+    assert lab.cluster.client.get("configmaps", "c")["data"] == {"mode": "b"}

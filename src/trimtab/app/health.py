@@ -1,11 +1,13 @@
 """Answers liveness and readiness probes."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from trimtab.core.errors import TrimtabError
+from trimtab.core.values import to_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,17 +27,26 @@ class Endpoint:
 
 @contextlib.asynccontextmanager
 async def serve_health(
-    endpoint: Endpoint, problems: Callable[[], dict[str, str]], is_ready: Callable[[], bool]
+    endpoint: Endpoint,
+    problems: Callable[[], dict[str, str]],
+    is_ready: Callable[[], bool],
+    probe: Callable[[], Awaitable[dict[str, Any]]],
 ) -> AsyncIterator[None]:
     from aiohttp import web
 
     async def answer(request: web.BaseRequest) -> web.Response:
         if request.path not in (endpoint.path, "/readyz"):
             return web.Response(status=404)
+        try:
+            probed = to_json(await probe(), "the probes") if request.path == endpoint.path else {}
+        except TrimtabError as error:
+            return web.json_response({"down": {"probes": str(error)}}, status=500)
         down = problems()
         # A restart cures neither a 403 nor an outage, so those fail readiness, not liveness.
         is_unready = request.path == "/readyz" and not is_ready()
-        return web.json_response({"down": down} if down else {}, status=503 if is_unready else 200)
+        return web.json_response(
+            probed | ({"down": down} if down else {}), status=503 if is_unready else 200
+        )
 
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.5)
     await runner.setup()

@@ -24,10 +24,16 @@ class LogOptions:
     refkey: str = "object"
 
 
-def configure(options: LogOptions, handler: logging.Handler | None = None) -> None:
-    handler = handler or logging.StreamHandler()
+def level_for(*, verbose: bool, quiet: bool) -> int:
+    return logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO
+
+
+def configure(options: LogOptions) -> None:
+    """In place of what an earlier call set up."""
+    handler = logging.StreamHandler()
     handler.setFormatter((JsonFormatter if options.format == "json" else TextFormatter)(options))
     root = logging.getLogger()
+    root.handlers = [it for it in root.handlers if not isinstance(it.formatter, _Formatter)]
     root.addHandler(handler)
     root.setLevel(options.level)
     if not options.debug:

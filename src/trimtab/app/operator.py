@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine, Sequence
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
@@ -14,11 +15,13 @@ from trimtab.client.crds import install_crds
 from trimtab.core.children import Marks
 from trimtab.core.errors import TrimtabError
 from trimtab.core.identity import Identity, prefix_of
+from trimtab.core.indexes import Index
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.activities import run_activity
+from trimtab.engine.logins import Logins
 from trimtab.engine.posting import EventPoster, current_poster
 from trimtab.engine.related import Related
 from trimtab.engine.services import Observer, Services
@@ -37,6 +40,7 @@ STARTED_FILE: Final = "_TRIMTAB_STARTED_FILE"
 # A daemon is told to stop, so unlike a handler it has no work that it must finish.
 _DAEMON_GRACE: Final = 5.0
 _LAST_WRITES: Final = 2.0
+_PROBES_LAST: Final = 10.0
 
 logger = logging.getLogger("trimtab.app")
 
@@ -55,24 +59,31 @@ class Config:
     crds: Sequence[Json] = ()
     force: bool = False
     webhooks: WebhookOptions = field(default_factory=WebhookOptions)
+    # What startup handlers fill, and each object gets a copy of.
+    memo: object = None
+    extensions: Sequence["Extension"] = ()
     # Called once every watch is open or has reported why it is not.
     on_started: Callable[[Serving], None] | None = None
 
 
+# It runs after the startup handlers. What it puts on the stack ends after the cleanup handlers.
+Extension = Callable[["Operator", contextlib.AsyncExitStack], Awaitable[None]]
+
+
 class Operator:
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self.config = config
         self._handlers = list(config.registry.handlers)
         self._stopping = asyncio.Event()
         self._phase = "starting"
         client = Client(config.kubeconfig, context=config.context, settings=config.settings)
         poster = EventPoster(client._transport, config.identity.name)
         current_poster.set(poster)
-        self._services = Services(
+        self.services = Services(
             config.settings,
             config.identity,
             client,
-            Memo(),
+            Memo() if config.memo is None else config.memo,
             Workers(config.settings.queueing),
             Threads(config.settings.execution),
             poster,
@@ -80,32 +91,55 @@ class Operator:
             Related(client._transport, Marks(prefix_of(config.identity.name)), config.namespaces),
             config.observer,
             config.registry.converters_by_crd(),
+            {name: Index() for name in config.registry.index_names()},
         )
+        if any(it.role is Role.LOGIN for it in self._handlers):
+            client._transport.login = Logins(self._handlers, self.services)
+        # Set once admission handlers have what they need: the startup handlers' work, and indexes.
+        self.is_admitting = asyncio.Event()
+        self._failure: BaseException | None = None
+        self._probing = asyncio.Lock()
+        self._probed: tuple[float, dict[str, Any]] = (0, {})
         self._webhooks: Webhooks | None = None
-        self._serving = Serving(config.registry, self._services, config.namespaces)
+        self.serving = Serving(config.registry, self.services, config.namespaces)
 
     def stop(self) -> None:
         self._stopping.set()
 
+    def fail_with(self, task: asyncio.Task[Any]) -> None:
+        """A callback for a task that must last as long as the operator."""
+        if not task.cancelled() and task.exception() is not None:
+            self._failure = task.exception()
+            self.stop()
+
     async def run(self) -> None:
-        services = self._services
+        services = self.services
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(services.client)
             stack.callback(services.threads.close)
             stack.callback(asyncio.create_task(services.poster.run()).cancel)
-            if self._config.health:
+            if self.config.health:
                 await stack.enter_async_context(
-                    serve_health(self._config.health, self._problems, self._is_ready)
+                    serve_health(self.config.health, self._problems, self._is_ready, self._probe)
                 )
             if await self._until_stopped(self._start_up(stack)):
                 try:
                     await self._until_stopped(self._serve())
                 finally:
                     await self._shut_down()
+        if self._failure is not None:
+            raise self._failure
+
+    async def _probe(self) -> dict[str, Any]:
+        async with self._probing:
+            if self._phase != "starting" and time.monotonic() > self._probed[0]:
+                results = await run_activity(Role.PROBE, self._handlers, self.services)
+                self._probed = (time.monotonic() + _PROBES_LAST, results)
+        return self._probed[1]
 
     def _problems(self) -> dict[str, str]:
         own = {"operator": self._phase} if self._phase else {}
-        return self._serving.problems() | (self._webhooks.problems if self._webhooks else {}) | own
+        return self.serving.problems() | (self._webhooks.problems if self._webhooks else {}) | own
 
     def _is_ready(self) -> bool:
         """A Service skips a pod that is not ready, whose watches may then wait for its webhooks."""
@@ -126,7 +160,7 @@ class Operator:
             task.cancel()
 
     async def _start_up(self, stack: contextlib.AsyncExitStack) -> None:
-        config, services = self._config, self._services
+        config, services = self.config, self.services
         crds = list(config.crds)
         if services.converters:  # Before anything else, since even a read may need them.
             crds = (await self._listen(stack)).wired(crds)
@@ -135,42 +169,53 @@ class Operator:
         if self._webhooks is not None:
             await self._webhooks.wire_conversions()
         await run_activity(Role.STARTUP, self._handlers, services)
-        if config.registry.has_webhooks:
+        await services.client._transport.log_in()
+        for extension in config.extensions:
+            await extension(self, stack)
+        if config.registry.has_webhooks and config.settings.admission.server is None:
             await (self._webhooks or await self._listen(stack)).admit()
-        elif config.webhooks != WebhookOptions():
-            logger.warning("The --webhook flags have no effect: the operator has no webhooks.")
+        elif self._webhooks is None and config.webhooks != WebhookOptions():
+            logger.warning("The --webhook flags have no effect: Trimtab's server is not in use.")
 
     async def _listen(self, stack: contextlib.AsyncExitStack) -> "Webhooks":
         from trimtab.webhooks.service import Setup, Webhooks
 
-        config = self._config
-        setup = Setup(config.registry, config.webhooks, config.namespaces, self._serving.find_memo)
-        self._webhooks = Webhooks(setup, self._services)
+        config = self.config
+        setup = Setup(config.registry, config.webhooks, config.namespaces, self.serving.find_memo)
+        self._webhooks = Webhooks(setup, self.services)
         stack.push_async_callback(self._webhooks.stop)
         await self._webhooks.listen()
         return self._webhooks
 
     async def _serve(self) -> None:
-        await self._serving.start()
+        if not self.services.indexes:
+            self._admit()
+        await self.serving.start()
+        self._admit()
         self._phase = ""
         announcing = asyncio.create_task(self._announce())
         try:
-            await self._serving.follow()
+            await self.serving.follow()
         finally:
             announcing.cancel()
 
+    def _admit(self) -> None:
+        self.is_admitting.set()
+        if self._webhooks is not None:
+            self._webhooks.open()
+
     async def _announce(self) -> None:
-        for watcher in self._serving.watchers:
+        for watcher in self.serving.watchers:
             await watcher.tried.wait()
         logger.info("The operator has started.")
-        if self._config.on_started:
-            self._config.on_started(self._serving)
+        if self.config.on_started:
+            self.config.on_started(self.serving)
 
     async def _shut_down(self) -> None:
-        services, process = self._services, self._config.settings.process
+        services, process = self.services, self.config.settings.process
         self._phase = "stopping"
         services.workers.close()
-        await self._serving.stop()
+        await self.serving.stop()
         handlers = dict(services.workers.running)
         if handlers or services.daemons:
             logger.info("Stopping. Running handlers have %g s to finish.", process.grace_period)
@@ -196,7 +241,7 @@ class Operator:
                     await services.poster.flush()
 
     async def _send_leftovers(self) -> None:
-        for served in self._serving.kinds.values():
+        for served in self.serving.kinds.values():
             for entry in served.objects():
                 if entry.outbox is not None or (entry.standing and entry.standing.has_news):
                     with contextlib.suppress(TrimtabError, ObjectGoneError):

@@ -7,26 +7,21 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
 from typing import Final
 
 from trimtab.app import status_schema
-from trimtab.client.collection import Collection
+from trimtab.app.served import ServedKind
 from trimtab.client.errors import ServerError, TooManyRequestsError
-from trimtab.client.wire import Header
 from trimtab.core.errors import TrimtabError
 from trimtab.core.essence import counts_annotations
-from trimtab.core.labels import holds, label_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource, Selector
 from trimtab.core.status import FIELDS
 from trimtab.core.views import Memo
-from trimtab.engine.objects import WatchedObject
 from trimtab.engine.related import Interest
 from trimtab.engine.roster import Roster
 from trimtab.engine.services import Kind, Services
-from trimtab.registry.handlers import Handler, OperatorRegistry, Role
-from trimtab.runtime.store import Store
+from trimtab.registry.handlers import Handler, OperatorRegistry
 from trimtab.runtime.watcher import Watcher
 
 # Seconds between looks: while a named resource is missing, with selectors that new CRDs may
@@ -37,53 +32,6 @@ _OTHERWISE: Final = 60.0
 _SHORTEST_GAP: Final = 0.2
 
 logger = logging.getLogger("trimtab.app")
-
-
-class ServedKind:
-    def __init__(self, kind: Kind, namespaces: Namespaces, look_again: asyncio.Event) -> None:
-        self.kind = kind
-        self._namespaces = namespaces
-        self._look_again = look_again
-        services, resource = kind.services, kind.resource
-        self._labels = (
-            kind.roster.common_labels if services.settings.watching.filter_on_server else {}
-        )
-        self.stores: list[Store[WatchedObject]] = []
-        self.watchers: list[Watcher] = []
-        for namespace in (resource.namespaced and namespaces.names) or (None,):
-            collection = Collection(
-                services.client._transport, resource, namespace, label_selector(self._labels)
-            )
-            self.stores.append(Store(self._admit))
-            self.watchers.append(Watcher(collection, self.stores[-1], self._may_have_changed))
-        self._tasks = [asyncio.create_task(watcher.run()) for watcher in self.watchers]
-
-    @property
-    def is_missing(self) -> bool:
-        return any(watcher.is_missing for watcher in self.watchers)
-
-    def objects(self) -> Iterator[WatchedObject]:
-        return (entry for store in self.stores for entry in store.entries.values())
-
-    async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks)
-        for entry in self.objects():
-            entry.retire()
-
-    def _admit(self, header: Header, raw: bytes) -> WatchedObject | None:
-        if header.namespace and header.namespace not in self._namespaces:
-            return None
-        labels = header.labels or {}
-        if not all(holds(test, labels.get(key)) for key, test in self._labels.items()):
-            return None
-        return WatchedObject(self.kind, header, raw)
-
-    def _may_have_changed(self) -> None:
-        self.kind.schema_may_have_changed()
-        if self.kind.resource.is_custom:
-            self._look_again.set()
 
 
 class Serving:
@@ -111,6 +59,16 @@ class Serving:
     def problems(self) -> dict[str, str]:
         return self._problems | {str(it): it.problem for it in self.watchers if it.problem}
 
+    def pause(self, who: str, why: str | None) -> None:
+        """Start no handler while anyone has a reason. None takes it back."""
+        pauses = self._services.pauses
+        was_paused = bool(pauses)
+        pauses.pop(who, None)
+        pauses.update({who: why} if why else {})
+        for served in self.kinds.values() if was_paused != bool(pauses) else ():
+            for entry in served.objects():
+                entry.set_duty(not pauses)
+
     def find_memo(self, uid: str) -> Memo | None:
         """Safe in any thread."""
         stores = (store for served in list(self.kinds.values()) for store in served.stores)
@@ -122,7 +80,11 @@ class Serving:
             await self._discovery.refresh(max_retries=3)
         except (TooManyRequestsError, ServerError):  # It is there, but busy or still starting.
             await self._discovery.refresh()
+        self.pause("indexes", "the indexes are being filled" if self._services.indexes else None)
         await self._adjust(is_start=True)
+        for served in self.kinds.values():
+            await served.fill_indexes()
+        self.pause("indexes", None)
         for selector, is_enabled in self._registry.standard_statuses:
             if is_enabled and not (selector.select(self.kinds) or self._problems):
                 logger.warning(
@@ -205,7 +167,10 @@ class Serving:
             else:
                 logger.info("Serving %r.", resource)
                 roster = Roster(
-                    handlers, self._services.settings, standard_status=resource in standard
+                    handlers,
+                    self._services.settings,
+                    standard_status=resource in standard,
+                    builder=self._services.identity.format.builder,
                 )
                 _warn_of_idle_handlers(resource, roster)
                 kind = Kind(resource, roster, self._services)
@@ -241,11 +206,7 @@ class Serving:
         for handler in self._handlers:
             assert handler.selector is not None
             for resource in selected[handler.selector]:
-                if (
-                    handler.role is Role.EVENT
-                    or "patch" in resource.verbs
-                    or resource in self.kinds
-                ):
+                if handler.is_passive or "patch" in resource.verbs or resource in self.kinds:
                     wanted.setdefault(resource, []).append(handler)
                 elif handler.selector.names_one_kind:
                     problems[str(handler.selector)] = (
@@ -311,7 +272,7 @@ class Serving:
 
 
 def _stateful(handlers: list[Handler]) -> list[Handler]:
-    return [handler for handler in handlers if handler.role is not Role.EVENT]
+    return [handler for handler in handlers if not handler.is_passive]
 
 
 def _warn_of_idle_handlers(resource: Resource, roster: Roster) -> None:

@@ -8,7 +8,7 @@ from trimtab.core.resources import Resource
 from trimtab.core.schemas import schema_at
 from trimtab.core.status import FIELDS
 from trimtab.engine.services import Kind
-from trimtab.registry.handlers import Handler, OperatorRegistry, Role
+from trimtab.registry.handlers import Handler, OperatorRegistry
 from trimtab.schema.definitions import definition_of
 
 _CONDITION_FIELDS: Final = ("type", "status", "reason", "message", "lastTransitionTime")
@@ -25,7 +25,7 @@ def is_wanted(resource: Resource, handlers: list[Handler], registry: OperatorReg
     return any(
         it.model._has_standard_status() and not definition_of(it.model).external
         for it in handlers
-        if it.model and it.role is not Role.EVENT
+        if it.model and not it.is_passive
     )
 
 

@@ -17,13 +17,13 @@ from trimtab.core.breaking import breaking_changes, is_comparable
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import printable, printable_lines
 from trimtab.core.values import Json
-from trimtab.registry.handlers import default_registry
+from trimtab.registry.handlers import get_default_registry
 from trimtab.testing.converters import ConverterCheckError, check_converters
 
 
 def check(crds: list[Json], source: Path | Client) -> bool:
     """Prints what it finds, and returns whether all is well."""
-    converters, own = default_registry.converters_by_crd(), _by_name(crds)
+    converters, own = get_default_registry().converters_by_crd(), _by_name(crds)
     # First what needs no cluster.
     later = [name for name, it in converters.items() if not (it._typed or name in own)]
     results = [

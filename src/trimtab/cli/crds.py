@@ -13,7 +13,7 @@ from trimtab.core.documents import MAX_BYTES, parse_manifests
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import printable
 from trimtab.core.values import Json
-from trimtab.registry.handlers import default_registry
+from trimtab.registry.handlers import get_default_registry
 from trimtab.webhooks.address import WebhookOptions, find_address
 from trimtab.webhooks.converting import stanza
 
@@ -37,7 +37,7 @@ def as_yaml(documents: Iterable[Json]) -> str:
 
 
 def printed(crds: list[Json], webhooks: WebhookOptions) -> str:
-    converted = default_registry.converters_by_crd()
+    converted = get_default_registry().converters_by_crd()
     own = [crd for crd in crds if crd["metadata"]["name"] in converted]
     if not crds or (webhooks != WebhookOptions() and not own):
         raise TrimtabError(f"It declares no typed resource{' with converters' * bool(crds)}.")

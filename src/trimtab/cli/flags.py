@@ -1,16 +1,27 @@
 """The flags that several commands share, and what they stand for."""
 
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from trimtab.app import logs
 from trimtab.cli.loading import Program
 from trimtab.client.api import Client
+from trimtab.compat.profiles import Peer
+from trimtab.core.namespaces import Namespaces
+from trimtab.core.settings import OperatorSettings
 from trimtab.webhooks.address import WebhookOptions
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+_KOPFS_OPTIONS = (
+    *("verbose", "debug", "quiet", "log_format", "log_prefix", "log_refkey", "modules"),
+    *("standalone", "dev", "priority", "id", "lifetime", "message"),
+)
 
 
 def _options(*decorators: Callable[[Any], Any]) -> Callable[[_F], _F]:
@@ -39,7 +50,29 @@ program_options = _options(
         type=click.Choice(["kopf", "trimtab"]),
         help="Which defaults to use. Else the import decides.",
     ),
-    click.option("-v", "--verbose", is_flag=True, help="Log debug messages."),
+)
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Log debug messages.")
+log_options = _options(
+    verbose_option,
+    click.option("-d", "--debug", is_flag=True, help="Log debug messages, asyncio's too."),
+    click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors."),
+    click.option(
+        "--log-format",
+        type=click.Choice(["plain", "full", "json"], case_sensitive=False),
+        default="full",
+    ),
+    click.option("--log-prefix/--no-log-prefix", default=None, help="Put [namespace/name] first."),
+    click.option("--log-refkey", default="object", help="The key for the object in JSON logs."),
+)
+namespace_options = _options(
+    click.option(
+        "-n",
+        "--namespace",
+        "namespaces",
+        multiple=True,
+        help="This namespace, or a pattern like 'team-*'. Repeat it for more.",
+    ),
+    click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace. The default."),
 )
 cluster_options = _options(
     click.option("--kubeconfig", metavar="FILE", help="Use this file instead of KUBECONFIG."),
@@ -68,14 +101,50 @@ webhook_options = _options(
 )
 
 
+@dataclass(frozen=True)
+class Controls:
+    """For a test that runs a command in its own process."""
+
+    settings: OperatorSettings | None
+    started: threading.Event = field(default_factory=threading.Event)
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+def read_kopfs_variables(command: click.Command) -> click.Command:
+    """`KOPF_RUN_VERBOSE` and the like, under the names that Kopf has for its options."""
+    others = {
+        "all_namespaces": ["clusterwide"],
+        "liveness": ["liveness_endpoint"],
+        "peering": ["peering", "peering_name"],
+        "namespaces": ["namespaces", "namespace"],
+    }
+    for option in command.params:
+        if isinstance(option, click.Option) and option.name and not option.envvar:
+            names = others.get(option.name, [option.name] if option.name in _KOPFS_OPTIONS else [])
+            option.envvar = [f"KOPF_{command.name}_{it}".upper() for it in names] or None
+    return command
+
+
+def namespaces_of(given: dict[str, Any]) -> Namespaces:
+    if given["namespaces"] and given["all_namespaces"]:
+        raise click.UsageError("Give either -n or -A, not both.")
+    return Namespaces(given["namespaces"])
+
+
+def set_up_logging(given: dict[str, Any]) -> None:
+    level = logs.level_for(verbose=given["verbose"] or given["debug"], quiet=given["quiet"])
+    rest = (given[it] for it in ("debug", "log_format", "log_prefix", "log_refkey"))
+    logs.configure(logs.LogOptions(level, *rest))
+
+
 def webhooks_of(given: dict[str, Any]) -> WebhookOptions:
     return WebhookOptions(
         *(given.get(f"webhook_{it}") for it in ("url", "service", "listen", "cert_dir"))
     )
 
 
-def program_of(given: dict[str, Any]) -> Program:
-    if not given["files"] and not given["modules"]:
+def program_of(given: dict[str, Any], *, may_be_empty: bool = False) -> Program:
+    if not (given["files"] or given["modules"] or may_be_empty):
         raise click.UsageError("Name the operator's file, or a module with -m.")
     return Program(
         given["files"],
@@ -83,6 +152,11 @@ def program_of(given: dict[str, Any]) -> Program:
         given.get("name"),
         given.get("profile"),
         given.get("formerly", ()),
+        Peer(
+            given.get("standalone"),
+            given.get("peering"),
+            666 if given.get("dev") else given.get("priority"),
+        ),
     )
 
 

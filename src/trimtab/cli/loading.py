@@ -6,17 +6,17 @@ import importlib.util
 import logging
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import trimtab
 from trimtab.app.operator import Config
-from trimtab.compat.alias import KopfAlias
-from trimtab.compat.profiles import Profile, default_settings, make_identity
+from trimtab.compat import alias
+from trimtab.compat.profiles import Peer, Profile, make_config
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json
-from trimtab.registry.handlers import default_registry
+from trimtab.registry.handlers import get_default_registry
 from trimtab.schema.definitions import own_kinds
 from trimtab.webhooks.converting import check_routes
 
@@ -32,6 +32,7 @@ class Program:
     name: str | None = None
     profile: Profile | None = None
     formerly: tuple[str, ...] = ()
+    peer: Peer = field(default_factory=Peer)
 
     def check_files(self) -> None:
         for file in self.files:
@@ -42,22 +43,20 @@ class Program:
     def __str__(self) -> str:
         return ", ".join(map(str, self.files + self.modules))
 
-    def import_code(self) -> KopfAlias:
+    def import_code(self) -> None:
         self.check_files()
-        alias = KopfAlias(trimtab)
-        alias.install()
+        alias.alias_kopf()
         for number, file in enumerate(self.files):
             _make_importable(file.absolute().parent)
             _guarded(str(file), _import_file, file, f"__trimtab_file_{number}__")
         for module in self.modules:
             _make_importable(Path.cwd())
             _guarded(module, importlib.import_module, module)
-        return alias
 
     def crds(self, *, required: bool = True) -> list[Json]:
         """Those of the classes that the imported code has declared."""
         if not (kinds := own_kinds()):
-            if required and not default_registry.has_webhooks:
+            if required and not get_default_registry().has_webhooks:
                 raise TrimtabError(
                     f"{self} declares no typed resource, so it has no CRD. Declare one, as in "
                     "`class Database(trimtab.CustomResource, group='example.com', version='v1')`."
@@ -65,30 +64,30 @@ class Program:
             return []
         from trimtab.schema.crds import make_crd
 
-        crds, converters = list(map(make_crd, kinds)), default_registry.converters_by_crd()
+        crds, converters = list(map(make_crd, kinds)), get_default_registry().converters_by_crd()
         for crd in crds:
             check_routes(crd, converters.get(crd["metadata"]["name"]))
         return crds
 
     def load(self, **options: Any) -> Config:
         """`options` are the rest of the Config."""
-        alias = self.import_code()
+        self.import_code()
         if any(versions[1:] for versions in map(list, own_kinds())):
             self.crds()  # For its check of the converters.
-        if not (default_registry.handlers or default_registry.converters):
+        if not (get_default_registry().handlers or get_default_registry().converters):
             raise TrimtabError(
                 f"{self} declares no handler. Add one, "
                 "as in @trimtab.on.create('example.com', 'v1', 'widgets')."
             )
-        profile = self.profile or ("kopf" if alias.is_used else "trimtab")
-        identity = make_identity(profile, self.name, self.formerly)
-        if profile == "kopf":
-            logger.info("Using the Kopf profile: Kopf's defaults, annotations and finalizer.")
-            if self.name:
-                logger.warning("Under the Kopf profile, --name shows in events but keys no state.")
-        else:
-            logger.info("Using the Trimtab profile, as the operator %r.", identity.name)
-        return Config(default_registry, default_settings(profile, self.name), identity, **options)
+        profile = self.profile or ("kopf" if alias.is_used() else "trimtab")
+        return make_config(
+            get_default_registry(),
+            profile,
+            name=self.name,
+            formerly=self.formerly,
+            peer=self.peer,
+            **options,
+        )
 
 
 def _make_importable(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import shlex
 import sys
 from pathlib import Path
@@ -10,17 +9,24 @@ from typing import Any
 
 import click
 
-from trimtab.app.logs import LogOptions
 from trimtab.cli.flags import (
+    Controls,
     address_options,
     client_of,
     cluster_options,
     code_options,
+    log_options,
+    namespace_options,
+    namespaces_of,
     program_of,
     program_options,
+    read_kopfs_variables,
+    set_up_logging,
+    verbose_option,
     webhook_options,
     webhooks_of,
 )
+from trimtab.cli.freezing import freeze, resume
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import printable_lines
 
@@ -30,6 +36,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except TrimtabError as error:
+            if ctx.obj is not None:  # A test wants the error itself.
+                raise
             raise click.ClickException(printable_lines(str(error))) from None
 
 
@@ -48,14 +56,7 @@ def cli() -> None:
 
 @cli.command()
 @program_options
-@click.option(
-    "-n",
-    "--namespace",
-    "namespaces",
-    multiple=True,
-    help="Serve this namespace, or a pattern like 'team-*'. Repeat it for more.",
-)
-@click.option("-A", "--all-namespaces", is_flag=True, help="Serve every namespace. The default.")
+@namespace_options
 @click.option(
     "--formerly",
     multiple=True,
@@ -67,45 +68,23 @@ def cli() -> None:
 @webhook_options
 @click.option("-L", "--liveness", metavar="URL", help="Answer probes there, and at /readyz.")
 @cluster_options
-@click.option("-d", "--debug", is_flag=True, help="Log debug messages, asyncio's too.")
-@click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
-@click.option(
-    "--log-format",
-    type=click.Choice(["plain", "full", "json"], case_sensitive=False),
-    default="full",
-)
-@click.option("--log-prefix/--no-log-prefix", default=None, help="Put [namespace/name] first.")
-@click.option("--log-refkey", default="object", help="The key for the object in JSON logs.")
-@click.option("--standalone", is_flag=True, help="Ignore Kopf's peering objects. The default.")
-@click.option("-P", "--peering", hidden=True)
-@click.option("-p", "--priority", hidden=True)
-@click.option("--dev", is_flag=True, hidden=True)
-def run(**given: Any) -> None:
+@log_options
+@click.option("--standalone", is_flag=True, default=None, help="Take no part in Kopf's peering.")
+@click.option("-P", "--peering", help="Take part in the peering of that name, and wait for it.")
+@click.option("-p", "--priority", type=int, help="Of an operator's peers, only the highest runs.")
+@click.option("--dev", is_flag=True, help="With the priority 666, so that deployed ones pause.")
+@click.pass_obj
+def run(controls: Controls | None, /, **given: Any) -> None:
     """Run the operator in FILES against the current cluster."""
-    from trimtab.app import logs
     from trimtab.app.health import Endpoint
-    from trimtab.cli.running import run_until_signalled, started_file_notifier
-    from trimtab.core.namespaces import Namespaces
+    from trimtab.cli.running import run_controlled, run_until_signalled, started_file_notifier
 
-    if given["namespaces"] and given["all_namespaces"]:
-        raise click.UsageError("Give either -n or -A, not both.")
-    if given["peering"] or given["priority"] or given["dev"]:
-        raise click.UsageError(
-            "Trimtab does not take part in Kopf's peering. Drop --peering, --priority and --dev, "
-            "and run one replica."
-        )
     if given["force"] and not given["install_crds"]:
         raise click.UsageError("--force goes with --install-crds.")
-    namespaces = Namespaces(given["namespaces"])
+    namespaces = namespaces_of(given)
     health = Endpoint.parse(given["liveness"]) if given["liveness"] else None
-    is_verbose = given["verbose"] or given["debug"]
-    level = logging.DEBUG if is_verbose else logging.WARNING if given["quiet"] else logging.INFO
-    logs.configure(
-        LogOptions(
-            level, given["debug"], given["log_format"], given["log_prefix"], given["log_refkey"]
-        )
-    )
-    program = program_of(given)
+    set_up_logging(given)
+    program = program_of(given, may_be_empty=controls is not None)
     config = program.load(
         namespaces=namespaces,
         kubeconfig=given["kubeconfig"],
@@ -113,14 +92,19 @@ def run(**given: Any) -> None:
         health=health,
         webhooks=webhooks_of(given),
         on_started=started_file_notifier(),
+        settings=controls and controls.settings,
     )
     if given["install_crds"]:
         config = dataclasses.replace(config, crds=program.crds(), force=given["force"])
-    run_until_signalled(config)
+    if controls:
+        run_controlled(config, controls)
+    else:
+        run_until_signalled(config)
 
 
 @cli.command()
 @program_options
+@verbose_option
 @click.option(
     "--apply",
     "manifests",
@@ -264,6 +248,10 @@ def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
     raise SystemExit(
         waiting.wait(client_of(given), wanted, waiting.parse_timeout(given["timeout"]))
     )
+
+
+for _command in (run, freeze, resume):
+    cli.add_command(read_kopfs_variables(_command))
 
 
 def main() -> None:

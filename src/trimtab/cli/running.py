@@ -8,11 +8,13 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
 from trimtab.app.operator import STARTED_FILE, Config, Operator
 from trimtab.app.serving import Serving
+from trimtab.cli.flags import Controls
 from trimtab.runtime.threads import new_loop
 
 _LAST_WORDS: Final = 3.0
@@ -39,6 +41,13 @@ def run_until_signalled(config: Config) -> None:
             for task in strays:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(strays, timeout=1))
+
+
+def run_controlled(config: Config, controls: Controls) -> None:
+    from trimtab.compat.embedding import operate
+
+    config = replace(config, on_started=lambda _: controls.started.set())
+    asyncio.run(operate(config, controls.stop))
 
 
 async def _run(config: Config) -> None:

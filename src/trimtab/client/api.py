@@ -122,6 +122,7 @@ class Client:
         """One for another event loop: the same cluster and settings, its own connections."""
         twin, transport = copy.copy(self), self._transport
         twin._transport = Transport(lambda: transport.connection, transport.settings)
+        twin._transport.login = transport.login
         twin._discovery, twin._owns_transport = Discovery(twin._transport), True
         return twin
 

@@ -20,9 +20,11 @@ class Collection:
     namespace: str | None = None
     labels: str | None = None
     fields: str | None = None
+    shards: str | None = None
 
     def _request(self, max_retries: int | None, **params: object) -> Request:
         params |= {"labelSelector": self.labels or None, "fieldSelector": self.fields or None}
+        params["shardSelector"] = self.shards
         return Request("GET", self.resource.path(self.namespace), params, max_retries=max_retries)
 
     async def pages(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from trimtab.core.values import Json
 
@@ -43,3 +44,5 @@ class Connection:
     insecure: bool = False
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
+    # An aiohttp session of the user's, which brings its own TLS and credentials.
+    session: Any = None

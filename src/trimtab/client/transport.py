@@ -8,7 +8,7 @@ import random
 import re
 import ssl
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Final, TypeVar
@@ -17,7 +17,7 @@ from urllib.parse import quote, urlencode
 import aiohttp
 from yarl import URL
 
-from trimtab.client.connection import Connection
+from trimtab.client.connection import Connection, Login
 from trimtab.client.credentials import Authenticator, Credentials
 from trimtab.client.direct import DirectPool, NotConnectedError
 from trimtab.client.errors import (
@@ -44,6 +44,7 @@ _WATCH_OPENS_WITHIN: Final = 30.0
 _MAX_REQUESTS: Final = 100
 _MAX_LINE: Final = 64 * 2**20
 _NETWORK_ERRORS: Final = (aiohttp.ClientError, OSError, EOFError)
+_NOT_LOGGED_IN: Final = Connection("", "the login handlers", Login())
 
 logger = logging.getLogger("trimtab.client")
 
@@ -61,6 +62,8 @@ class Request:
     repeatable: bool = True
     max_retries: int | None = None
     log_warnings: bool = True
+    # In place of the settings'.
+    backoffs: float | Iterable[float] | None = None
 
     def target(self) -> str:
         if not self.params:
@@ -91,6 +94,8 @@ class Transport:
     def __init__(self, find: Callable[[], Connection], settings: OperatorSettings) -> None:
         self.settings = settings
         self._find = find
+        # If set, it gives the connection, and another one for one that was refused.
+        self.login: Callable[[Connection | None], Awaitable[Connection]] | None = None
         self._connection: Connection | None = None
         self._link: _Link | None = None
         self._slots = asyncio.Semaphore(_MAX_REQUESTS)
@@ -99,8 +104,17 @@ class Transport:
     @property
     def connection(self) -> Connection:
         if self._connection is None:
-            self._connection = self._find()
+            self._connection = _NOT_LOGGED_IN if self.login else self._find()
         return self._connection
+
+    async def log_in(self, refused: Connection | None = None) -> None:
+        if self.login is None or (connection := await self.login(refused)) is self._connection:
+            return
+        before, self._connection, link = self._connection, connection, self._link
+        if link and before and _route(before) == _route(connection):
+            link.authenticator = Authenticator(connection)  # So that its watches stay open.
+        else:
+            await self.close()
 
     async def close(self) -> None:
         link, self._link = self._link, None
@@ -114,7 +128,9 @@ class Transport:
             try:
                 return await self._send_once(request)
             except (TooManyRequestsError, ServerError, UnreachableError) as error:
-                backoffs = backoffs or itertools.islice(self._backoffs(), request.max_retries)
+                backoffs = backoffs or itertools.islice(
+                    self._backoffs(request), request.max_retries
+                )
                 delay = next(backoffs, None) if _may_repeat(request, error) else None
                 if delay is None:
                     raise
@@ -126,15 +142,17 @@ class Transport:
                     hide_values(error)
                 raise
 
-    def _backoffs(self) -> Iterator[float]:
-        backoffs = self.settings.networking.error_backoffs
+    def _backoffs(self, request: Request) -> Iterator[float]:
+        own = request.backoffs
+        backoffs = self.settings.networking.error_backoffs if own is None else own
         return iter((backoffs,) if isinstance(backoffs, int | float) else backoffs)
 
     async def _send_once(self, request: Request) -> Reply:
-        is_direct = request.body is not None and not self.connection.proxy
         try:
             async with self._slots:
-                return await self._logged_in(self._write if is_direct else self._fetch, request)
+                return await self._logged_in(
+                    self._fetch if request.body is None else self._write, request
+                )
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
 
@@ -142,18 +160,25 @@ class Transport:
         self, send: Callable[["_Link", Request, Credentials], Awaitable[_T]], request: Request
     ) -> _T:
         """After a 401, once more if there are other credentials to be had."""
-        link = self._link = self._link or _Link(self.connection, self.settings)
+        if self.login is not None:
+            await self.log_in()
+        connection = self.connection
+        link = self._link = self._link or _Link(connection, self.settings)
         credentials = await link.authenticator.get()
         try:
             return await send(link, request, credentials)
         except UnauthorizedError:
             link.authenticator.reject(credentials)
+            await self.log_in(connection)
+            link = self._link = self._link or _Link(self.connection, self.settings)
             fresh = await link.authenticator.get()
             if (fresh.headers, fresh.tls) == (credentials.headers, credentials.tls):
                 raise
         return await send(link, request, fresh)
 
     async def _write(self, link: "_Link", request: Request, credentials: Credentials) -> Reply:
+        if not link.is_direct:
+            return await self._fetch(link, request, credentials)
         line, headers = (request.method, request.target()), request.headers(credentials)
         response = await link.direct.exchange(line, headers, request.body or b"", credentials.tls)
         if response.code >= 300:
@@ -251,8 +276,10 @@ class _Link:
         self.authenticator = Authenticator(connection)
         socks = connection.proxy if (connection.proxy or "").startswith("socks5:") else None
         self.http_proxy = None if socks else connection.proxy
+        self.has_own_session = connection.session is None
+        self.is_direct = self.has_own_session and not connection.proxy
         # No limit here: watches hold their connections, and must not starve requests.
-        self.session = aiohttp.ClientSession(
+        self.session: aiohttp.ClientSession = connection.session or aiohttp.ClientSession(
             connector=_socks_connector(socks) if socks else aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
@@ -266,7 +293,7 @@ async def _open(
         URL(link.base + request.target(), encoded=True),
         data=request.body,
         headers=request.headers(credentials),
-        ssl=credentials.tls,
+        ssl=credentials.tls if link.has_own_session else True,
         proxy=link.http_proxy,
         timeout=timeout,
         allow_redirects=False,
@@ -294,6 +321,10 @@ def _socks_connector(url: str) -> aiohttp.BaseConnector:
                 raise OSError(str(error)) from None
 
     return Connector.from_url(url, rdns=True, limit=0)
+
+
+def _route(connection: Connection) -> tuple[object, ...]:
+    return connection.server, connection.proxy, connection.session
 
 
 def _may_repeat(request: Request, error: Exception) -> bool:

@@ -1,55 +1,119 @@
 """Serves `import kopf`, ahead of any Kopf that is installed."""
 
 import functools
+import importlib
 import importlib.abc
 import importlib.machinery
+import importlib.metadata
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, Final
 
-_DECORATORS = ("timer", "daemon")
+# The release of Kopf whose behaviour is matched.
+KOPF_VERSION: Final = "1.45.2"
 
+_DECORATORS: Final = ("timer", "daemon", "index")
+# Kopf's own meanings of names that mean something else in Trimtab.
+_OTHERWISE: Final = {
+    "OperatorSettings": "profiles.KopfSettings",
+    "OwnerReference": "types.OwnerReference",
+}
 
-class KopfAlias(importlib.abc.MetaPathFinder):
-    def __init__(self, trimtab: ModuleType) -> None:
-        # Whether a handler was declared through it, which switches the Kopf profile on.
-        self.is_used = False
-        self._on = self._module("kopf.on", trimtab.on, trimtab.on.__all__)
-        self._top = self._module("kopf", trimtab, _DECORATORS)
-        vars(self._top).update(on=self._on, __path__=[])
+_is_used = False
 
-    def install(self) -> None:
-        for name in [name for name in sys.modules if name.partition(".")[0] == "kopf"]:
-            del sys.modules[name]
-        sys.modules.update({"kopf": self._top, "kopf.on": self._on})
-        sys.meta_path.insert(0, self)
-
-    def find_spec(self, fullname: str, *_: Any, **__: Any) -> None:
-        if fullname.startswith("kopf."):
-            raise ModuleNotFoundError(_not_served(fullname), name=fullname)
-
-    def _module(self, name: str, source: ModuleType, decorators: Any) -> ModuleType:
-        def missing(attribute: str) -> Any:
-            if attribute in source.__all__:  # It is imported at first use.
-                return getattr(source, attribute)
-            raise AttributeError(_not_served(f"{name}.{attribute}"))
-
-        module = ModuleType(name, "Trimtab, under Kopf's name.")
-        module.__spec__ = importlib.machinery.ModuleSpec(name, None)
-        names = {each: getattr(source, each) for each in source.__all__ if each in vars(source)}
-        names |= {each: self._noting(names[each]) for each in decorators}
-        vars(module).update(names, __all__=list(source.__all__), __getattr__=missing)
-        return module
-
-    def _noting(self, decorator: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(decorator)
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            self.is_used = True
-            return decorator(*args, **kwargs)
-
-        return noted
+logger = logging.getLogger("trimtab.app")
 
 
-def _not_served(name: str) -> str:
-    return f"Trimtab does not provide {name}. Its page 'Coming from Kopf' lists what it does."
+def alias_kopf() -> None:
+    """Call this before `import kopf`, in a program or test suite of your own."""
+    if any(isinstance(it, _Finder) for it in sys.meta_path):
+        return
+    for name in [name for name in sys.modules if name.partition(".")[0] == "kopf"]:
+        del sys.modules[name]
+    trimtab = importlib.import_module("trimtab")
+    on = _module("kopf.on", trimtab.on, trimtab.on.__all__)
+    top = _module("kopf", trimtab, _DECORATORS)
+    vars(top).update(on=on, __path__=[], __version__=KOPF_VERSION)
+    sys.modules.update({"kopf": top, "kopf.on": on})
+    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.append(_Metadata())
+
+
+def is_used() -> bool:
+    """Whether a handler was declared through it, which switches the Kopf profile on."""
+    return _is_used
+
+
+def _module(name: str, source: ModuleType, decorators: Any) -> ModuleType:
+    def find(attribute: str) -> Any:
+        if name == "kopf" and attribute in _OTHERWISE:
+            own, _, other = _OTHERWISE[attribute].partition(".")
+            return getattr(importlib.import_module(f"trimtab.compat.{own}"), other)
+        if attribute in source.__all__:
+            return getattr(source, attribute)
+        if name == "kopf" and attribute in ("testing", "cli", "_cogs", "_core"):
+            return importlib.import_module(f"kopf.{attribute}")
+        raise AttributeError(f"Neither Kopf {KOPF_VERSION} nor Trimtab has {name}.{attribute}.")
+
+    module = ModuleType(name, "Trimtab, under Kopf's name.")
+    module.__spec__ = importlib.machinery.ModuleSpec(name, None)
+    names = {each: _noting(getattr(source, each)) for each in decorators}
+    vars(module).update(
+        names, __all__=list(source.__all__), __getattr__=find, __dir__=lambda: source.__all__
+    )
+    return module
+
+
+def _noting(decorator: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(decorator)
+    def noted(*args: Any, **options: Any) -> Any:
+        global _is_used
+        _is_used = True
+        return decorator(*args, **_as_kopf_reads(options))
+
+    return noted
+
+
+def _as_kopf_reads(options: dict[str, Any]) -> dict[str, Any]:
+    """Kopf lets some options pass that Trimtab takes for mistakes."""
+    idle = {"value", "old", "new"} if options.get("field") is None else set()
+    idle |= {"sharp"} if options.get("interval") is None else set()
+    for name in sorted(it for it in idle if options.get(it) not in (None, False)):
+        logger.warning(
+            "%s= has no effect without %s=.", name, "interval" if name == "sharp" else "field"
+        )
+    kept = {key: value for key, value in options.items() if key not in idle}
+    return kept | ({"interval": 0.001} if kept.get("interval") == 0 else {})
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, fullname: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
+        if not fullname.startswith("kopf."):
+            return None
+        from trimtab.compat import private
+
+        private.check(fullname)
+        return importlib.machinery.ModuleSpec(fullname, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        from trimtab.compat import private
+
+        private.fill(module)
+
+
+class _Metadata(importlib.metadata.DistributionFinder, importlib.metadata.Distribution):
+    """Answers for the package's version, if Kopf itself is not installed."""
+
+    def find_spec(self, *_: Any, **__: Any) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> Iterator[importlib.metadata.Distribution]:
+        return iter([self] if getattr(context, "name", None) == "kopf" else [])
+
+    def read_text(self, filename: str) -> str | None:
+        return f"Name: kopf\nVersion: {KOPF_VERSION}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return path

@@ -1,46 +1,74 @@
-"""Stores state under Kopf's keys and in Kopf's formats, so that Kopf can take an object back.
+"""Stores state through Kopf's storages and in Kopf's formats, so that Kopf can take an object back.
 
 Kopf has one baseline for all handlers, which stays put until all have finished. That can lose
-an edit made meanwhile. So mid-cycle, and only then, one more key holds the state in our own
-format. It is trusted only while Kopf's keys are as we left them.
+an edit made meanwhile. So mid-cycle, and only then, one more annotation holds the state in our
+own format. It is trusted only while Kopf's records are as we left them.
 """
 
-import base64
-import functools
-import hashlib
-import json
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Final
 
+from trimtab.compat import storages
+from trimtab.compat.keys import MAX_NAME, Keyed, annotations_of, is_deployed
+from trimtab.compat.storages import (
+    DiffBaseStorage,
+    ProgressRecord,
+    ProgressStorage,
+    compact,
+    value_at,
+)
 from trimtab.core import annotation
 from trimtab.core.digests import MARK, digest
-from trimtab.core.essence import KOPF_PREFIX, MARKER
+from trimtab.core.essence import KOPF_PREFIX, MARKER, Builder
+from trimtab.core.patches import merge, nest
+from trimtab.core.paths import Keys
 from trimtab.core.state import DamagedStateError, Progress, Reason, Record, State, Subject
-from trimtab.core.values import UNKNOWN, Json, decode, encode
+from trimtab.core.values import UNKNOWN, Json, encode, to_json
+from trimtab.core.views import Body, Patch
 
 KOPF_FINALIZER: Final = f"{KOPF_PREFIX}/KopfFinalizerMarker"
 
-_BASELINE: Final = "last-handled-configuration"
 _EXTRA: Final = "trimtab-state"
-_MAX_NAME: Final = 63
 # Left free for the progress of handlers, which comes later.
 _RESERVE: Final = 8 * 1024
 
 
-@dataclass(frozen=True, slots=True)
 class KopfFormat:
     has_revisions: ClassVar[bool] = False
 
-    prefix: str = KOPF_PREFIX
+    def __init__(
+        self,
+        prefix: str = KOPF_PREFIX,
+        progress: ProgressStorage | None = None,
+        diffbase: DiffBaseStorage | None = None,
+    ) -> None:
+        self.progress = progress or storages.SmartProgressStorage(prefix=prefix)
+        self.diffbase = diffbase or storages.AnnotationsDiffBaseStorage(prefix=prefix)
+        self._leaves = [*_leaves(self.progress), *_leaves(self.diffbase)]
+        self._keyed = [it for it in _leaves(self.progress) if isinstance(it, Keyed)]
+        self._keyed_bases = [
+            it for it in self._leaves if isinstance(it, storages.AnnotationsDiffBaseStorage)
+        ]
+        self.prefix = next((it.prefix for it in self._leaves if isinstance(it, Keyed)), prefix)
+        self._own = storages.AnnotationsProgressStorage(prefix=self.prefix, v1=False)
+        self._is_plain = all(map(_is_plain, self._leaves))
+
+    @property
+    def builder(self) -> Builder | None:
+        """None where the storages make the usual essence, which is quicker."""
+        return None if self._is_plain else self._build
+
+    @property
+    def places(self) -> set[object]:
+        """Where it keeps the baseline."""
+        return {getattr(it, "prefix", getattr(it, "field", it)) for it in _leaves(self.diffbase)}
 
     def read(self, subject: Subject) -> State | None:
-        annotations = subject.annotations
-        if extra := annotations.get(self._key(_EXTRA, subject)):
+        if extra := self._own._read(_EXTRA, subject.body):
             seal, _, text = extra.partition(" ")
-            if seal == self._seal(annotations, subject) and (
+            if seal == self._seal(subject.body, subject) and (
                 state := annotation.load(text, subject)
             ):
                 return replace(state, revision=0)
@@ -49,51 +77,67 @@ class KopfFormat:
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
 
-    def write(self, state: State, subject: Subject, limit: int) -> dict[str, str | None]:
-        patch = self.erase(subject)
-        if not self.prefix.startswith("kopf."):
-            patch[f"{self.prefix}/{MARKER}"] = "yes"
-        keys = self._keys(_BASELINE, subject)
-        if not state.records:
-            room = min(limit, subject.room(patch) - _RESERVE) // len(keys)
-            return patch | dict.fromkeys(keys, _baseline_text(state.baseline, subject, room))
-        patch |= self._progress(state, subject)
-        # Kopf's baseline stays as it is, unless it leaves no room for ours.
-        text = subject.annotations.get(keys[0])
-        if text is not None:
-            room = min(limit, subject.room(patch) // 2) // len(keys)
-            if len(text) > room or subject.hide_values:
-                text = _baseline_text(_baseline(text, subject), subject, room)
-            patch |= dict.fromkeys(keys, text)
-        seal = self._seal({key: it for key, it in patch.items() if it is not None}, subject)
-        text = annotation.dump(state, subject, min(limit, subject.room(patch) // 2))
-        return patch | {self._key(_EXTRA, subject): f"{seal} {text}"}
+    def write(self, state: State, subject: Subject, limit: int) -> Json:
+        body, patch = Body(subject.body), self._purged(subject)
+        keys = [key for it in self._keyed_bases for key in it.make_keys(it.key, body=body)]
+        shares = max(1, len(keys))
 
-    def erase(self, subject: Subject) -> dict[str, str | None]:
-        """Only keys that hold state: users put annotations of their own under a prefix too."""
-        names = (_BASELINE, _EXTRA, MARKER, "touch-dummy")
-        fixed = {key for name in names for key in self._keys(name, subject)}
-        return dict.fromkeys(
-            [
-                *(fixed & subject.annotations.keys()),
-                *self._progress_keys(subject.annotations, subject),
-            ]
+        def room() -> int:
+            return subject.room({**dict.fromkeys(keys), **patch.metadata.annotations})
+
+        if not state.records:
+            essence = _storable(state.baseline, subject, min(limit, room() - _RESERVE) // shares)
+            self.diffbase.store(body=body, patch=patch, essence=essence)
+            self.progress.flush()
+            return _as_json(patch)
+        old = self._baseline(body, subject)
+        for key, record in _progress(state, subject, is_creating=old is None):
+            self.progress.store(key=key, record=record, body=body, patch=patch)
+        self.progress.flush()
+        # Kopf's baseline stays as it is, unless it leaves no room for ours.
+        most = min(limit, room() // 2) // shares
+        if old is not None and (subject.hide_values or len(encode(old)) > most):
+            self.diffbase.store(body=body, patch=patch, essence=_storable(old, subject, most))
+        seal = self._seal(merge(subject.body, _as_json(patch)), subject)
+        text = annotation.dump(
+            state, subject, min(limit, subject.room(patch.metadata.annotations) // 2)
         )
+        self._own._write(_EXTRA, f"{seal} {text}", body, patch)
+        return _as_json(patch)
+
+    def erase(self, subject: Subject) -> Json:
+        """Only what holds state: users put annotations of their own under a prefix too."""
+        body, patch = Body(subject.body), self._purged(subject)
+        for storage in self._keyed_bases:
+            storage._write(storage.key, None, body, patch)
+        self._own._write(MARKER, None, body, patch)
+        erased = _as_json(patch)
+        for it in self._leaves:
+            if isinstance(it, storages.StatusDiffBaseStorage) and value_at(body, it.field):
+                erased |= nest(it.field[:2], None) if len(it.field) > 2 else nest(it.field, None)
+        return erased
 
     def handlers_in(self, subject: Subject) -> list[str]:
-        """The handlers that have progress on the object, as their keys spell them."""
-        return [key.partition("/")[2] for key in self._progress_keys(subject.annotations, subject)]
+        """The handlers that have progress in annotations, as their keys spell them."""
+        return [key.partition("/")[2] for key in self._progress_keys(subject.body)]
+
+    def _build(self, body: Json, fields: tuple[Keys, ...]) -> Json:
+        essence = self.diffbase.build(body=Body(body), extra_fields=fields)
+        essence = self.progress.clear(essence=essence)
+        self._own.remove_annotations(essence, self._own.make_keys(_EXTRA, body=body))
+        self._own.remove_empty_stanzas(essence)
+        return essence
 
     def _read_kopfs(self, subject: Subject) -> State | None:
-        text = self._get(_BASELINE, subject)
-        old = None if text is None else _baseline(text, subject)
+        body = Body(subject.body)
+        old = self._baseline(body, subject)
         records: dict[str, Record] = {}
         finished: set[str] = set()
         todo: list[tuple[str, str | None]] = [(key, None) for key in subject.handlers]
         for key, parent in todo:
-            if (found := self._get(key, subject)) is None or key in records or key in finished:
+            is_new = key not in records and key not in finished
+            if not is_new or (progress := self.progress.fetch(key=key, body=body)) is None:
                 continue
-            progress = decode(found)
             # Kopf lists a handler's sub-handlers, and theirs, by their full ids.
             subrefs = progress.get("subrefs") or ()
             todo += [
@@ -118,115 +162,125 @@ class KopfFormat:
             old = subject.essence
         return State(old, subject.scope, subject.body["apiVersion"], records)
 
-    def _progress(self, state: State, subject: Subject) -> dict[str, str | None]:
-        records = {key: it for key, it in state.records.items() if it.item is None}
-        reasons = {it.reason for it in records.values()}
-        is_creating = self._get(_BASELINE, subject) is None
-        purpose = (
-            Reason.DELETE
-            if Reason.DELETE in reasons
-            else Reason.CREATE
-            if is_creating
-            else Reason.UPDATE
-        )
-        for key, handled in subject.handlers.items():
-            if purpose in handled and key not in records and key in state.succeeded:
-                records[key] = Record(None, Progress.DONE, purpose, 1, state.succeeded[key])
-        patch: dict[str, str | None] = {}
-        for key, record in records.items():
-            if record.progress is not Progress.WAITING:
-                subrefs = sorted(
-                    name for name, it in records.items() if it.parent and name.startswith(f"{key}/")
-                )
-                patch |= dict.fromkeys(self._keys(key, subject), _progress_text(record, subrefs))
+    def _baseline(self, body: Body, subject: Subject) -> Any:
+        old = self.diffbase.fetch(body=body)
+        if old is not None and MARK.encode() in encode(old):
+            old = subject.vault.restore(old, subject.essence)
+        if old is not None and not isinstance(old, dict) and old is not UNKNOWN:
+            raise ValueError("the baseline is not a mapping")
+        return old
+
+    def _purged(self, subject: Subject) -> Patch:
+        body, patch = Body(subject.body), Patch()
+        for key in self._progress_keys(subject.body):
+            patch.metadata.annotations[key] = None
+        self._own._write(_EXTRA, None, body, patch)
+        for key in self._others(body, subject):
+            self.progress.purge(key=key, body=body, patch=patch)
+        self.progress.touch(body=body, patch=patch, value=None)
         return patch
 
-    def _seal(self, annotations: Mapping[str, str], subject: Subject) -> str:
-        keys = [self._key(_BASELINE, subject), *self._progress_keys(annotations, subject)]
-        return digest({key: annotations.get(key) for key in keys}, subject.body["metadata"]["uid"])
+    def _others(self, body: Body, subject: Subject) -> Json:
+        """The records that are not in annotations."""
+        found: Json = {}
+        for storage in _leaves(self.progress):
+            if isinstance(storage, storages.StatusProgressStorage):
+                found |= value_at(body, storage.field) or {}
+            elif not _is_plain(storage):
+                for key in (keys := list(subject.handlers)):
+                    if key not in found and (record := storage.fetch(key=key, body=body)):
+                        found[key] = record
+                        keys += record.get("subrefs") or ()
+        return found
 
-    def _progress_keys(self, annotations: Mapping[str, str], subject: Subject) -> list[str]:
+    def _seal(self, body: Json, subject: Subject) -> str:
+        annotations, view = annotations_of(body), Body(body)
+        keys = [it.make_keys(it.key, body=body)[0] for it in self._keyed_bases]
+        sealed: Json = {key: annotations.get(key) for key in (*keys, *self._progress_keys(body))}
+        if others := self._others(view, subject):
+            sealed["progress"] = to_json(others, "progress")
+        if not keys:
+            sealed["baseline"] = self.diffbase.fetch(body=view)
+        return digest(sealed, body["metadata"]["uid"])
+
+    def _progress_keys(self, body: Json) -> list[str]:
         # A Deployment's keys are copied to its ReplicaSets, whose own have a suffix, or a hash.
-        is_deployed = _is_deployed(subject)
+        inherits, prefixes = is_deployed(body), tuple(f"{it.prefix}/" for it in self._keyed)
         return [
             key
-            for key, text in annotations.items()
-            if key.startswith(f"{self.prefix}/")
+            for key, text in annotations_of(body).items()
+            if key.startswith(prefixes)
             and text.startswith('{"started":')
-            and (not is_deployed or key.endswith("-ofDRS") or len(key) >= _MAX_NAME)
+            and (not inherits or key.endswith("-ofDRS") or len(key) >= MAX_NAME)
         ]
 
-    def _get(self, name: str, subject: Subject) -> str | None:
-        annotations = subject.annotations
-        for key in self._keys(name, subject):
-            if key in annotations:
-                return annotations[key]
-        return None
 
-    def _key(self, name: str, subject: Subject) -> str:
-        return self._keys(name, subject)[0]
-
-    def _keys(self, name: str, subject: Subject) -> tuple[str, ...]:
-        return _keys(self.prefix, f"{name}-ofDRS" if _is_deployed(subject) else name)
+def _leaves(storage: Any) -> Iterator[Any]:
+    is_several = isinstance(storage, storages.MultiProgressStorage | storages.MultiDiffBaseStorage)
+    # A subclass may do more than its parts.
+    if not is_several or type(storage).__module__ != storages.__name__:
+        yield storage
+    for part in storage.storages if is_several else ():
+        yield from _leaves(part)
 
 
-@functools.lru_cache(1024)
-def _keys(prefix: str, name: str) -> tuple[str, ...]:
-    """Kopf's key, and then the one that its older releases read, which counts the prefix."""
-    safe = name.replace("/", ".").replace("<", "_").replace(">", "_")
-    if not _LEGAL.fullmatch(safe):
-        # The server would refuse Kopf's key, so there is none to match.
-        stem = re.sub(r"[^A-Za-z0-9_.-]", "_", safe).strip("_.-") or "id"
-        return (f"{prefix}/{_cut(stem, name, _MAX_NAME)}",)
-    short = _MAX_NAME - len(prefix) - 1
-    names = [safe if len(safe) <= _MAX_NAME else _cut(safe, name, _MAX_NAME)]
-    if len(safe) > short > 8:
-        names.append(_cut(safe, safe, short))
-    return tuple(f"{prefix}/{each}" for each in names)
+def _is_plain(storage: Any) -> bool:
+    """Whether it keeps to annotations that never count as a change."""
+    if type(storage) in (storages.AnnotationsProgressStorage, storages.AnnotationsDiffBaseStorage):
+        is_ignored = storage.prefix == KOPF_PREFIX or not storage.prefix.startswith("kopf.")
+        return is_ignored and not getattr(storage, "ignored_fields", None)
+    return type(storage) is storages._LeftInStatus
 
 
-_LEGAL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?")
+def _as_json(patch: Patch) -> Json:
+    """Without the empty parents that a look at a section has made."""
+    data = dict(patch)
+    if data.get("metadata") == {"annotations": {}}:
+        del data["metadata"]
+    return data
 
 
-def _cut(text: str, hashed: str, length: int) -> str:
-    code = base64.b64encode(hashlib.blake2b(hashed.encode(), digest_size=4).digest(), b"-.")
-    suffix = "-" + code.decode().rstrip("=-.")
-    return text[: length - len(suffix)] + suffix
-
-
-def _is_deployed(subject: Subject) -> bool:
-    body = subject.body
-    return body["kind"] == "ReplicaSet" and any(
-        owner["kind"] == "Deployment" for owner in body["metadata"].get("ownerReferences") or ()
-    )
-
-
-def _baseline(text: str, subject: Subject) -> Any:
-    old = decode(text)
-    if MARK in text:
-        old = subject.vault.restore(old, subject.essence)
-    if not isinstance(old, dict) and old is not UNKNOWN:
-        raise ValueError("the baseline is not a mapping")
-    return old
-
-
-def _baseline_text(essence: Any, subject: Subject, limit: int) -> str:
+def _storable(essence: Any, subject: Subject, limit: int) -> Any:
     vault = subject.vault
     value = vault.escape(essence)
-    value = vault.seal_secret(value) if subject.hide_values else value
-    text, target = _compact(value), limit
-    while len(text) >= limit and target > 0:
-        text, target = _compact(vault.shrink(value, target - 1)), target // 2
-    return text + "\n"
+    value = smaller = vault.seal_secret(value) if subject.hide_values else value
+    target = limit
+    while len(compact(smaller)) >= limit and target > 0:
+        smaller, target = vault.shrink(value, target - 1), target // 2
+    return smaller
 
 
-def _compact(value: Any) -> str:
-    """As Kopf writes it, which is in ASCII."""
-    data = encode(value)
-    return data.decode() if data.isascii() else json.dumps(value, separators=(",", ":"))
+def _progress(
+    state: State, subject: Subject, *, is_creating: bool
+) -> Iterator[tuple[str, ProgressRecord]]:
+    records = {key: it for key, it in state.records.items() if it.item is None}
+    is_deleting = any(it.reason is Reason.DELETE for it in records.values())
+    purpose = Reason.DELETE if is_deleting else Reason.CREATE if is_creating else Reason.UPDATE
+    for key, handled in subject.handlers.items():
+        if purpose in handled and key not in records and key in state.succeeded:
+            records[key] = Record(None, Progress.DONE, purpose, 1, state.succeeded[key])
+    for key, it in records.items():
+        if it.progress is not Progress.WAITING:
+            subrefs = [
+                name for name, own in records.items() if own.parent and name.startswith(f"{key}/")
+            ]
+            yield (
+                key,
+                ProgressRecord(
+                    started=_timestamp(it.started or 0),
+                    stopped=None,
+                    delayed=_timestamp(it.retry_at) if it.retry_at else None,
+                    purpose=it.reason and it.reason.value,
+                    retries=it.attempts,
+                    success=it.progress is Progress.DONE,
+                    failure=it.progress is Progress.FAILED,
+                    message=it.message or None,
+                    subrefs=sorted(subrefs) or None,
+                ),
+            )
 
 
-def _record(progress: Json, old: Any, essence: Json, parent: str | None) -> Record:
+def _record(progress: Mapping[str, Any], old: Any, essence: Json, parent: str | None) -> Record:
     is_done = progress.get("success") or progress.get("failure")
     return Record(
         essence if is_done else old,
@@ -238,20 +292,6 @@ def _record(progress: Json, old: Any, essence: Json, parent: str | None) -> Reco
         str(progress.get("message") or ""),
         parent=parent,
     )
-
-
-def _progress_text(record: Record, subrefs: list[str]) -> str:
-    progress = {
-        "started": _timestamp(record.started or 0),
-        "delayed": record.retry_at and _timestamp(record.retry_at),
-        "purpose": record.reason,
-        "retries": record.attempts,
-        "success": record.progress is Progress.DONE,
-        "failure": record.progress is Progress.FAILED,
-        "message": record.message or None,
-        "subrefs": subrefs or None,
-    }
-    return _compact({key: value for key, value in progress.items() if value is not None})
 
 
 def _seconds(timestamp: str | None) -> float | None:

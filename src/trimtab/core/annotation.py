@@ -21,7 +21,7 @@ from trimtab.core.state import (
     State,
     Subject,
 )
-from trimtab.core.values import UNKNOWN, encode
+from trimtab.core.values import UNKNOWN, Json, encode
 
 VERSION: Final = 1
 
@@ -73,6 +73,8 @@ _decode_document = msgspec.json.Decoder(_Document).decode
 class AnnotationFormat:
     has_revisions: ClassVar[bool] = True
 
+    builder: ClassVar[None] = None
+
     prefix: str
 
     def _key(self, subject: Subject) -> str:
@@ -84,15 +86,17 @@ class AnnotationFormat:
         text = subject.annotations.get(self._key(subject))
         return None if text is None else load(text, subject)
 
-    def write(self, state: State, subject: Subject, limit: int) -> dict[str, str | None]:
+    def write(self, state: State, subject: Subject, limit: int) -> Json:
         key = self._key(subject)
         patch: dict[str, str | None] = {key: "", f"{self.prefix}/{MARKER}": "yes"}
         # Half of the room stays free, for kubectl's copy of the object and for other operators.
-        return patch | {key: dump(state, subject, min(limit, subject.room(patch) // 2))}
+        patch[key] = dump(state, subject, min(limit, subject.room(patch) // 2))
+        return {"metadata": {"annotations": patch}}
 
-    def erase(self, subject: Subject) -> dict[str, str | None]:
+    def erase(self, subject: Subject) -> Json:
         keys = (self._key(subject), f"{self.prefix}/{MARKER}")
-        return {key: None for key in keys if key in subject.annotations}
+        present = {key: None for key in keys if key in subject.annotations}
+        return {"metadata": {"annotations": present}} if present else {}
 
 
 def dump(state: State, subject: Subject, limit: int) -> str:

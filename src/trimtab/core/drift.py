@@ -4,6 +4,7 @@ Values can't tell that, since the server adds defaults and normalises. But whoev
 removes a field takes it from its manager, so there is drift if we no longer own all that we set.
 """
 
+import re
 from typing import Any
 
 from trimtab.core.quantities import parse_quantity
@@ -27,7 +28,7 @@ def _owns(fields: Json | None, wanted: Any, live: Any) -> bool:
     if fields is None:
         return (wanted == {} and live is not None) or (wanted == [] and not live)
     if not fields:  # It is owned as one value, or is a mapping that has lost all that we set.
-        return not isinstance(wanted, dict | list) or _includes(live, wanted)
+        return not isinstance(wanted, dict) or _includes(live, wanted)
     if isinstance(wanted, dict):
         live = live if isinstance(live, dict) else {}
         return all(_owns(fields.get(f"f:{key}"), it, live.get(key)) for key, it in wanted.items())
@@ -50,7 +51,7 @@ def _owns_item(keys: Json, fields: Json, item: Any, live: Any) -> bool:
 
 
 def _includes(live: Any, wanted: Any) -> bool:
-    if live is None:  # Built-in kinds leave out what is zero or empty.
+    if live is None or wanted == "":  # Built-in kinds leave out, or default, what is empty.
         return not wanted
     if isinstance(wanted, dict):
         return isinstance(live, dict) and all(_includes(live.get(k), v) for k, v in wanted.items())
@@ -61,3 +62,30 @@ def _includes(live: Any, wanted: Any) -> bool:
         return bool(live == wanted) or parse_quantity(live) == parse_quantity(wanted)
     except ValueError:
         return False
+
+
+def clearing(manifest: Json, live: Json, field: str) -> Json | None:
+    """The JSON patch operation that makes room for the manifest at a field that the server faults.
+
+    An apply adds to what others have set, which may leave two ports of one name, or two members
+    of a union. So the field's parent is put back as the manifest has it.
+    """
+    *parents, last = re.findall(r"[^.\[\]]+", field) or [""]
+    path: list[str] = []
+    wanted: Any = manifest
+    now: Any = live
+    for step in parents:
+        if isinstance(now, list):
+            item = now[int(step)] if step.isdecimal() and int(step) < len(now) else None
+            name = item.get("name") if isinstance(item, dict) else None
+            own = next((it for it in wanted if name and it.get("name") == name), None)
+        else:
+            item, own = now.get(step), wanted.get(step)
+        if type(own) is not type(item) or not isinstance(own, dict | list):
+            break
+        path, wanted, now = [*path, step], own, item
+    else:
+        if len(path) == 1 and last in now and last not in wanted:
+            return {"op": "remove", "path": f"/{path[0]}/{last}"}
+    is_part = len(path) > 1 and path[0] != "metadata"
+    return {"op": "replace", "path": f"/{'/'.join(path)}", "value": wanted} if is_part else None

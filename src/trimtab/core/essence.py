@@ -4,7 +4,7 @@ That is all outside `metadata` and `status`, the labels, the annotations that ar
 operator's bookkeeping, and any field that a handler names.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -23,6 +23,8 @@ _LAST_APPLIED: Final = "kubectl.kubernetes.io/last-applied-configuration"
 _ENVELOPE: Final = frozenset({"apiVersion", "kind", "metadata", "status"})
 _USER_METADATA: Final = (("metadata", "labels"), ("metadata", "annotations"))
 
+Builder = Callable[[Json, tuple[Keys, ...]], Json]
+
 
 @dataclass(frozen=True, slots=True)
 class Scope:
@@ -31,9 +33,15 @@ class Scope:
     whole: bool = True
     fields: tuple[Keys, ...] = ()
     has_standard_status: bool = field(default=False, compare=False)
+    # A storage of the user's may have its own idea of the essence.
+    builder: Builder | None = field(default=None, compare=False)
 
     def essence(self, body: Json, finalizer: str = "") -> Json:
         """It shares its values with `body`."""
+        if self.builder is not None:
+            return self.builder(
+                without_standard(body) if self.has_standard_status else body, self.fields
+            )
         essence = {key: value for key, value in body.items() if key not in _ENVELOPE}
         metadata = body["metadata"]
         own = {

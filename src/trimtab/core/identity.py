@@ -26,8 +26,10 @@ class Predecessor:
     presumed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Identity:
+    """Startup handlers may still choose another format."""
+
     name: str
     format: StateFormat
     predecessors: tuple[Predecessor, ...] = ()

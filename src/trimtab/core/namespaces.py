@@ -13,10 +13,10 @@ _GLOB = re.compile(r"!?[-a-z0-9*?]+")
 @dataclass(frozen=True, slots=True)
 class Namespaces:
     # Each is a name, or globs like `team-*,!team-test`. None at all means every namespace.
-    patterns: tuple[str, ...] = ()
+    patterns: tuple[str | re.Pattern[str], ...] = ()
 
     def __post_init__(self) -> None:
-        for pattern in self.patterns:
+        for pattern in (it for it in self.patterns if isinstance(it, str)):
             globs = _globs(pattern)
             if not all(_GLOB.fullmatch(glob) for glob in globs):
                 raise TrimtabError(
@@ -29,23 +29,26 @@ class Namespaces:
     @property
     def names(self) -> tuple[str, ...] | None:
         """The namespaces to watch one by one, or None if it takes a cluster-wide watch."""
-        if self.patterns and all(DNS_LABEL.fullmatch(pattern) for pattern in self.patterns):
-            return tuple(dict.fromkeys(self.patterns))
-        return None
+        names = [it for it in self.patterns if isinstance(it, str) and DNS_LABEL.fullmatch(it)]
+        return tuple(dict.fromkeys(names)) if names and len(names) == len(self.patterns) else None
 
     def __contains__(self, namespace: str) -> bool:
         return not self.patterns or any(_matches(namespace, each) for each in self.patterns)
 
     def __str__(self) -> str:
-        return ", ".join(self.patterns) or "all namespaces"
+        return (
+            ", ".join(getattr(it, "pattern", str(it)) for it in self.patterns) or "all namespaces"
+        )
 
 
 def _globs(pattern: str) -> list[str]:
     return [glob.strip() for glob in pattern.split(",")]
 
 
-def _matches(namespace: str, pattern: str) -> bool:
+def _matches(namespace: str, pattern: str | re.Pattern[str]) -> bool:
     """The first glob sets the range. Within it, the last glob that matches decides."""
+    if not isinstance(pattern, str):
+        return pattern.fullmatch(namespace) is not None
     globs = _globs(pattern)
     if not globs[0].startswith("!") and not fnmatchcase(namespace, globs[0]):
         return False

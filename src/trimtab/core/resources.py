@@ -2,10 +2,10 @@
 
 import enum
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Final
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from trimtab.core.errors import DeclarationError, TrimtabError
 
@@ -72,6 +72,17 @@ class Resource:
             if part is not None:
                 path += f"/{_segment(part)}"
         return path
+
+    def get_url(
+        self,
+        *,
+        server: str | None = None,
+        params: Mapping[str, str] | None = None,
+        **place: str | None,
+    ) -> str:
+        """`place` is its `namespace`, `name` and `subresource`."""
+        query = f"?{urlencode(params)}" if params else ""
+        return f"{(server or '').rstrip('/')}{self.path(**place)}{query}"
 
     def __iter__(self) -> Iterator[str]:
         return iter((self.group, self.version, self.plural))

@@ -1,12 +1,15 @@
 """What an operator can change in a startup handler, through its `settings` argument."""
 
 import difflib
+import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from trimtab.core.errors import PermanentError, TrimtabError
+from trimtab.core.resources import Resource, parse_selector
 
 
 class SettingError(TrimtabError, PermanentError, AttributeError):
@@ -21,19 +24,55 @@ def _required_seconds(default: float) -> Any:
     return field(default=default, metadata={"number": float, "zero": True})
 
 
-def _count(default: int | None) -> Any:
-    return field(default=default, metadata={"number": int, "optional": default is None})
+def _count(default: int | None, *, optional: bool = False) -> Any:
+    """With `optional`, None stands for the default."""
+    rules = {"number": int, "optional": default is None, "instead": default if optional else None}
+    return field(default=default, metadata=rules)
+
+
+def _idle(default: Any) -> Any:
+    """One of Kopf's, which has no meaning here."""
+    return field(default=default, metadata={"idle": True})
+
+
+class BySelector(dict[Any, str]):
+    """Its keys name resources as decorators do: `"pods"`, `("example.com", "widgets")`."""
+
+    def __setitem__(self, key: Any, value: str) -> None:
+        parse_selector(key if isinstance(key, tuple) else (key,))
+        super().__setitem__(key, value)
+
+
+def selected_for(resource: Resource, selectors: dict[Any, str]) -> str | None:
+    parts = ((key if isinstance(key, tuple) else (key,), it) for key, it in selectors.items())
+    return ",".join(it for key, it in parts if parse_selector(key).select([resource])) or None
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    logging.getLogger("trimtab.app").warning("%s", text)
 
 
 class _Section:
     """Refuses unknown names and bad values, so that no setting is silently ignored."""
 
+    # The names that were set since it was made, and whether unknown ones only get a warning.
+    _assigned: frozenset[str] = frozenset()
+    _is_lenient = False
+
     if not TYPE_CHECKING:  # Type checkers would take these as leave to use any name.
 
         def __setattr__(self, name, value):
-            if name not in self.__dataclass_fields__:
+            known, own = self.__dataclass_fields__.get(name), vars(self)
+            if known is None and not (self._is_lenient or hasattr(type(self), name)):
                 raise self._unknown(name)
-            rules = self.__dataclass_fields__[name].metadata
+            if known is None and not hasattr(type(self), name):
+                warn_once(f"{self._unknown(name)} It is ignored, as in Kopf.")
+            elif known and name in own:
+                own["_assigned"] = self._assigned | {name}
+                if "idle" in known.metadata:
+                    warn_once(f"{self._path(name)} has no meaning in Trimtab, so it is ignored.")
+            rules = known.metadata if known else {}
             object.__setattr__(self, name, _checked(self._path(name), value, rules))
 
         def __getattr__(self, name):
@@ -41,7 +80,11 @@ class _Section:
 
     def _path(self, name: str) -> str:
         section = type(self).__name__.removesuffix("Settings").lower()
-        return f"settings.{name}" if section == "operator" else f"settings.{section}.{name}"
+        return (
+            f"settings.{name}"
+            if isinstance(self, OperatorSettings)
+            else f"settings.{section}.{name}"
+        )
 
     def _unknown(self, name: str) -> SettingError:
         known = [each.name for each in fields(self)]  # type: ignore[arg-type]
@@ -53,6 +96,7 @@ class _Section:
 def _checked(path: str, value: Any, rules: Any) -> Any:
     if "choices" in rules and value not in rules["choices"]:
         raise SettingError(f"{path} is one of {rules['choices']}, not {value!r}.")
+    value = rules.get("instead") if value is None else value
     if "number" not in rules or (value is None and rules.get("optional")):
         return value
     try:
@@ -65,17 +109,33 @@ def _checked(path: str, value: Any, rules: Any) -> Any:
 
 
 @dataclass
+class AdmissionSettings(_Section):
+    server: Any = None
+    managed: str | None = None
+
+
+@dataclass
+class BackgroundSettings(_Section):
+    cancellation_polling: float = _idle(60)
+    instant_exit_timeout: float | None = _idle(None)
+    instant_exit_zero_time_cycles: int | None = _idle(10)
+
+
+@dataclass
 class DiffsSettings(_Section):
     lists: Literal["items", "whole"] = field(
         default="items", metadata={"choices": ("items", "whole")}
     )
     loose: bool = False
+    deletion_from_handled: bool = False
 
 
 @dataclass
 class ExecutionSettings(_Section):
     default_backoff: float = _required_seconds(60)
-    max_workers: int = _count(32)
+    executor: Executor | None = None
+    lifecycle: Callable[..., Any] | None = None
+    max_workers: int = _count(32, optional=True)
     rerun_failed: bool = True
 
 
@@ -84,6 +144,27 @@ class NetworkingSettings(_Section):
     request_timeout: float | None = _seconds(65)
     connect_timeout: float | None = _seconds(10)
     error_backoffs: float | Iterable[float] = (0.25, 0.5, 1, 2, 4, 8)
+    enforce_retry_after: bool = _idle(True)
+    trust_env: bool = _idle(True)
+
+
+@dataclass
+class PeeringSettings(_Section):
+    standalone: bool = True
+    name: str = "default"
+    priority: int = 0
+    lifetime: int = _count(60)
+    mandatory: bool = False
+    clusterwide: bool = False
+    stealth: bool = False
+
+    @property
+    def namespaced(self) -> bool:
+        return not self.clusterwide
+
+    @namespaced.setter
+    def namespaced(self, value: bool) -> None:
+        self.clusterwide = not value
 
 
 @dataclass
@@ -93,6 +174,9 @@ class PersistenceSettings(_Section):
         default="watched", metadata={"choices": ("watched", "everything")}
     )
     store_secret_values: bool = False
+    progress_storage: Any = None
+    diffbase_storage: Any = None
+    consistency_timeout: float = _idle(5)
 
 
 @dataclass
@@ -102,18 +186,29 @@ class PostingSettings(_Section):
     loggers: bool = False
     failures: bool = True
     reporting_component: str = "trimtab"
+    reporting_instance: str | None = None
+    event_name_prefix: str = "trimtab-"
+    default_backoffs: float | Iterable[float] | None = None
+    logging_backoffs: float | Iterable[float] | None = None
+    worker_limit: int | None = _idle(None)
+    idle_timeout: float = _idle(1)
 
 
 @dataclass
 class ProcessSettings(_Section):
     grace_period: float = _required_seconds(15)
     cleanup_timeout: float | None = _seconds(10)
+    ultimate_exiting_timeout: float | None = _idle(600)
 
 
 @dataclass
 class QueueingSettings(_Section):
     workers: int = _count(16)
     worker_limit: int | None = _count(None)
+    batch_window: float = _idle(0.1)
+    idle_timeout: float = _idle(5)
+    exit_timeout: float = _idle(2)
+    error_delays: Iterable[float] = _idle(())
 
 
 @dataclass
@@ -128,18 +223,37 @@ class WatchingSettings(_Section):
     connect_timeout: float | None = _seconds(None)
     inactivity_timeout: float | None = _seconds(70)
     reconnect_backoff: float = _required_seconds(0.1)
-    chunk_size: int = _count(500)
+    chunk_size: int = _count(500, optional=True)
     filter_on_server: bool = True
+    label_selectors: dict[Any, str] = field(default_factory=BySelector)
+    field_selectors: dict[Any, str] = field(default_factory=BySelector)
+    shard_selectors: dict[Any, str] = field(default_factory=BySelector)
+    initial_streaming: bool = _idle(False)
 
 
 @dataclass
 class OperatorSettings(_Section):
+    admission: AdmissionSettings = field(default_factory=AdmissionSettings)
+    background: BackgroundSettings = field(default_factory=BackgroundSettings)
     diffs: DiffsSettings = field(default_factory=DiffsSettings)
     execution: ExecutionSettings = field(default_factory=ExecutionSettings)
     networking: NetworkingSettings = field(default_factory=NetworkingSettings)
+    peering: PeeringSettings = field(default_factory=PeeringSettings)
     persistence: PersistenceSettings = field(default_factory=PersistenceSettings)
     posting: PostingSettings = field(default_factory=PostingSettings)
     process: ProcessSettings = field(default_factory=ProcessSettings)
     queueing: QueueingSettings = field(default_factory=QueueingSettings)
     scanning: ScanningSettings = field(default_factory=ScanningSettings)
     watching: WatchingSettings = field(default_factory=WatchingSettings)
+
+    def __post_init__(self) -> None:
+        """For a profile's defaults."""
+
+    @property
+    def batching(self) -> QueueingSettings:
+        """Kopf's earlier name for `queueing`."""
+        return self.queueing
+
+    def _overlook_unknown_names(self) -> None:
+        for section in (self, *(getattr(self, it.name) for it in fields(self))):
+            section._is_lenient = True

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Final, Protocol
 
 from trimtab.core.digests import Vault
 from trimtab.core.errors import TrimtabError
-from trimtab.core.essence import Scope
+from trimtab.core.essence import Builder, Scope
 from trimtab.core.values import Json, same
 
 ANNOTATIONS_LIMIT: Final = 262_144
@@ -22,6 +22,9 @@ class Reason(enum.StrEnum):
     RESUME = "resume"
     # Filters see this when they are asked about an object that has not changed.
     NOOP = "noop"
+    # No handler is ever called for these, but code may name them.
+    FREE = "free"
+    GONE = "gone"
 
 
 class Progress(enum.StrEnum):
@@ -122,13 +125,16 @@ class Subject:
 class StateFormat(Protocol):
     has_revisions: ClassVar[bool]
 
+    @property
+    def builder(self) -> Builder | None: ...
+
     def read(self, subject: Subject) -> State | None:
         """Raises DamagedStateError or NewerStateError."""
 
-    def write(self, state: State, subject: Subject, limit: int) -> dict[str, str | None]:
-        """A merge patch for the annotations, in which the state takes `limit` bytes at most."""
+    def write(self, state: State, subject: Subject, limit: int) -> Json:
+        """A merge patch for the object, in which the state takes `limit` bytes at most."""
 
-    def erase(self, subject: Subject) -> dict[str, str | None]: ...
+    def erase(self, subject: Subject) -> Json: ...
 
 
 class DamagedStateError(TrimtabError):

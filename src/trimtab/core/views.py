@@ -1,8 +1,9 @@
 """What handlers are given to read an object and to edit it."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from trimtab.core.patches import changes, merge
 from trimtab.core.paths import Keys
 from trimtab.core.values import Json, clone
 
@@ -46,15 +47,25 @@ class View(Mapping[str, Any]):
         return type(self), (clone(dict(self._data())),)
 
 
-class Spec(View):
+class _Section(View):
+    __slots__ = ()
+
+    def __init__(self, source: Source | Mapping[str, Any], at: Keys = ()) -> None:
+        """Given a Body, it is that part of it."""
+        if not at and isinstance(source, Body):
+            at = ({Meta: "metadata", Spec: "spec"}.get(type(self), "status"),)
+        super().__init__(source, at)
+
+
+class Spec(_Section):
     __slots__ = ()
 
 
-class Status(View):
+class Status(_Section):
     __slots__ = ()
 
 
-class Meta(View):
+class Meta(_Section):
     __slots__ = ()
 
     @property
@@ -162,9 +173,25 @@ class Patch(dict[str, Any]):
     else writes first, which makes it the safe way to edit a shared list.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fns: list[PatchFn] = []
+    def __init__(
+        self,
+        source: Any = None,
+        /,
+        body: Mapping[str, Any] | None = None,
+        fns: Iterable[PatchFn] = (),
+        **fields: Any,
+    ) -> None:
+        super().__init__(source or (), **fields)
+        self.fns: list[PatchFn] = [*getattr(source, "fns", ()), *fns]
+        self._body = body
+
+    def as_json_patch(self, body: Mapping[str, Any] | None = None) -> list[Json]:
+        """What it would do to `body`, or else to the handled object."""
+        before = clone(dict(body or self._body or {}))
+        after = clone(merge(before, dict(self)))
+        for fn in self.fns:
+            fn(after)
+        return list(changes(before, after, guarded=False))
 
     def __bool__(self) -> bool:
         return bool(len(self) or self.fns)

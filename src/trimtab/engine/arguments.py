@@ -85,10 +85,13 @@ class Call:
         if not _SIDES.isdisjoint(callee.arguments) and "diff" not in given:
             old, new, diff = self._take_change()
             given = {"old": _or_none(old), "new": _or_none(new), "diff": diff, **given}
-        return {
+        arguments = {
             name: given[name] if name in given else _BUILDERS[name](self)
             for name in callee.arguments
         }
+        if indexes := self.tracked.kind.services.indexes:
+            arguments |= callee.indexes_in(indexes)
+        return arguments
 
     def _take_change(self) -> Change:
         change, self._change = self._change, None
@@ -98,7 +101,7 @@ class Call:
 
     def own_patch(self) -> Patch:
         if self.patch is None:
-            self.patch = Patch()
+            self.patch = Patch(body=Body(self.body))
         return self.patch
 
 

@@ -6,10 +6,11 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from trimtab.core.errors import PermanentError, TemporaryError, TrimtabError
+from trimtab.core.errors import ChildError, PermanentError, TemporaryError, TrimtabError
 from trimtab.core.patches import nest
 from trimtab.core.paths import Keys
 from trimtab.core.retries import RetryPolicy, Verdict, judge
@@ -28,6 +29,8 @@ from trimtab.registry.callees import Callee
 from trimtab.runtime.workers import Turn
 
 _MAX_MESSAGE = 500
+
+current_call: ContextVar[Any] = ContextVar("trimtab.call")
 
 
 class SubhandlersPendingError(TemporaryError):
@@ -149,8 +152,11 @@ async def invoke(callee: Callee, arguments: Json, services: Services, turn: Turn
 
 
 async def invoke_call(call: Call, turn: Turn) -> Any:
-    callee = call.handler.callee
-    return await invoke(callee, call.arguments(callee), call.tracked.kind.services, turn)
+    callee, token = call.handler.callee, current_call.set(call)
+    try:
+        return await invoke(callee, call.arguments(callee), call.tracked.kind.services, turn)
+    finally:
+        current_call.reset(token)
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -178,6 +184,7 @@ def log_failure(
         Progress.FAILED: "failed permanently",
         Progress.DONE: "failed, which is ignored",
     }[verdict.progress]
+    what = "failed" if isinstance(error, ChildError) else what  # It goes on trying.
     text = f"{title} {what}: {verdict.message}"
     is_routine = isinstance(error, TemporaryError) and verdict.progress is Progress.RETRYING
     logger.log(

@@ -1,6 +1,7 @@
 """Runs a change handler if it is due, and the sub-handlers that it declares."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,10 +17,13 @@ from trimtab.engine.filters import (
     selects_change,
     selects_metadata,
 )
+from trimtab.engine.ordering import in_order
 from trimtab.engine.planning import Situation, candidates
 from trimtab.engine.roster import Slot
 from trimtab.registry.decorators import current_parent
 from trimtab.registry.handlers import Handler, Role
+
+_LEFT_OUT = 60.0
 
 
 async def run_slot(cycle: Cycle, slot: Slot, situation: Situation) -> None:
@@ -29,10 +33,13 @@ async def run_slot(cycle: Cycle, slot: Slot, situation: Situation) -> None:
         return
     reason, handlers = found
     record, old = ledger.records.get(slot.key), ledger.baseline(slot)
-    if record and reason is Reason.DELETE and record.reason is not Reason.DELETE:
+    if reason is Reason.DELETE and not (record and record.reason is Reason.DELETE):
         # A deletion cuts short the wait for a retry.
         record = None
         ledger.forget_children(slot.key)
+        diffs = cycle.tracked.kind.services.settings.diffs
+        if diffs.deletion_from_handled and Role.FIELD not in slot.roles:
+            old = ledger.last_handled
     for handler in handlers:
         call = cycle.call(handler, reason, old, record)
         is_deletion = handler.role is Role.DELETE
@@ -105,7 +112,9 @@ class _Parent:
             await self.run_subhandlers(self.declared)
         return result
 
-    async def run_subhandlers(self, handlers: list[Handler]) -> None:
+    async def run_subhandlers(
+        self, handlers: list[Handler], lifecycle: Callable[..., Any] | None = None
+    ) -> None:
         cycle, records = self._cycle, self._cycle.ledger.records
         keys: dict[str, Handler] = {}
         for handler in handlers:
@@ -114,10 +123,15 @@ class _Parent:
                 raise PermanentError(
                     f"two sub-handlers have the id {handler.id!r}; give each its own id="
                 )
-        for key, handler in keys.items():
+        lifecycle = lifecycle or cycle.tracked.kind.services.settings.execution.lifecycle
+        reason, left = self._step.attempt.call.reason, set(keys)
+        for key in in_order(keys, lifecycle, cycle, reason) if lifecycle else keys:
+            left.discard(key)
             if cycle.is_interrupted:
                 raise SubhandlersPendingError("its sub-handlers were interrupted", delay=0)
-            await self._run_subhandler(key, handler)
+            await self._run_subhandler(key, keys[key])
+        if left:
+            raise SubhandlersPendingError("the lifecycle has left some out", delay=_LEFT_OUT)
         unfinished = {key: records[key] for key in keys if key in records}
         if retries := {key: it.retry_at for key, it in unfinished.items() if it.retry_at}:
             delay = max(0.0, min(retries.values()) - time.time())

@@ -1,11 +1,12 @@
 """A reconciler's `children` argument."""
 
 import asyncio
-from collections.abc import Generator, Mapping
+from collections.abc import Coroutine, Generator, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from trimtab.client.api import Typed, as_class, check_options
 from trimtab.client.blocking import wait_on
+from trimtab.core.errors import PermanentError
 from trimtab.core.readiness import Outlook, readiness
 from trimtab.core.values import Json, to_json
 from trimtab.engine.family import Family, Wish
@@ -63,12 +64,14 @@ class Children:
         self._turn = turn
 
     @overload
-    async def ensure(self, manifest: Typed, **options: Unpack[EnsureOptions]) -> Typed: ...
+    def ensure(
+        self, manifest: Typed, **options: Unpack[EnsureOptions]
+    ) -> Coroutine[Any, Any, Typed]: ...
     @overload
-    async def ensure(
+    def ensure(
         self, manifest: "Mapping[str, Any] | _ClientModel", **options: Unpack[EnsureOptions]
-    ) -> Json: ...
-    async def ensure(self, manifest: Any, **options: Unpack[EnsureOptions]) -> Any:
+    ) -> Coroutine[Any, Any, Json]: ...
+    def ensure(self, manifest: Any, **options: Unpack[EnsureOptions]) -> Any:
         """Make the child what the manifest says, and return it as it now is.
 
         `adopt=True` takes over an object that nobody controls, `recreate=True` deletes it if an
@@ -76,7 +79,21 @@ class Children:
         """
         check_options(options, EnsureOptions)
         wish = Wish(*(bool(options.get(it)) for it in ("adopt", "recreate", "keep")))
-        return as_class(type(manifest), await self._turn.work(self._family.ensure(manifest, wish)))
+        if wish.keep and wish.recreate:
+            raise PermanentError(
+                "keep=True never deletes a child, and recreate=True does. Drop one."
+            )
+        # Counted now, so that a forgotten `await` does not get the child pruned.
+        self._family.unfinished += 1
+        return self._ensure(manifest, wish)
+
+    async def _ensure(self, manifest: Any, wish: Wish) -> Any:
+        try:
+            return as_class(
+                type(manifest), await self._turn.work(self._family.ensure(manifest, wish))
+            )
+        finally:
+            self._family.unfinished -= 1
 
     def ready(self, child: Any) -> Answer:
         """Whether a child that `ensure` returned is ready, at its present generation."""

@@ -81,7 +81,10 @@ async def review(tracked: Tracked, *, is_settled: bool) -> None:
     """`is_settled`: no run has failed, and so perhaps made a child that we have not heard of."""
     related, before = tracked.kind.services.related, tracked.has_custody
     unowned = (it for it in _abroad(tracked) if may_delete(tracked, it.body()))
-    tracked.has_custody = any(unowned) or bool(before and not is_settled)
+    # A parent at cluster scope can own anything.
+    tracked.has_custody = bool(tracked.header.namespace and any(unowned)) or bool(
+        before and not is_settled
+    )
     if tracked.has_custody != before:
         tracked.wake()
     if is_settled and (noted := set(related.marks.namespaces(tracked.body()))):
@@ -98,6 +101,7 @@ async def release(tracked: Tracked, body: Json) -> None:
     """The server is asked, since the watch may be behind."""
     related, header = tracked.kind.services.related, tracked.header
     if not header.namespace or "orphan" in body["metadata"].get("finalizers", ()):
+        tracked.has_custody = False
         return
     for resource in {it.name: it for owned in tracked.kind.owned.values() for it in owned}.values():
         for collection in related.collections(resource, header.uid, related.marks.namespaces(body)):

@@ -76,7 +76,7 @@ class Cycle:
     def is_interrupted(self) -> bool:
         """No further handler may start. Their records stay, so nothing is lost."""
         tracked = self.tracked
-        is_closing = tracked.kind.services.workers.closed
+        is_closing = tracked.kind.services.workers.closed or not tracked.is_on_duty
         return is_closing or tracked.gone or tracked.deleting != self.deleting
 
     def call(self, handler: Handler, reason: Reason, old: Any, record: Record | None) -> Call:

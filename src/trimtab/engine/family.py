@@ -1,7 +1,6 @@
 """One run of one reconciler, as far as children go: what it ensures, and what is then pruned."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
 
@@ -13,11 +12,11 @@ from trimtab.client.errors import (
     NotFoundError,
     refuses_content,
 )
-from trimtab.client.transport import APPLY_PATCH, Request
+from trimtab.client.transport import APPLY_PATCH, JSON_PATCH, Request
 from trimtab.client.wire import encode_for_apply, parse_body, parse_header
-from trimtab.core.children import VERSION, Mark, Marks, address_of, controller_of, owner_reference
+from trimtab.core.children import VERSION, Mark, address_of, owner_reference
 from trimtab.core.digests import digest
-from trimtab.core.drift import is_intact
+from trimtab.core.drift import clearing, is_intact
 from trimtab.core.errors import ChildError, Pending
 from trimtab.core.labels import field_selector
 from trimtab.core.resources import Resource
@@ -25,6 +24,7 @@ from trimtab.core.values import Json, encode
 from trimtab.engine import custody
 from trimtab.engine.manifests import prepare
 from trimtab.engine.related import Child
+from trimtab.engine.rights import check_rights
 from trimtab.runtime.labelled import LabelledStore
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ class Family:
         self.seen: dict[str, str] = {}
         self.has_written = False
         self.has_failed = False
+        # Calls of `ensure` that have not ended.
+        self.unfinished = 0
         # A child that must be gone before it can be made again.
         self.leaving: str | None = None
         self.is_over = False
@@ -144,7 +146,7 @@ class Family:
         self, wanted: _Wanted, live: Json, child: Child | None, wish: Wish
     ) -> Json | None:
         metadata, mark = live["metadata"], self._related.marks.read(live)
-        self._check_rights(wanted, live, mark, wish)
+        check_rights(self._state, wanted.mark, live, adopt=wish.adopt)
         if metadata.get("deletionTimestamp"):
             self.leaving = f"waiting for the old {wanted} to go"
             return live
@@ -158,6 +160,8 @@ class Family:
             return await self._apply(wanted, unchanged)
         except ChildError as error:
             if not _is_about_immutables(cause := error.__cause__):
+                if isinstance(cause, InvalidError) and await self._make_room(wanted, live, cause):
+                    return None
                 raise
             if not wish.recreate:
                 raise ChildError(
@@ -168,37 +172,6 @@ class Family:
         await custody.delete(self.tracked, wanted.resource, parse_header(encode(live)))
         self.has_written = True
         return None
-
-    def _check_rights(self, wanted: _Wanted, live: Json, mark: Mark | None, wish: Wish) -> None:
-        own, controller = wanted.mark, controller_of(live)
-        formerly = self.tracked.kind.services.identity.former_prefixes
-        mark = mark or next(filter(None, (Marks(it).read(live) for it in formerly)), None)
-        if mark is not None and mark.v > VERSION:
-            raise ChildError(f"A later release of Trimtab made {wanted}. Upgrade Trimtab.")
-        if controller is not None and controller["uid"] != own.owner:
-            if mark is not None and mark.parent == own.parent:
-                raise Pending(f"waiting for {wanted} to go with its earlier owner", delay=2)
-            owner = f"{controller['kind']} {controller['name']}"
-            raise ChildError(f"{wanted} is controlled by {owner}. Give this child another name.")
-        if mark is not None and mark.parent != own.parent:
-            if not wish.adopt or mark.owner in self._related.parents:
-                raise ChildError(f"{wanted} belongs to {mark.parent}. Give this one another name.")
-        elif mark is not None:
-            siblings = {slot.key for slot in self.tracked.kind.roster.reconcilers}
-            if mark.reconciler in siblings - {own.reconciler}:
-                raise ChildError(f"{wanted} is ensured by {mark.reconciler!r}. Leave it to one.")
-        elif operator := _other_operator(live, self._related.marks.prefix):
-            raise ChildError(f"{wanted} is a child of the operator {operator!r}. Use another name.")
-        elif not (wish.adopt or controller or self._was_ours(live, own.owner)):
-            raise ChildError(
-                f"{wanted} exists already, and is not ours. Delete it, or pass adopt=True to take "
-                "it over."
-            )
-
-    def _was_ours(self, live: Json, owner: str) -> bool:
-        metadata = live["metadata"]
-        labels = metadata.get("labels") or {}
-        return metadata["uid"] in self._state.seen or labels.get(self._related.marks.label) == owner
 
     async def _apply(self, wanted: _Wanted, conditions: Json) -> Json:
         tracked, manifest = self.tracked, wanted.manifest
@@ -228,6 +201,49 @@ class Family:
         elif not is_intact(manifest, live, self._manager):
             child.settled = _gist(live)
         return live
+
+    async def _make_room(self, wanted: _Wanted, live: Json, error: InvalidError) -> bool:
+        """For when the manifest is invalid only together with what others have set."""
+        found = (clearing(wanted.manifest, live, it.get("field", "")) for it in error.causes)
+        edits = {it["path"]: it for it in found if it}
+        outermost = [
+            it for at, it in edits.items() if not any(at.startswith(f"{o}/") for o in edits)
+        ]
+        try:
+            patched = await self._patch(wanted, live, outermost) if outermost else live
+        except InvalidError:
+            return False
+        if patched["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]:
+            return False
+        # Or fields that a later manifest drops would stay, as that patch's.
+        entries = patched["metadata"].get("managedFields") or ()
+        kept = [
+            it
+            for it in entries
+            if (it.get("manager"), it.get("operation")) != (self._manager, "Update")
+        ]
+        await self._patch(
+            wanted,
+            patched,
+            [{"op": "add", "path": "/metadata/managedFields", "value": kept or [{}]}],
+        )
+        return True
+
+    async def _patch(self, wanted: _Wanted, live: Json, edits: list[Json]) -> Json:
+        unchanged = {
+            "op": "add",
+            "path": "/metadata/resourceVersion",
+            "value": live["metadata"]["resourceVersion"],
+        }
+        path, params = wanted.resource.path(*wanted.place), {"fieldManager": self._manager}
+        raw = (
+            await self._transport.send(
+                Request("PATCH", path, params, encode([unchanged, *edits]), JSON_PATCH)
+            )
+        ).data
+        if self._related.marks.label in ((header := parse_header(raw)).labels or ()):
+            wanted.store.take(header, raw)
+        return parse_body(raw, wanted.resource)
 
     async def _check_valid(self, wanted: _Wanted) -> None:
         """Nothing is deleted for a manifest that could not be created."""
@@ -262,10 +278,3 @@ def _gist(live: Json) -> str:
 def _is_about_immutables(error: BaseException | None) -> bool:
     causes = error.causes if isinstance(error, InvalidError) else []
     return any(_IMMUTABLE.search(cause.get("message", "")) for cause in causes)
-
-
-def _other_operator(live: Json, own_prefix: str) -> str | None:
-    annotations: Mapping[str, str] = live["metadata"].get("annotations") or {}
-    prefixes = (key.removesuffix("/child") for key in annotations if key.endswith(".trimtab/child"))
-    found = (it for it in prefixes if it != own_prefix and Marks(it).read(live))
-    return next(found, "").removesuffix(".trimtab") or None

@@ -24,6 +24,11 @@ class Ledger:
         self._fingerprint = ""
         if state is not None:
             self.records = dict(state.records)
+        # What they had all finished with, before this pass. None during a creation.
+        behind = [it.baseline for it in self.records.values() if it.parent is None]
+        self.last_handled = (
+            None if state is None or None in behind else behind[0] if behind else self.previous
+        )
         for slot in roster.slots:
             if state is None and Reason.CREATE in slot.reasons:
                 self.records[slot.key] = Record(None)

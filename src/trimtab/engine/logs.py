@@ -32,8 +32,7 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
         if is_posted or tracked.kind.resource.is_secret:
             msg, args = tracked.redact(_render(msg, args)), ()
         if is_posted:
-            kind = "Warning" if level >= logging.WARNING else "Normal"
-            tracked.kind.services.poster.post(reference, kind, "Logging", str(msg))
+            tracked.kind.services.poster.post_line(reference, level, str(msg))
         if tracked.kind.resource.is_secret and (failure := kwargs.pop("exc_info", None)):
             error = failure if isinstance(failure, BaseException) else sys.exception()
             msg = f"{msg}\n{tracked.redact(''.join(traceback.format_exception(error)).rstrip())}"

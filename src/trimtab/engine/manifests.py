@@ -54,6 +54,11 @@ def _envelope_of(class_name: str, owned: list[Resource]) -> Json:
 def _place(
     metadata: Json, stem: Any, resource: Resource, tracked: Tracked, handler: Handler
 ) -> None:
+    references = metadata.get("ownerReferences", [])
+    if not (isinstance(references, list) and all(isinstance(it, dict) for it in references)):
+        raise ValueError("metadata.ownerReferences must be a list of mappings")
+    if not isinstance(metadata.get("labels", {}), dict):
+        raise ValueError("metadata.labels must be a mapping")
     if not metadata.get("name"):
         if not stem:
             raise ValueError("it has no metadata.name")

@@ -11,6 +11,7 @@ from trimtab.engine import filters
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.background import stop_runners
 from trimtab.engine.calls import Attempt, invoke_call
+from trimtab.engine.indexing import Indexing
 from trimtab.engine.passes import Pass
 from trimtab.engine.services import Kind, Report
 from trimtab.engine.tracked import Tracked
@@ -24,13 +25,22 @@ _MAX_EVENTS: Final = 1000
 
 
 class WatchedObject(Tracked):
-    __slots__ = ("_events", "_failures", "_is_due", "_settled")
+    __slots__ = (
+        "_events",
+        "_failures",
+        "_is_due",
+        "_settled",
+        "_was_away",
+        "has_passed",
+        "indexing",
+    )
 
     def __init__(self, kind: Kind, header: Header, raw: bytes) -> None:
         super().__init__(kind, header, raw)
         self._events: _RawEvents | None = None
         self._failures = 0
-        self._is_due = False
+        self._is_due = self._was_away = self.has_passed = False
+        self.indexing = Indexing(self) if kind.roster.indexes else None
         # The version that is known to need no pass, or None if one was asked for regardless.
         self._settled: str | None = None
         if kind.roster.reconcilers:
@@ -39,9 +49,9 @@ class WatchedObject(Tracked):
     def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
         priority = Priority.FRESH if event else Priority.BACKGROUND
         self.was_listed = self.was_listed or event is None
-        if self.kind.roster.events:
-            self._events = self._events or _RawEvents(self)
-            self._events.add(event, raw, priority)
+        if self.indexing is not None:
+            self.kind.services.workers.add(self.indexing, priority)
+        self._announce(event, raw, priority)
         if self.gone:
             self.retire()
             self._report(Report())
@@ -49,6 +59,24 @@ class WatchedObject(Tracked):
             if self.deleting:
                 stop_runners(self)
             self.review(priority)
+
+    def _announce(self, event: str | None, raw: bytes, priority: Priority) -> None:
+        if self.kind.roster.events and self.is_on_duty:
+            self._events = self._events or _RawEvents(self)
+            self._events.add(event, raw, priority)
+
+    def set_duty(self, is_on: bool) -> None:
+        """Off duty, it is still watched. Back on, it is as if it had just been listed."""
+        if is_on == self.is_on_duty:
+            return
+        self.is_on_duty = is_on
+        if is_on:
+            self.was_listed = self.was_listed or not self.has_passed
+            self._announce(None, self.raw, Priority.BACKGROUND)
+            self.wake(Priority.BACKGROUND)
+        else:
+            self._was_away = True
+            self._rest()
 
     def wake(self, priority: Priority = Priority.FRESH) -> None:
         self._settled = None
@@ -60,10 +88,16 @@ class WatchedObject(Tracked):
             self.kind.services.workers.add(self, priority)
 
     def retire(self) -> None:
+        """It is gone, or no longer watched."""
+        self.kind.services.related.disown(self)
+        if self.indexing is not None and self.gone:
+            self.indexing.forget()
+        self._rest()
+
+    def _rest(self) -> None:
         """Stop whatever is scheduled for it."""
         self._set_alarm(None)
         stop_runners(self)
-        self.kind.services.related.disown(self)
         for state in (self.reconciling or {}).values():
             state.stop()
         if self.standing is not None:
@@ -74,9 +108,16 @@ class WatchedObject(Tracked):
         self._is_due = False
         if self.gone or self.released or self._settled == self.header.resource_version:
             return
-        self._settled, self.decoded = "none yet", ()
+        if not self.is_on_duty:
+            return
+        if self._was_away:  # Another process may have handled it meanwhile.
+            self._was_away, self.standing, self.reconciling = False, None, None
+            self.outbox = self.unsaved = self.has_custody = None
+        self._settled, self.decoded, self.has_passed = "none yet", (), True
         this = Pass(self, turn)
         try:
+            if self.indexing is not None:
+                await self.indexing.run(turn)
             await this.run()
         except ObjectGoneError:
             return
@@ -143,9 +184,13 @@ class _RawEvents:
 
     async def run(self, turn: Turn) -> None:
         tracked, workers = self._tracked, self._tracked.kind.services.workers
-        if not self._queue:
+        if not (self._queue and tracked.is_on_duty):
+            self._queue.clear()
+            tracked._events = None
             return
         try:
+            if tracked.indexing is not None:
+                await tracked.indexing.run(turn)
             await self._handle(*self._queue.popleft(), turn)
         except (TooDeepError, RecursionError):
             tracked.logger.error("An event is not handled. %s", TooDeepError())

@@ -5,6 +5,7 @@ It starts from the newest body and the stored state, so it is safe to run at any
 
 import contextlib
 import time
+from collections.abc import Iterator
 
 from trimtab.client.wire import parse_body
 from trimtab.core.errors import TrimtabError
@@ -17,7 +18,8 @@ from trimtab.engine.changes import run_slot
 from trimtab.engine.cycle import Cycle
 from trimtab.engine.items import run_items
 from trimtab.engine.ledger import Ledger
-from trimtab.engine.planning import Situation, blocks_deletion
+from trimtab.engine.ordering import in_order
+from trimtab.engine.planning import Situation, blocks_deletion, candidates
 from trimtab.engine.reconciling import reconcile
 from trimtab.engine.roster import Slot
 from trimtab.engine.services import Report
@@ -172,7 +174,7 @@ class Pass:
             self._read()
             if not same(before, self.essence):
                 self._check_body()
-        if roster.background and not tracked.kind.services.workers.closed:
+        if roster.background and tracked.is_on_duty and not tracked.kind.services.workers.closed:
             background.sync_runners(tracked, {} if tracked.deleting else wanted, self.essence)
         return is_needed
 
@@ -317,7 +319,8 @@ class Pass:
         if not (ledger.records or tracked.resuming or cycle.deleting):
             return True
         situation = Situation(cycle.deleting, ledger.is_creating(), tracked.resuming or ())
-        for slot in self.roster.slots:
+        slots = {slot.key: slot for slot in self.roster.slots}
+        for slot in map(slots.__getitem__, self._order(cycle, situation)):
             if cycle.is_interrupted:
                 return False
             if cycle.rejected and any(it.model in cycle.rejected for it in slot.handlers):
@@ -328,7 +331,24 @@ class Pass:
                 await run_items(cycle, slot)
             else:
                 await run_slot(cycle, slot, situation)
-        return True
+            del slots[slot.key]
+        return not slots
+
+    def _order(self, cycle: Cycle, situation: Situation) -> Iterator[str]:
+        lifecycle, slots = (
+            self.tracked.kind.services.settings.execution.lifecycle,
+            self.roster.slots,
+        )
+        if lifecycle is None:
+            yield from (slot.key for slot in slots)
+            return
+        found = {slot.key: candidates(slot, cycle.ledger, situation) for slot in slots}
+        due = {key: it for key, it in found.items() if it and it[1]}
+        yield from (key for key in found if key not in due)
+        for reason, _ in list(due.values())[:1]:
+            yield from in_order(
+                {key: it[1][0] for key, it in due.items()}, lifecycle, cycle, reason
+            )
 
     async def _tend_children(self, cycle: Cycle) -> bool:
         """Deletion handlers may need the children, so those go after them."""

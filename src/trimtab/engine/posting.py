@@ -31,6 +31,7 @@ logger = logging.getLogger("trimtab.events")
 
 current_poster: ContextVar["EventPoster"] = ContextVar("trimtab.poster")
 
+Backoffs = float | Iterable[float] | None
 Objects = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
@@ -42,6 +43,7 @@ class _Series:
     count: int = 0
     is_posted: bool = False
     is_queued: bool = False
+    backoffs: Backoffs = None
 
 
 class EventPoster:
@@ -56,12 +58,30 @@ class EventPoster:
         self._full_at: OrderedDict[object, float] = OrderedDict()
         self._complaints: set[type] = set()
 
-    def post(self, reference: Json, kind: str, reason: str, message: str) -> None:
+    def post(
+        self, reference: Json, kind: str, reason: str, message: str, backoffs: Backoffs = None
+    ) -> None:
         """Safe to call from any thread."""
         if self.settings.enabled and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(
-                self._accept, reference, kind, shorten(reason, 128), shorten(message, 1024)
+                self._accept,
+                reference,
+                kind,
+                shorten(reason, 128),
+                shorten(message, 1024),
+                self.settings.default_backoffs if backoffs is None else backoffs,
             )
+
+    def post_line(self, reference: Json, level: int, text: str) -> None:
+        """One of an object's log."""
+        kind = (
+            "Error"
+            if level >= logging.ERROR
+            else "Warning"
+            if level >= logging.WARNING
+            else "Normal"
+        )
+        self.post(reference, kind, "Logging", text, self.settings.logging_backoffs)
 
     async def run(self) -> None:
         while True:
@@ -78,12 +98,14 @@ class EventPoster:
         await asyncio.sleep(0)
         await self._queue.join()
 
-    def _accept(self, reference: Json, kind: str, reason: str, message: str) -> None:
+    def _accept(
+        self, reference: Json, kind: str, reason: str, message: str, backoffs: Backoffs
+    ) -> None:
         subject, now = tuple(reference.values()), time.monotonic()
         key = (subject, kind, reason, message)
         series = self._series.get(key) or _Series(self._body(reference, kind, reason, message))
         _remember(self._series, key, series)
-        series.count += 1
+        series.count, series.backoffs = series.count + 1, backoffs
         if series.is_queued:
             return
         full_at = max(self._full_at.get(subject, now), now) + _INTERVAL
@@ -96,14 +118,14 @@ class EventPoster:
 
     def _body(self, reference: Json, kind: str, reason: str, message: str) -> Json:
         return {
-            "metadata": {"name": _new_name()},
+            "metadata": {"name": self._new_name()},
             "involvedObject": reference,
             "type": kind,
             "reason": reason,
             "message": message,
             "source": {"component": self.settings.reporting_component},
             "reportingComponent": self.settings.reporting_component,
-            "reportingInstance": self._operator_name,
+            "reportingInstance": self.settings.reporting_instance or self._operator_name,
             "firstTimestamp": _now(),
         }
 
@@ -118,12 +140,18 @@ class EventPoster:
                     Request("PATCH", path, None, encode(latest), MERGE_PATCH)
                 )
             except (NotFoundError, ForbiddenError):  # It has expired, or we may only create.
-                metadata["name"] = _new_name()
+                metadata["name"] = self._new_name()
             else:
                 return
         body = encode(series.body | latest)
-        await self._transport.send(Request("POST", _EVENTS.path(namespace), None, body))
+        await self._transport.send(
+            Request("POST", _EVENTS.path(namespace), None, body, backoffs=series.backoffs)
+        )
         series.is_posted = True
+
+    def _new_name(self) -> str:
+        # Not after the object: some objects' names are not legal for an event.
+        return f"{self.settings.event_name_prefix}{secrets.token_hex(8)}"
 
     def _complain(self, error: TrimtabError) -> None:
         is_routine = type(error) in self._complaints or "being terminated" in str(error)
@@ -141,16 +169,13 @@ def _remember(recent: OrderedDict[object, Any], key: object, value: object) -> N
         recent.popitem(last=False)
 
 
-def _new_name() -> str:
-    # Not after the object: some objects' names are not legal for an event.
-    return f"trimtab-{secrets.token_hex(8)}"
-
-
 def _now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def event(objs: Objects, *, type: str, reason: str, message: str = "") -> None:
+def event(
+    objs: Objects, *, type: str, reason: str, message: str = "", backoffs: Backoffs = None
+) -> None:
     """Post an event about an object, or about each of several."""
     poster = _poster()
     for body in [objs] if isinstance(objs, Mapping) else objs:
@@ -158,29 +183,42 @@ def event(objs: Objects, *, type: str, reason: str, message: str = "") -> None:
         reference = {key: body.get(key) for key in ("apiVersion", "kind")}
         reference |= {key: metadata.get(key) for key in ("name", "uid", "namespace")}
         hidden = (body.get("data") or {}).values() if body.get("kind") == "Secret" else ()
-        poster.post(reference, type, redact(str(reason), hidden), redact(str(message), hidden))
+        poster.post(
+            reference, type, redact(str(reason), hidden), redact(str(message), hidden), backoffs
+        )
 
 
-def info(objs: Objects, *, reason: str, message: str = "") -> None:
+def info(objs: Objects, *, reason: str, message: str = "", backoffs: Backoffs = None) -> None:
     """Post a Normal event."""
     if _poster().settings.level <= logging.INFO:
-        event(objs, type="Normal", reason=reason, message=message)
+        event(objs, type="Normal", reason=reason, message=message, backoffs=backoffs)
 
 
-def warn(objs: Objects, *, reason: str, message: str = "") -> None:
+def warn(objs: Objects, *, reason: str, message: str = "", backoffs: Backoffs = None) -> None:
     """Post a Warning event."""
     if _poster().settings.level <= logging.WARNING:
-        event(objs, type="Warning", reason=reason, message=message)
+        event(objs, type="Warning", reason=reason, message=message, backoffs=backoffs)
 
 
 def exception(
-    objs: Objects, *, reason: str = "", message: str = "", exc: BaseException | None = None
+    objs: Objects,
+    *,
+    reason: str = "",
+    message: str = "",
+    exc: BaseException | None = None,
+    backoffs: Backoffs = None,
 ) -> None:
     """Post an Error event about `exc`, or about the exception that is being handled."""
     exc = exc or sys.exception()
     if _poster().settings.level <= logging.ERROR:
         message = f"{message} {exc or ''}".strip()
-        event(objs, type="Error", reason=reason or type(exc).__name__, message=message)
+        event(
+            objs,
+            type="Error",
+            reason=reason or type(exc).__name__,
+            message=message,
+            backoffs=backoffs,
+        )
 
 
 def _poster() -> EventPoster:

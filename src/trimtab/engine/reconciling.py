@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from trimtab.core import pacing
 from trimtab.core.digests import digest
-from trimtab.core.errors import ChildError
+from trimtab.core.errors import ChildError, PermanentError
 from trimtab.core.essence import Scope
 from trimtab.core.retries import SHORTEST_RETRY, trouble_of
 from trimtab.core.state import Progress
@@ -32,17 +32,18 @@ async def reconcile(cycle: Cycle) -> None:
     tracked = cycle.tracked
     states = tracked.reconciling = tracked.reconciling or {}
     for slot in tracked.kind.roster.reconcilers:
-        if cycle.is_interrupted:
-            return
         state = states.get(slot.key)
         handler = _selected(cycle, slot)
         if state is not None and state.handler is not handler:
             states.pop(slot.key).stop()
             state = None
         if handler is not None:
-            state = states[slot.key] = state or Reconciliation(tracked, slot.key, handler)
-            if _is_due(cycle, state):
-                await _Run(cycle, state).make()
+            states[slot.key] = state or Reconciliation(tracked, slot.key, handler)
+    for slot in tracked.kind.roster.reconcilers:
+        if cycle.is_interrupted:
+            return
+        if slot.key in states and _is_due(cycle, states[slot.key]):
+            await _Run(cycle, states[slot.key]).make()
     cycle.is_before_reconcilers = False
     if tracked.kind.roster.owns_children:
         is_settled = not cycle.rejected and not any(it.trouble for it in states.values())
@@ -146,6 +147,8 @@ class _Run:
             await related.check(self._owned, handler, related.marks.namespaces(cycle.body))
             result = await invoke_call(self._call, cycle.turn)
             family.is_over = True
+            if family.unfinished:
+                raise PermanentError("it returned before a children.ensure() had ended. Await each")
             # One that can't land fails the run, before anything is pruned.
             result = checked_result(result, handler.result_at)
             if not (self._is_held or family.has_failed or family.leaving or cycle.is_interrupted):
@@ -175,7 +178,13 @@ class _Run:
         state.has_written = family.has_written
         is_editing = any(it.fns or it.patch.keys() - {"status"} for it in outcome.edits)
         has_client = "client" in state.handler.callee.arguments
-        state.blame = SURELY if is_editing else PERHAPS if has_client else HARDLY
+        state.blame = (
+            SURELY
+            if is_editing
+            else PERHAPS
+            if has_client or (family.has_written and state.handler.watches)
+            else HARDLY
+        )
         state.brake.ended = self._tracked.kind.services.loop.time()
         state.is_waiting = self._is_held or family.leaving is not None
         state.trouble = trouble_of(state.key, verdict)

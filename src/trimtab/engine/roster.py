@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
-from trimtab.core.essence import Scope
+from trimtab.core.essence import Builder, Scope
 from trimtab.core.labels import Requirements, is_legal
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.state import Reason
@@ -37,23 +37,23 @@ class Roster:
         settings: OperatorSettings,
         *,
         standard_status: bool = False,
+        builder: Builder | None = None,
     ) -> None:
         self.handlers = handlers = list(handlers)
         self.slots = _slots(it for it in handlers if it.role in REASONS)
         self.events = _slots(it for it in handlers if it.role is Role.EVENT)
         self.background = _slots(it for it in handlers if it.role in (Role.TIMER, Role.DAEMON))
+        self.indexes = _slots(it for it in handlers if it.role is Role.INDEX)
         self.reconcilers = _slots(it for it in handlers if it.role is Role.RECONCILE)
         self.owns_children = any(it.owns for it in handlers)
         self.has_standard_status = standard_status
         # Those that make an object ours to report on.
-        self.claiming = [it for it in handlers if it.role is not Role.EVENT] or handlers
+        self.claiming = [it for it in handlers if not it.is_passive] or handlers
         self.is_unfiltered = any(
             not (it.filters.labels or it.filters.annotations or it.filters.when)
             for it in self.claiming
         )
-        self.models = list(
-            {it.model: None for it in handlers if it.model and it.role is not Role.EVENT}
-        )
+        self.models = list({it.model: None for it in handlers if it.model and not it.is_passive})
         self.reasons = {slot.key: slot.reasons for slot in self.slots}
         self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]
         # Then any write at all may change whether a finalizer, timer or daemon is wanted.
@@ -73,7 +73,7 @@ class Roster:
         anchors = {
             it.path.anchor for it in handlers if it.path and (everything or it.role in REASONS)
         }
-        self.scope = Scope(whole, tuple(sorted(anchors)), standard_status)
+        self.scope = Scope(whole, tuple(sorted(anchors)), standard_status, builder)
 
     @property
     def common_labels(self) -> Requirements:

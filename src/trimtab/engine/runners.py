@@ -1,6 +1,7 @@
 """Timers and daemons: what runs beside an object for as long as it matches and exists."""
 
 import asyncio
+import enum
 import logging
 import threading
 from collections.abc import Generator
@@ -30,10 +31,22 @@ _PROVES_ITSELF: Final = 10.0
 _SLOWEST_FAILURE: Final = 30.0
 
 
+class DaemonStoppingReason(enum.Flag):
+    DONE = enum.auto()
+    FILTERS_MISMATCH = enum.auto()
+    RESOURCE_DELETED = enum.auto()
+    OPERATOR_PAUSING = enum.auto()
+    OPERATOR_EXITING = enum.auto()
+    DAEMON_SIGNALLED = enum.auto()
+    DAEMON_CANCELLED = enum.auto()
+    DAEMON_ABANDONED = enum.auto()
+
+
 class DaemonStopped:
     """True once a daemon should return. Call `wait(seconds)` to sleep; await it if async."""
 
     def __init__(self, is_async: bool) -> None:
+        self.reason: DaemonStoppingReason | None = None
         self._is_async = is_async
         self._for_threads = threading.Event()
         self._for_tasks = asyncio.Event()
@@ -49,7 +62,11 @@ class DaemonStopped:
             self._for_threads.wait(timeout)
         return _Wait(self, timeout)
 
-    def _set(self) -> None:
+    def __repr__(self) -> str:
+        return f"<stopped: {bool(self)}, reason={self.reason}>"
+
+    def _set(self, reason: DaemonStoppingReason) -> None:
+        self.reason = reason | (self.reason or reason)
         self._for_threads.set()
         self._for_tasks.set()
 
@@ -61,6 +78,9 @@ class _Wait:
 
     def __bool__(self) -> bool:
         return bool(self._flag)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._flag, name)
 
     def __await__(self) -> Generator[Any, None, DaemonStopped]:
         yield from pause(self._timeout, self._flag._for_tasks).__await__()
@@ -113,7 +133,17 @@ class Runner:
     def stop(self) -> None:
         self.is_stopping = True
         if self.flag is not None:
-            self.flag._set()
+            self.flag._set(self._reason())
+
+    def _reason(self) -> DaemonStoppingReason:
+        tracked = self.tracked
+        if tracked.deleting or tracked.gone:
+            return DaemonStoppingReason.RESOURCE_DELETED
+        if tracked.kind.services.workers.closed:
+            return DaemonStoppingReason.OPERATOR_EXITING
+        if not tracked.is_on_duty:
+            return DaemonStoppingReason.OPERATOR_PAUSING
+        return DaemonStoppingReason.FILTERS_MISMATCH
 
     def edited(self) -> None:
         """The object's essence has changed."""
@@ -273,9 +303,15 @@ class Daemon(Runner):
                 self._stages = [
                     loop.call_later(backoff + timing.cancellation_timeout, self._abandon)
                 ]
-                if self.handler.callee.is_async:  # A thread can't be cancelled.
-                    self._stages.append(loop.call_later(backoff, self.task.cancel))
+                self._stages.append(loop.call_later(backoff, self._cancel))
+            if timing.cancellation_backoff is not None:
+                self._flag()._set(DaemonStoppingReason.DAEMON_SIGNALLED)
         super().stop()
+
+    def _cancel(self) -> None:
+        self._flag()._set(DaemonStoppingReason.DAEMON_CANCELLED)
+        if self.handler.callee.is_async:  # A thread can't be cancelled.
+            self.task.cancel()
 
     async def _live(self) -> None:
         flag, delay = self._flag(), self._initial_delay()
@@ -313,6 +349,7 @@ class Daemon(Runner):
             standing.show_if_changed()
 
     def _abandon(self) -> None:
+        self._flag()._set(DaemonStoppingReason.DAEMON_ABANDONED)
         self.tracked.logger.warning("%s did not stop in time, and is left running.", self.handler)
         self._ended(self.task)
 

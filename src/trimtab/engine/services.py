@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trimtab.client.api import Client
 from trimtab.client.schemas import read_list_keys
 from trimtab.conversion.converters import Converter
 from trimtab.core.identity import Identity
+from trimtab.core.indexes import Index
 from trimtab.core.listkeys import ListKeys
 from trimtab.core.resources import Resource
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.state import State
 from trimtab.core.values import Json
-from trimtab.core.views import Memo
 from trimtab.engine.posting import EventPoster
 from trimtab.engine.related import Related
 from trimtab.engine.roster import Roster
@@ -51,7 +51,7 @@ class Services:
     settings: OperatorSettings
     identity: Identity
     client: Client
-    memo: Memo
+    memo: Any
     workers: Workers
     threads: Threads
     poster: EventPoster
@@ -60,6 +60,9 @@ class Services:
     observer: Observer | None = None
     # By the name of their CRD.
     converters: Mapping[str, Converter] = field(default_factory=dict)
+    indexes: Mapping[str, Index[Any, Any]] = field(default_factory=dict)
+    # Why no handler may run for now, by who says so.
+    pauses: dict[str, str] = field(default_factory=dict)
     daemons: set["Daemon"] = field(default_factory=set)
 
 

@@ -75,25 +75,26 @@ class Storage:
 
     def save(self, state: State, body: Json, *, frugal: bool) -> Json:
         """`body` with the state on it. Call `confirm` once the server has it."""
-        wanted, stored, annotations = self._to_store(state), self._stored, self._leftovers(body)
+        wanted, stored, tidy = self._to_store(state), self._stored, self._without_leftovers(body)
         if (
             wanted.says_the_same(stored)
             if wanted and stored
-            else not (wanted or stored or annotations)
+            else not (wanted or stored or tidy is not body)
         ):
             return body
         vault = Vault(self._tracked.header.uid)
-        subject = self._subject(_annotated(body, annotations), vault)
+        subject = self._subject(tidy, vault)
         if wanted is None:
-            annotations |= self._format.erase(subject)
+            patch = self._format.erase(subject)
         else:
             self._warn_of_secret(subject)
             wanted = replace(wanted, revision=self._tracked.revision + 1)
-            annotations |= self._format.write(
+            patch = self._format.write(
                 wanted, subject, _FRUGAL_LIMIT if frugal else ANNOTATIONS_LIMIT
             )
         self._written = (wanted, vault)
-        return _annotated(body, annotations)
+        saved: Json = merge(tidy, patch)
+        return saved
 
     def keep_in_memory(self, state: State, refusal: Exception) -> None:
         tracked, self._written = self._tracked, None
@@ -120,13 +121,13 @@ class Storage:
             return None
         return state if roster.scope.whole else state.map_baselines(roster.scope.project)
 
-    def _leftovers(self, body: Json) -> dict[str, str | None]:
-        """A patch that removes the state of identities that we were told are ours."""
-        patch: dict[str, str | None] = {}
+    def _without_leftovers(self, body: Json) -> Json:
+        """Less the state of identities that we were told are ours."""
         for predecessor in predecessors(self._tracked):
             if predecessor.format and not predecessor.presumed:
-                patch |= predecessor.format.erase(self._subject(body, self._vault))
-        return patch
+                patch = predecessor.format.erase(self._subject(body, self._vault))
+                body = merge(body, patch) if patch else body
+        return body
 
     def _read(self, stored_as: StateFormat, body: Json) -> State | None:
         try:
@@ -149,7 +150,3 @@ class Storage:
                 "Secrets' values are copied into an annotation, as Kopf does. To store digests "
                 "instead, set settings.persistence.store_secret_values = False at startup."
             )
-
-
-def _annotated(body: Json, annotations: dict[str, str | None]) -> Json:
-    return merge(body, {"metadata": {"annotations": annotations}}) if annotations else body

@@ -38,6 +38,7 @@ class Tracked(Entry):
         "fingerprint",
         "former_values",
         "has_custody",
+        "is_on_duty",
         "kind",
         "last_raw",
         "outbox",
@@ -57,6 +58,8 @@ class Tracked(Entry):
     def __init__(self, kind: Kind, header: Header, raw: bytes) -> None:
         super().__init__(header, raw)
         self.kind = kind
+        # Whether this process may handle it now.
+        self.is_on_duty = not kind.services.pauses
         self._memo: Memo | None = None
         # It was there before the operator started, and has had no pass yet.
         self.was_listed = False

@@ -290,9 +290,10 @@ class _Delivery:
     async def send_together(self, edits: list[Edit], *, status: bool, is_last: bool) -> None:
         outbox, standing = self.outbox, self.tracked.standing
         summary: Summary | None = None
+        is_in_status = False
 
         def change(current: Json) -> Json:
-            nonlocal summary
+            nonlocal summary, is_in_status
             desired = functools.reduce(lambda body, edit: edit.apply(body), edits, current)
             if self.is_split and edits:
                 desired = _with_status(*((current, desired) if status else (desired, current)))
@@ -301,15 +302,23 @@ class _Delivery:
             if is_last and status and standing:
                 desired, summary = standing.applied(desired, current)
             elif is_last and outbox.bookkeeping:
-                desired = outbox.bookkeeping(desired, self.is_frugal)
+                before, desired = desired, outbox.bookkeeping(desired, self.is_frugal)
+                is_in_status = self.is_split and desired.get("status") is not before.get("status")
+                desired = _with_status(desired, before) if is_in_status else desired
             return desired
+
+        def in_status(current: Json) -> Json:
+            assert outbox.bookkeeping is not None
+            return _with_status(current, outbox.bookkeeping(current, self.is_frugal))
 
         exact = any(edit.fns for edit in edits)
         desired, stored = await write(self.tracked, change, status=status, exact=exact)
         if standing and summary:
             standing.confirm(summary)
+        # A storage of the user's may keep the state there.
+        newest = (await write(self.tracked, in_status, status=True))[1] if is_in_status else stored
         if is_last and not status and outbox.on_sent:
-            outbox.on_sent(stored)
+            outbox.on_sent(newest)
         if edits and not self.tracked.deleting:
             await self.warn_of_dropped(edits, desired, stored, status=status)
 

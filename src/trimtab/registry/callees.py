@@ -4,8 +4,8 @@ import difflib
 import functools
 import inspect
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from trimtab.core.errors import DeclarationError
@@ -33,6 +33,9 @@ _UNLESS_DEFAULTED: Final = frozenset({"obj", "report", "children"})
 
 _Parameter = inspect.Parameter
 
+# Those of the indexes that have been declared so far.
+index_names: set[str] = set()
+
 
 @dataclass(frozen=True, slots=True)
 class Callee:
@@ -41,6 +44,13 @@ class Callee:
     # Those of them that it names, as opposed to taking them in `**kwargs`.
     named: frozenset[str]
     is_async: bool
+    # It takes `**kwargs`, and so every index.
+    is_open: bool = False
+    # The names that it requires and that only an index could supply, with the error if none does.
+    doubts: Mapping[str, str] = field(default_factory=dict)
+
+    def indexes_in(self, indexes: Mapping[str, Any]) -> Mapping[str, Any]:
+        return indexes if self.is_open else {k: v for k, v in indexes.items() if k in self.named}
 
 
 def inspect_handler(function: Any, offered: frozenset[str]) -> Callee:
@@ -48,6 +58,14 @@ def inspect_handler(function: Any, offered: frozenset[str]) -> Callee:
     extra -= {"report"} if offered is ADMISSION else set()
     extra |= {"children"} if offered is RECONCILE else set()
     return _inspect(function, offered, extra, leading=0)
+
+
+@functools.lru_cache(64)
+def inspect_lifecycle(function: Any) -> Callee:
+    # What it does not name is rarely used, and costs a diff.
+    callee = _inspect(function, CHANGE | {"state"}, frozenset({"settings"}), leading=1)
+    is_ours = getattr(function, "__module__", "").startswith("trimtab.")
+    return replace(callee, arguments=tuple(callee.named & {"state"})) if is_ours else callee
 
 
 def inspect_filter(function: Any, offered: frozenset[str], option: str, leading: int = 0) -> Callee:
@@ -68,12 +86,17 @@ def _inspect(function: Any, offered: frozenset[str], extra: frozenset[str], lead
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise DeclarationError("a function with `yield` would never run; use `return`")
     known = offered | extra
-    names, is_open = _parameters(function, known, leading, strict=True)
+    doubts: dict[str, str] = {}
+    names, is_open = _parameters(function, known, leading, doubts)
+    for name, problem in doubts.items():
+        if name in known or not (is_open or name in index_names):
+            raise DeclarationError(problem)
+    named = names_of(function)
     # A wrapper that takes **kwargs passes them on, so what it wraps decides.
     for wrapped in (layer.__wrapped__ for layer in layers if hasattr(layer, "__wrapped__")):
         if is_open:
-            more, is_open = _parameters(wrapped, known, leading, strict=False)
-            names |= more
+            more, is_open = _parameters(wrapped, known, leading, None)
+            names, named = names | more, named | names_of(wrapped) - known
     is_async = any(
         inspect.iscoroutinefunction(layer) or inspect.iscoroutinefunction(type(layer).__call__)
         for layer in layers
@@ -81,8 +104,10 @@ def _inspect(function: Any, offered: frozenset[str], extra: frozenset[str], lead
     return Callee(
         function,
         tuple(sorted(names | offered if is_open else names)),
-        names_of(function) | names,
+        named | names,
         is_async,
+        is_open,
+        doubts,
     )
 
 
@@ -112,7 +137,7 @@ def _layers(function: Any) -> list[Any]:
 
 
 def _parameters(
-    function: Any, known: frozenset[str], leading: int, *, strict: bool
+    function: Any, known: frozenset[str], leading: int, doubts: dict[str, str] | None
 ) -> tuple[set[str], bool]:
     """The known names that it takes, and whether it takes any others."""
     try:
@@ -122,7 +147,7 @@ def _parameters(
     try:
         positional = signature.bind_partial(*[None] * leading).arguments
     except TypeError:
-        if strict:
+        if doubts is not None:
             raise DeclarationError(
                 "the function must take the value as its first argument"
             ) from None
@@ -139,8 +164,8 @@ def _parameters(
             continue
         elif name in known and parameter.kind is not _Parameter.POSITIONAL_ONLY:
             names.add(name)
-        elif strict and parameter.default is _Parameter.empty:
-            raise DeclarationError(_no_such_argument(name, known))
+        elif doubts is not None and parameter.default is _Parameter.empty:
+            doubts[name] = _no_such_argument(name, known)
     return names, is_open
 
 

@@ -41,7 +41,7 @@ def _combine(fns: Iterable[Test], fold: Callable[[Iterable[object]], bool]) -> T
             ]
         return fold(
             it.function(
-                *value, **{name: arguments[name] for name in it.arguments if name in arguments}
+                *value, **{k: v for k, v in arguments.items() if it.is_open or k in it.named}
             )
             for it in callees[len(value)]
         )

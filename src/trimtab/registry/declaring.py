@@ -13,6 +13,7 @@ from trimtab.core.labels import Presence
 from trimtab.core.paths import Each, Key, Keys, Path, parse_path
 from trimtab.core.resources import SELECTOR_KEYWORDS, Selector, SelectorPart, parse_selector
 from trimtab.core.retries import RetryPolicy
+from trimtab.core.settings import warn_once
 from trimtab.registry import callees
 from trimtab.registry import options as typed
 from trimtab.registry.callees import Callee, function_id, inspect_filter, inspect_handler
@@ -37,10 +38,13 @@ _ROLES: Final[dict[Role, tuple[type, frozenset[str]]]] = {
     Role.DAEMON: (typed.DaemonOptions, callees.BACKGROUND),
     Role.VALIDATE: (typed.AdmissionOptions, callees.ADMISSION),
     Role.MUTATE: (typed.AdmissionOptions, callees.ADMISSION),
+    Role.INDEX: (typed.IndexOptions, callees.OBJECT),
+    Role.LOGIN: (typed.ActivityOptions, callees.ACTIVITY),
+    Role.PROBE: (typed.ActivityOptions, callees.ACTIVITY),
     Role.STARTUP: (typed.ActivityOptions, callees.ACTIVITY),
     Role.CLEANUP: (typed.ActivityOptions, callees.ACTIVITY),
 }
-_ACTIVITIES: Final = (Role.STARTUP, Role.CLEANUP)
+_ACTIVITIES: Final = (Role.STARTUP, Role.CLEANUP, Role.LOGIN, Role.PROBE)
 
 
 def check_parentheses(role: Role, parts: tuple[Any, ...]) -> None:
@@ -122,7 +126,7 @@ def _declare(
     if parent is not None:
         name, path = f"{parent.id}/{name}", _within(parent.path, path)
         lists, key = lists or parent.lists, key or parent.key
-    elif path is not None and role is not Role.ITEM:
+    elif path is not None and role not in (Role.ITEM, Role.INDEX):
         name = f"{name}/{path.text}"
     if options.get("lists") == "whole" and path and Each() in path.steps:
         raise DeclarationError("[] looks at items, which lists='whole' turns off; drop one")
@@ -224,9 +228,8 @@ def _filters(options: Options, offered: frozenset[str]) -> Filters:
 
 
 def _policy(role: Role, options: Options) -> RetryPolicy:
-    errors = options.get("errors") or (
-        ErrorsMode.PERMANENT if role is Role.EVENT else ErrorsMode.TEMPORARY
-    )
+    usual = {Role.EVENT: ErrorsMode.PERMANENT, Role.INDEX: ErrorsMode.IGNORED}
+    errors = options.get("errors") or usual.get(role, ErrorsMode.TEMPORARY)
     if not isinstance(errors, ErrorsMode):
         raise DeclarationError(f"errors= is a member of trimtab.ErrorsMode, not {errors!r}")
     retries = options.get("retries")
@@ -282,6 +285,10 @@ def _timing(options: Options) -> Timing:
     interval = _seconds(options, "interval", positive=True)
     if options.get("sharp") and interval is None:
         raise DeclarationError("sharp= needs interval=")
+    if _seconds(options, "cancellation_polling") is not None:
+        warn_once(
+            "cancellation_polling= has no meaning in Trimtab, which sees a daemon's end at once."
+        )
     delay = options.get("initial_delay")
     return Timing(
         inspect_filter(delay, callees.BACKGROUND, "initial_delay")

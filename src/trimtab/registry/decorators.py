@@ -1,18 +1,20 @@
 """The decorators. Each returns the function unchanged, so they stack."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, Unpack
 
 from trimtab.core.errors import DeclarationError
+from trimtab.registry.callees import index_names
 from trimtab.registry.declaring import Part, check_parentheses, declare, select
-from trimtab.registry.handlers import Handler, Role, default_registry
+from trimtab.registry.handlers import Handler, Role, get_default_registry
 from trimtab.registry.options import (
     ActivityOptions,
     CreateOptions,
     DaemonOptions,
     DeleteOptions,
     EventOptions,
+    IndexOptions,
     ItemOptions,
     ReconcileOptions,
     ResumeOptions,
@@ -34,7 +36,9 @@ class Parent(Protocol):
     handler: Handler
     declared: list[Handler]
 
-    async def run_subhandlers(self, handlers: list[Handler]) -> None: ...
+    async def run_subhandlers(
+        self, handlers: list[Handler], lifecycle: Callable[..., Any] | None = None
+    ) -> None: ...
 
 
 current_parent: ContextVar[Parent | None] = ContextVar("trimtab.parent", default=None)
@@ -53,7 +57,10 @@ def declaring(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]) ->
     check_parentheses(role, parts)
 
     def decorate(function: _F, /) -> _F:
-        default_registry.handlers.append(declare(role, function, parts, options))
+        registry = options.get("registry") or get_default_registry()
+        registry.handlers.append(handler := declare(role, function, parts, options))
+        if role is Role.INDEX:
+            index_names.add(handler.id)
         return function
 
     return decorate
@@ -109,6 +116,21 @@ def daemon(*resource: Part, **options: Unpack[DaemonOptions]) -> Decorator:
     return declaring(Role.DAEMON, resource, options)
 
 
+def index(*resource: Part, **options: Unpack[IndexOptions]) -> Decorator:
+    """Keep what it returns for each object in an `Index`, which handlers take by its name."""
+    return declaring(Role.INDEX, resource, options)
+
+
+def login(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
+    """Return a `ConnectionInfo`. It runs again when that expires, or the server refuses it."""
+    return declaring(Role.LOGIN, _, options)
+
+
+def probe(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
+    """What it returns shows in the answer to a liveness probe."""
+    return declaring(Role.PROBE, _, options)
+
+
 def startup(*_: Any, **options: Unpack[ActivityOptions]) -> Decorator:
     """Run before any resource is watched. This is the place to change `settings`."""
     return declaring(Role.STARTUP, _, options)
@@ -125,7 +147,7 @@ def standard_status(*resource: Part, enabled: bool = True) -> None:
         selector, _ = select(resource, {})
     except DeclarationError as error:
         raise DeclarationError(f"standard_status(): {error}") from None
-    default_registry.standard_statuses.append((selector, enabled))
+    get_default_registry().standard_statuses.append((selector, enabled))
 
 
 def subhandler(**options: Unpack[SubhandlerOptions]) -> Decorator:
@@ -145,13 +167,18 @@ def register(fn: _F, **options: Unpack[SubhandlerOptions]) -> _F:
 
 
 async def execute(
-    *, fns: Mapping[str, Callable[..., Any]] | list[Callable[..., Any]] | None = None
+    *,
+    fns: Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]] | None = None,
+    lifecycle: Callable[..., Any] | None = None,
+    **private: None,
 ) -> None:
     """Run `fns` as sub-handlers or, without it, those declared so far.
 
     It returns once all have succeeded. Until then it raises, and the parent runs again later.
     """
     parent = running_parent()
+    if private.keys() - {"handlers", "registry", "cause"} or any(private.values()):
+        raise DeclarationError("execute() takes only fns= and lifecycle=.")
     if fns is None:
         handlers, parent.declared = parent.declared, []
     else:
@@ -159,4 +186,4 @@ async def execute(
         handlers = [
             declare(Role.SUBHANDLER, fn, (), {"id": name}, parent.handler) for name, fn in named
         ]
-    await parent.run_subhandlers(handlers)
+    await parent.run_subhandlers(handlers, lifecycle)

@@ -29,6 +29,9 @@ class Role(enum.StrEnum):
     DAEMON = "daemon"
     VALIDATE = "validate"
     MUTATE = "mutate"
+    INDEX = "index"
+    LOGIN = "login"
+    PROBE = "probe"
     STARTUP = "startup"
     CLEANUP = "cleanup"
 
@@ -90,12 +93,22 @@ class Handler:
     watches: tuple[tuple[Selector, Callable[[Any], Any]], ...]
 
     @property
+    def fn(self) -> Callable[..., Any]:
+        return self.callee.function
+
+    @property
+    def is_passive(self) -> bool:
+        """It stores nothing on objects."""
+        return self.role in (Role.EVENT, Role.INDEX)
+
+    @property
     def is_webhook(self) -> bool:
         return self.role in (Role.VALIDATE, Role.MUTATE)
 
     def __str__(self) -> str:
         nouns = {Role.TIMER: "Timer", Role.DAEMON: "Daemon", Role.RECONCILE: "Reconciler"}
-        return f"{nouns.get(self.role, 'Handler')} {self.id!r}"
+        is_activity = self.selector is None and self.role is not Role.SUBHANDLER
+        return f"{'Activity' if is_activity else nouns.get(self.role, 'Handler')} {self.id!r}"
 
 
 class OperatorRegistry:
@@ -112,6 +125,16 @@ class OperatorRegistry:
     def has_webhooks(self) -> bool:
         return bool(self.converters) or any(it.is_webhook for it in self.handlers)
 
+    def index_names(self) -> list[str]:
+        return list({it.id: None for it in self.handlers if it.role is Role.INDEX})
+
+    def check_arguments(self) -> None:
+        """A function may name an index that is declared after it, so this has to wait."""
+        for handler in self.handlers:
+            for name, problem in handler.callee.doubts.items():
+                if name not in self.index_names():
+                    raise DeclarationError(f"Handler {handler.id!r} (on.{handler.role}): {problem}")
+
     def converters_by_crd(self) -> dict[str, Converter]:
         """Only once all classes are declared, since any of a kind's may say its plural."""
         found: dict[str, Converter] = {}
@@ -125,4 +148,14 @@ class OperatorRegistry:
         return found
 
 
-default_registry = OperatorRegistry()
+_default = OperatorRegistry()
+
+
+def get_default_registry() -> OperatorRegistry:
+    """The one that decorators add to, unless `registry=` names another."""
+    return _default
+
+
+def set_default_registry(registry: OperatorRegistry) -> None:
+    global _default
+    _default = registry

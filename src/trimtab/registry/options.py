@@ -7,6 +7,7 @@ from trimtab.core.differ import KeySpec, Lists
 from trimtab.core.errors import ErrorsMode
 from trimtab.core.labels import Presence
 from trimtab.core.paths import FieldSpec
+from trimtab.registry.handlers import OperatorRegistry
 from trimtab.schema.definitions import ResourceClass
 
 MetaFilter = Mapping[str, str | Presence | Callable[..., object]]
@@ -36,7 +37,11 @@ class _OnObject(_Filtered, total=False):
     status_prefix: bool | FieldSpec
 
 
-class _Selected(TypedDict, total=False):
+class _Registered(TypedDict, total=False):
+    registry: OperatorRegistry | None
+
+
+class _Selected(_Registered, total=False):
     group: str | None
     version: str | None
     kind: str | None
@@ -69,7 +74,11 @@ class _Background(_OnResource, _OnField, _Retried, total=False):
     initial_delay: float | Callable[..., float] | None
 
 
-class ActivityOptions(_Named, _Retried, total=False):
+class ActivityOptions(_Named, _Registered, _Retried, total=False):
+    pass
+
+
+class IndexOptions(_Filtered, _Selected, _OnField, _Retried, total=False):
     pass
 
 
@@ -111,6 +120,7 @@ class TimerOptions(_Background, total=False):
 class DaemonOptions(_Background, total=False):
     cancellation_backoff: float | None
     cancellation_timeout: float | None
+    cancellation_polling: float | None
 
 
 class AdmissionOptions(_Filtered, _Selected, _OnField, total=False):

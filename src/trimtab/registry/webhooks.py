@@ -8,7 +8,7 @@ from trimtab.conversion.steps import ends_of, name_of
 from trimtab.core.errors import DeclarationError
 from trimtab.registry.declaring import Part, select
 from trimtab.registry.decorators import Decorator, declaring
-from trimtab.registry.handlers import Role, default_registry
+from trimtab.registry.handlers import Role, get_default_registry
 from trimtab.registry.options import AdmissionOptions
 from trimtab.schema.definitions import crd_name_of, definition_of, is_resource_class
 
@@ -33,7 +33,7 @@ def convert(*resource: Any, lossless: bool | None = None) -> Any:
     """Convert between versions: those that the function's annotations name, or any of a CRD's."""
 
     def decorate(function: _F, /) -> _F:
-        converters = default_registry.converters
+        converters = get_default_registry().converters
         if resource:
             key: str | tuple[str, str] = _crd_name(function, resource)
         else:

@@ -35,6 +35,9 @@ class Threads:
 
     async def run(self, function: Callable[[], Any], priority: Priority) -> Any:
         future, work = _prepare(function)
+        if (executor := self._settings.executor) is not None:
+            executor.submit(work)
+            return await future
         self._queue.put((priority, next(self._order), work))
         self._unfinished += 1
         if self._threads < min(self._unfinished, self._settings.max_workers):

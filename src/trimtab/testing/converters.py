@@ -12,7 +12,7 @@ from trimtab.core.errors import ModelError, TrimtabError
 from trimtab.core.losses import find_loss, lost_paths
 from trimtab.core.schemas import schema_of
 from trimtab.core.values import Json, encode
-from trimtab.registry.handlers import default_registry
+from trimtab.registry.handlers import get_default_registry
 from trimtab.schema.definitions import definition_of
 
 
@@ -39,7 +39,7 @@ def check_converters(
     __tracebackhide__ = True
     functions = [it for it in converters if not isinstance(it, Converter)]
     whole = [it for it in converters if isinstance(it, Converter)]
-    declared = list(default_registry.converters.values())
+    declared = list(get_default_registry().converters.values())
     if functions:
         # Those that a decorator has declared are tried with its options.
         own = [it for it in declared if set(functions) == it._functions()]

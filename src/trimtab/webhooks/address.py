@@ -43,7 +43,10 @@ class Address:
 
     def client_config(self, path: str, authorities: bytes | None) -> Json:
         config: Json = (
-            {"service": self.service | {"path": path}}
+            {
+                "service": self.service
+                | {"path": (self.service.get("path") or "").rstrip("/") + path}
+            }
             if self.service
             else {"url": f"{self.url}{path}"}
         )

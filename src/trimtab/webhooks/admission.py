@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -56,6 +56,9 @@ class Hook:
         self._kinds: dict[tuple[Resource, int], Kind] = {}
 
     async def answer(self, review: Any, http: web.BaseRequest) -> Json:
+        return await self.review(review, dict(http.headers), {})
+
+    async def review(self, review: Any, headers: dict[str, str], sslpeer: Json) -> Json:
         request, around = _checked(review), self._around
         try:
             async with asyncio.timeout(_AWAITS_STARTUP):
@@ -63,7 +66,7 @@ class Hook:
         except TimeoutError:
             raise RefusedError(503, "The operator's startup handlers are still running.") from None
         resource = await self._resource(request)
-        admission = _Admission(request, dict(http.headers))
+        admission = _Admission(request, {"headers": headers, "sslpeer": sslpeer})
         is_served = not request.get("namespace") or request["namespace"] in around.namespaces
         if is_served and not admission.is_bookkeeping(around.own.settings.persistence.finalizer):
             await self._run(admission, resource)
@@ -116,8 +119,8 @@ def _checked(review: Any) -> Json:
 class _Admission:
     """One request, and what its handlers have made of it."""
 
-    def __init__(self, request: Json, headers: Mapping[str, str]) -> None:
-        self._request, self._headers = request, headers
+    def __init__(self, request: Json, caller: Json) -> None:
+        self._request, self._caller = request, caller
         self._old: Json | None = request.get("oldObject")
         self._new: Json | None = request.get("object")
         self._edited: Json = self._new or self._old or {}
@@ -196,8 +199,7 @@ class _Admission:
             "dryrun": bool(request.get("dryRun")),
             "userinfo": request.get("userInfo") or {},
             "warnings": self._warnings,
-            "headers": self._headers,
-            "sslpeer": {},
+            **self._caller,
         }
         when = call.handler.filters.when
         is_compared = "diff" in (*call.handler.callee.arguments, *(when.arguments if when else ()))

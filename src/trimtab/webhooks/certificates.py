@@ -1,4 +1,4 @@
-"""Makes and renews a CA and the server's certificate. It does no I/O, and is given the time.
+"""Makes and renews a CA and the server's certificate.
 
 A new CA is published long before it signs, and an old one stays until it expires. So whichever
 certificate a replica serves, the API server trusts it.
@@ -7,7 +7,7 @@ certificate a replica serves, the API server trusts it.
 import ipaddress
 import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from cryptography import x509
@@ -69,6 +69,18 @@ def renewed(material: Material, host: str, now: datetime, lifetime: timedelta) -
     ):
         own = _issue(signer, list(dict.fromkeys([*hosts[-15:], _as_name(host)])), now, until)
     return Material(*_as_pem([own]), *_as_pem(authorities))
+
+
+def self_signed(hosts: list[str], password: str | None) -> tuple[bytes, bytes]:
+    now, names = datetime.now(UTC), list(dict.fromkeys(map(_as_name, hosts)))
+    pair = _issue(None, names, now, now + timedelta(days=3650))
+    certificate, key = _as_pem([pair])
+    if password:
+        lock = serialization.BestAvailableEncryption(password.encode())
+        key = pair.key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock
+        )
+    return certificate, key
 
 
 def _pairs(certificates: bytes, keys: bytes) -> list[_Pair]:
@@ -138,7 +150,7 @@ def _issue(
             critical=False,
         )
     )
-    if not is_ca:
+    if hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         builder = builder.add_extension(purpose, critical=False)

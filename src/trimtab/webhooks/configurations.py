@@ -46,10 +46,10 @@ class Configuration:
         self, role: Role, handlers: Sequence[Handler], name: str, namespaces: Namespaces
     ) -> None:
         kind = _KINDS[role]
-        self._resource = Resource(
+        self.resource = Resource(
             "admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, namespaced=False
         )
-        self._role, self._name, self._namespaces = role, name, namespaces
+        self._role, self.name, self._namespaces = role, name, namespaces
         self._hooks = hooks_of(handlers, role)
         self._written: list[Json] | None = None
 
@@ -82,6 +82,21 @@ class Configuration:
         )
         return next((f"{discovery.explain(it)} Waiting for it." for it in missing), None)
 
+    def webhooks(
+        self,
+        resources: list[Resource],
+        address: Address,
+        authorities: bytes,
+        *,
+        only_persistent: bool,
+    ) -> list[Json]:
+        bundle = address.client_config("", authorities).get("caBundle")
+        return [
+            _trusting(self._webhook(name, resources, address), bundle)
+            for name, handlers in self._hooks.items()
+            if not only_persistent or any(it.admission.persistent for it in handlers)
+        ]
+
     async def withdraw(self, client: Client, address: Address) -> None:
         """Behind a Service, another replica answers. At a URL, a dead hook would block its kind."""
         passing = {
@@ -99,7 +114,7 @@ class Configuration:
                 if not is_same_place(it["clientConfig"], passing.get(it["name"], {}))
             ]
             if not kept:
-                await client.delete(self._resource, self._name, missing_ok=True)
+                await client.delete(self.resource, self.name, missing_ok=True)
             elif kept != present["webhooks"]:
                 await self._write(client, present, kept, None)
 
@@ -107,33 +122,31 @@ class Configuration:
         if self._written is None:
             try:
                 if await self._read(client) is not None:
-                    await client.delete(self._resource, self._name, missing_ok=True)
+                    await client.delete(self.resource, self.name, missing_ok=True)
             except ForbiddenError:  # Then it can't have made one either.
                 pass
             self._written = []
 
     async def _read(self, client: Client) -> Json | None:
         try:
-            return await client.get(self._resource, self._name)
+            return await client.get(self.resource, self.name)
         except NotFoundError:
             return None
 
     async def _write(
         self, client: Client, present: Json | None, hooks: list[Json], edition: str | None
     ) -> None:
-        metadata: Json = {"name": self._name, "annotations": {_EDITION: edition}}
+        metadata: Json = {"name": self.name, "annotations": {_EDITION: edition}}
         if present is None:
-            head = {"apiVersion": self._resource.api_version, "kind": self._resource.kind}
+            head = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
             await client.create(head | {"metadata": metadata, "webhooks": hooks})
         else:
             metadata["resourceVersion"] = present["metadata"]["resourceVersion"]
-            await client.patch(
-                self._resource, self._name, {"metadata": metadata, "webhooks": hooks}
-            )
-        logger.info("Updated the %s %s.", self._resource.kind, self._name)
+            await client.patch(self.resource, self.name, {"metadata": metadata, "webhooks": hooks})
+        logger.info("Updated the %s %s.", self.resource.kind, self.name)
 
     def _hook_name(self, name: str) -> str:
-        return f"{name}.{self._name}"
+        return f"{name}.{self.name}"
 
     def _webhook(self, name: str, resources: list[Resource], address: Address) -> Json:
         handlers = self._hooks[name]

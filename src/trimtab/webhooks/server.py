@@ -1,6 +1,7 @@
 """Takes reviews over HTTPS. Its certificate can be changed while it listens."""
 
 import logging
+import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
@@ -28,15 +29,24 @@ class RefusedError(Exception):
 
 
 class Server:
-    def __init__(self, routes: dict[str, Answer], context: ssl.SSLContext) -> None:
+    def __init__(
+        self, routes: Callable[[str], Answer | None], context: ssl.SSLContext | None
+    ) -> None:
         self._routes = routes
         self.context = context
         # Go's client keeps idle connections for 90 s, and must be the one to close them.
         self._server = web.Server(self._handle, access_log=None, keepalive_timeout=120)
         self._runner = web.ServerRunner(self._server, shutdown_timeout=2)
 
-    async def start(self, host: str | None, port: int) -> None:
-        self.context.sni_callback = self._choose
+    async def start(self, host: str | None, port: int) -> int:
+        """Returns the port, since 0 stands for any."""
+        if self.context is not None:
+            self.context.sni_callback = self._choose
+        if not port:  # Or each address of the host would get another.
+            with socket.create_server(
+                (host or "", 0), family=socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
+            ) as probe:
+                port = probe.getsockname()[1]
         await self._runner.setup()
         try:
             await web.TCPSite(self._runner, host, port, ssl_context=self.context).start()
@@ -46,16 +56,17 @@ class Server:
                 f"The webhooks can't listen on {host or ''}:{port}: {error.strerror or error}. "
                 "Choose another place with --webhook-listen [HOST:]PORT."
             ) from None
+        return port
 
     async def stop(self) -> None:
         await self._runner.cleanup()
 
     def _choose(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        connection.context = self.context
+        connection.context = self.context or connection.context
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         try:
-            if (answer := self._routes.get(request.path)) is None:
+            if (answer := self._routes(request.path)) is None:
                 raise RefusedError(404, "This operator has no such webhook.")
             if request.method != "POST":
                 raise RefusedError(405, "A review is sent with POST.")

@@ -66,11 +66,7 @@ class Webhooks:
             converting.Conversion(crd_name, converter, services.threads)
             for crd_name, converter in setup.registry.converters_by_crd().items()
         ]
-        handlers = setup.registry.handlers
-        self._configurations = [
-            Configuration(role, handlers, f"{name}.{namespace}.trimtab", setup.namespaces)
-            for role in _ROLES
-        ]
+        self._configurations: list[Configuration] = []
         self._loop = new_loop()
         own = replace(services, client=self._client, loop=self._loop)
         self._around = Surroundings(
@@ -112,6 +108,10 @@ class Webhooks:
         """Once the startup handlers have run."""
         await self._there(self._admit())
 
+    def open(self) -> None:
+        """Let the admission handlers run."""
+        self._loop.call_soon_threadsafe(self._around.has_started.set)
+
     async def stop(self) -> None:
         try:
             await self._there(self._stop())
@@ -129,13 +129,16 @@ class Webhooks:
             for name, handlers in hooks_of(self._setup.registry.handlers, role).items():
                 routes[f"/{role}/{name}"] = Hook(handlers, self._around).answer
         self._material = await self._keys.current()
-        server = Server(routes, server_context(self._material))
+        server = Server(routes.get, server_context(self._material))
         await server.start(*self.address.listen)
         self._server, self._keeping = server, asyncio.create_task(self._keep())
         logger.info("Serving webhooks at %s.", self.address)
 
     async def _admit(self) -> None:
-        self._around.has_started.set()
+        managed = self._client._transport.settings.admission.managed
+        name = managed or f"{self._around.own.identity.name}.{self._client.namespace}.trimtab"
+        handlers, namespaces = self._setup.registry.handlers, self._setup.namespaces
+        self._configurations = [Configuration(it, handlers, name, namespaces) for it in _ROLES]
         await self._wire(is_start=True)
 
     async def _keep(self) -> None:
@@ -163,7 +166,7 @@ class Webhooks:
 
     async def _wire(self, *, is_start: bool = False) -> None:
         parts: dict[str, Any] = {f"conversion of {it.crd_name}": it for it in self._conversions}
-        if self._around.has_started.is_set():
+        if self._configurations:
             parts |= zip(
                 ("mutating webhooks", "validating webhooks"), self._configurations, strict=True
             )
@@ -195,9 +198,7 @@ class Webhooks:
             self._keeping.cancel()
         try:
             async with asyncio.timeout(2):
-                for configuration in (
-                    self._configurations if self._around.has_started.is_set() else ()
-                ):
+                for configuration in self._configurations:
                     await configuration.withdraw(self._client, self.address)
         except (TrimtabError, TimeoutError) as error:
             logger.warning("The admission webhooks stay configured: %s", error or "no answer")

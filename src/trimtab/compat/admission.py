@@ -1,0 +1,146 @@
+"""Serves admission through `settings.admission.server`, and keeps what `.managed` names.
+
+Like Kopf, it needs only `create` and `patch` on the configurations.
+"""
+
+import asyncio
+import base64
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Final
+
+from trimtab.app.operator import Operator
+from trimtab.client.errors import ConflictError, ForbiddenError
+from trimtab.core.errors import TrimtabError
+from trimtab.core.values import Json
+from trimtab.engine.writer import pause
+from trimtab.registry.handlers import Role
+from trimtab.webhooks.address import Address
+from trimtab.webhooks.admission import Hook, Surroundings
+from trimtab.webhooks.configurations import Configuration, hooks_of
+from trimtab.webhooks.server import RefusedError
+
+_ROLES: Final = (Role.MUTATE, Role.VALIDATE)
+_LOOKS_AGAIN: Final = 5.0
+
+logger = logging.getLogger("trimtab.webhooks")
+
+
+class OwnServer:
+    def __init__(self, operator: Operator) -> None:
+        config, services = operator.config, operator.services
+        self._operator, self._client = operator, services.client
+        self._settings, handlers = config.settings.admission, config.registry.handlers
+        around = Surroundings(
+            services, services, config.namespaces, operator.serving.find_memo, operator.is_admitting
+        )
+        # A configuration of the user's own names a handler by its id, or names none.
+        self._hooks = {
+            "": Hook([it for role in _ROLES for it in handlers if it.role is role], around)
+        }
+        for role in _ROLES:
+            for name, own in hooks_of(handlers, role).items():
+                self._hooks[f"{role}/{name}"] = self._hooks[own[0].id] = Hook(own, around)
+        managed = self._settings.managed
+        self._configurations = [
+            Configuration(it, handlers, managed, config.namespaces) for it in _ROLES if managed
+        ]
+        self._config: Mapping[str, Any] | None = None
+        self._news = asyncio.Event()
+        self._written: dict[Configuration, list[Json]] = {}
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        server = self._settings.server
+        async with contextlib.AsyncExitStack() as stack:
+            if hasattr(server, "__aenter__"):
+                server = await stack.enter_async_context(server)
+            listening = asyncio.create_task(self._listen(server))
+            stack.push_async_callback(_end, listening)
+            waiting = asyncio.create_task(self._news.wait())
+            await asyncio.wait([listening, waiting], timeout=10, return_when="FIRST_COMPLETED")
+            waiting.cancel()
+            if listening.done():
+                listening.result()
+            listening.add_done_callback(self._operator.fail_with)
+            await self._write()
+            stack.push_async_callback(self._withdraw)
+            stack.push_async_callback(_end, asyncio.create_task(self._keep()))
+            yield
+
+    async def answer(
+        self,
+        request: Mapping[str, Any],
+        *,
+        webhook: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        sslpeer: Mapping[str, Any] | None = None,
+    ) -> Json:
+        if (hook := self._hooks.get(webhook or "")) is None:
+            raise RefusedError(404, "This operator has no such webhook.")
+        return await hook.review(request, dict(headers or {}), dict(sslpeer or {}))
+
+    async def _listen(self, server: Any) -> None:
+        configs = server(self.answer)
+        try:
+            async for self._config in configs:
+                self._news.set()
+        finally:
+            if hasattr(configs, "aclose"):
+                await configs.aclose()
+
+    async def _keep(self) -> None:
+        while self._configurations:
+            self._news.clear()
+            await pause(_LOOKS_AGAIN, self._news)
+            try:
+                await self._write()
+            except TrimtabError as error:
+                logger.warning("Can't update the webhook configurations; will try again. %s", error)
+
+    async def _write(self, *, only_persistent: bool = False) -> None:
+        if not (self._config and self._configurations):
+            return
+        service = self._config.get("service")
+        address = Address(
+            "", (None, 0), (self._config.get("url") or "").rstrip("/"), service and dict(service)
+        )
+        authorities = base64.b64decode(self._config.get("caBundle") or "")
+        await self._client._discovery.refresh()
+        for it in self._configurations:
+            hooks = it.webhooks(
+                self._client._discovery.resources,
+                address,
+                authorities,
+                only_persistent=only_persistent,
+            )
+            if hooks != self._written.get(it):
+                await self._put(it, hooks)
+                self._written[it] = hooks
+
+    async def _put(self, configuration: Configuration, hooks: list[Json]) -> None:
+        resource, name = configuration.resource, configuration.name
+        head = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": name},
+        }
+        try:
+            if configuration not in self._written:
+                with contextlib.suppress(ConflictError):
+                    await self._client.create(head)
+            await self._client.patch(resource, name, {"webhooks": hooks})
+        except ForbiddenError:
+            if hooks:
+                raise
+
+    async def _withdraw(self) -> None:
+        with contextlib.suppress(TrimtabError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self._write(only_persistent=True)
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task], timeout=5)

@@ -1,0 +1,101 @@
+"""The names of Kopf's annotations."""
+
+import base64
+import functools
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any, Final
+
+from trimtab.core.essence import MARKER
+from trimtab.core.views import Patch
+
+MAX_NAME: Final = 63
+
+_LEGAL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?")
+_UNSAFE: Final = str.maketrans("/<>", ".__")
+
+
+class Keyed:
+    """What Kopf's two annotation storages share. Subclasses override its methods, so they stay."""
+
+    prefix: str
+    v1: bool
+
+    def _set_prefix(self, prefix: str, v1: bool) -> None:
+        if not prefix or not isinstance(prefix, str):
+            raise ValueError("An annotation storage needs a prefix, like 'example.com'.")
+        self.prefix, self.v1 = prefix, v1
+
+    def make_keys(self, key: str, *, body: Mapping[str, Any] | None = None) -> list[str]:
+        """Today's key, and then the one that Kopf's older releases read."""
+        key = key if body is None else self.mark_key(key, body=body)
+        keys = [self.make_v2_key(key), *([self.make_v1_key(key)] if self.v1 else ())]
+        return keys[:1] + [it for it in keys[1:] if it != keys[0] and _is_legal(it)]
+
+    def mark_key(self, key: str, *, body: Mapping[str, Any]) -> str:
+        return f"{key}-ofDRS" if is_deployed(body) else key
+
+    @staticmethod
+    def make_safe_key(key: str) -> str:
+        return key.translate(_UNSAFE)
+
+    def make_suffix(self, key: str) -> str:
+        return _suffix(key)
+
+    def make_v2_key(self, key: str, max_length: int = MAX_NAME) -> str:
+        return f"{self.prefix}/{_name(key, max_length)}"
+
+    def make_v1_key(self, key: str, max_length: int = MAX_NAME) -> str:
+        """It counts the prefix too."""
+        safe, room = self.make_safe_key(key), max_length - len(self.prefix) - 1
+        if len(safe) <= room:
+            return f"{self.prefix}/{safe}"
+        suffix = self.make_suffix(safe)
+        return f"{self.prefix}/{safe[: room - len(suffix)]}{suffix}"
+
+    def _write(self, key: str, text: str | None, body: Mapping[str, Any], patch: Patch) -> None:
+        present, edits = annotations_of(body), patch.metadata.annotations
+        for name in self.make_keys(key, body=body):
+            if text is not None or name in present:
+                edits[name] = text
+            else:
+                edits.pop(name, None)
+        if text is not None and not self.prefix.startswith("kopf."):
+            edits[f"{self.prefix}/{MARKER}"] = "yes"
+
+    def _read(self, key: str, body: Mapping[str, Any]) -> str | None:
+        present = annotations_of(body)
+        return next((present[it] for it in self.make_keys(key, body=body) if it in present), None)
+
+
+def annotations_of(body: Mapping[str, Any]) -> Mapping[str, str]:
+    return (body.get("metadata") or {}).get("annotations") or {}
+
+
+def is_deployed(body: Mapping[str, Any]) -> bool:
+    """A Deployment's annotations are copied to its ReplicaSets, whose own need other keys."""
+    return body.get("kind") == "ReplicaSet" and any(
+        owner["kind"] == "Deployment" for owner in body["metadata"].get("ownerReferences") or ()
+    )
+
+
+def _is_legal(key: str) -> bool:
+    name = key.partition("/")[2]
+    return len(name) <= MAX_NAME and _LEGAL.fullmatch(name) is not None
+
+
+@functools.lru_cache(1024)
+def _name(key: str, length: int) -> str:
+    safe = key.translate(_UNSAFE)
+    if not _LEGAL.fullmatch(safe):
+        # The server would refuse Kopf's key, so there is none to match.
+        safe = re.sub(r"[^A-Za-z0-9_.-]", "_", safe).strip("_.-") or "id"
+    elif len(safe) <= length:
+        return safe
+    return safe[: max(0, length - len(_suffix(key)))] + _suffix(key)
+
+
+def _suffix(text: str) -> str:
+    code = base64.b64encode(hashlib.blake2b(text.encode(), digest_size=4).digest(), b"-.")
+    return "-" + code.decode().rstrip("=-.")

@@ -1,0 +1,56 @@
+"""Decides whether an object that exists may be taken for a reconciler's child."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from trimtab.core.children import VERSION, Mark, Marks, controller_of
+from trimtab.core.errors import ChildError, Pending
+from trimtab.core.values import Json
+
+if TYPE_CHECKING:
+    from trimtab.engine.reconciliation import Reconciliation
+
+
+def check_rights(state: "Reconciliation", own: Mark, live: Json, *, adopt: bool) -> None:
+    """Raises unless that object may be made, or kept as, the child that `own` describes."""
+    tracked, controller, metadata = state.tracked, controller_of(live), live["metadata"]
+    related = tracked.kind.services.related
+    mark = related.marks.read(live)
+    wanted = (
+        f"{live['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
+    )
+    formerly = tracked.kind.services.identity.former_prefixes
+    mark = mark or next(filter(None, (Marks(it).read(live) for it in formerly)), None)
+    if mark is not None and mark.v > VERSION:
+        raise ChildError(f"A later release of Trimtab made {wanted}. Upgrade Trimtab.")
+    if controller is not None and controller["uid"] != own.owner:
+        if mark is not None and mark.parent == own.parent:
+            raise Pending(f"waiting for {wanted} to go with its earlier owner", delay=2)
+        owner = f"{controller['kind']} {controller['name']}"
+        raise ChildError(f"{wanted} is controlled by {owner}. Give this child another name.")
+    if mark is not None and mark.parent != own.parent:
+        if not adopt or mark.owner in related.parents:
+            raise ChildError(f"{wanted} belongs to {mark.parent}. Give this one another name.")
+    elif mark is not None:
+        siblings = set(tracked.reconciling or ())
+        if mark.reconciler in siblings - {own.reconciler}:
+            raise ChildError(f"{wanted} is ensured by {mark.reconciler!r}. Leave it to one.")
+    elif operator := _other_operator(live, related.marks.prefix):
+        raise ChildError(f"{wanted} is a child of the operator {operator!r}. Use another name.")
+    elif not (
+        adopt
+        or controller
+        or metadata["uid"] in state.seen
+        or (metadata.get("labels") or {}).get(related.marks.label) == own.owner
+    ):
+        raise ChildError(
+            f"{wanted} exists already, and is not ours. Delete it, or pass adopt=True to take "
+            "it over."
+        )
+
+
+def _other_operator(live: Json, own_prefix: str) -> str | None:
+    annotations: Mapping[str, str] = live["metadata"].get("annotations") or {}
+    prefixes = (key.removesuffix("/child") for key in annotations if key.endswith(".trimtab/child"))
+    found = (it for it in prefixes if it != own_prefix and Marks(it).read(live))
+    return next(found, "").removesuffix(".trimtab") or None
