@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 BIN := .venv/bin
 DEMO := examples/results-in-status
 
-.PHONY: demo test lint compat benchmark benchmark-diffs benchmark-conversion benchmark-reconcilers
+.PHONY: demo test lint compat chaos soak benchmark benchmark-diffs benchmark-conversion benchmark-reconcilers
 
 demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
@@ -20,6 +20,13 @@ test: .venv/.test
 compat: .venv/.test
 	RECORD=1 $(BIN)/pytest -n 4 tests/compat/test_scenarios.py -k test_record_kopf
 	$(BIN)/pytest -n 3 tests/compat
+
+# SEED=7 repeats a run's edits and faults. Each round has every fault once.
+chaos: .venv/.test
+	SEED=$(or $(SEED),$$$$) ROUNDS=$(or $(ROUNDS),8) $(BIN)/pytest -s tests/chaos/test_chaos.py
+
+soak: .venv/.test
+	$(BIN)/pytest -s tests/chaos/soak.py
 
 lint: .venv/.test
 	$(BIN)/ruff check

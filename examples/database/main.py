@@ -55,6 +55,9 @@ def down(new: Database) -> DatabaseV1:
     return DatabaseV1(spec=SpecV1(engine_version=new.spec.engine_version, replicas=replicas))
 
 
+trimtab.permit("secrets", verbs=["get"])
+
+
 def databases_of(secret: trimtab.Body) -> list[tuple[str | None, str]]:
     name, _, suffix = secret["metadata"]["name"].rpartition("-")
     return [(secret.metadata.namespace, name)] if suffix == "login" else []

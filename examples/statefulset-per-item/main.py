@@ -2,6 +2,8 @@
 
 import trimtab
 
+trimtab.permit("statefulsets.apps", verbs=["create", "patch", "delete"])
+
 
 @trimtab.on.item("example.com", "v1", "clusters", field="spec.types")
 async def node_group(op, key, new, body, client):

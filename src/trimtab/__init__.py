@@ -29,10 +29,12 @@ from trimtab.compat import lifecycles
 from trimtab.compat.alias import alias_kopf
 from trimtab.compat.embedding import operator, run, run_tasks, spawn_tasks
 from trimtab.compat.hierarchies import (
+    adjust_namespace,
     adopt,
     append_owner_reference,
     build_object_reference,
     build_owner_reference,
+    harmonize_naming,
     label,
     remove_owner_reference,
 )
@@ -108,6 +110,7 @@ from trimtab.registry.decorators import (
     daemon,
     execute,
     index,
+    permit,
     register,
     standard_status,
     subhandler,
@@ -269,6 +272,7 @@ __all__ = [
     "WebhookNgrokTunnel",
     "WebhookServer",
     "WebhookServerProtocol",
+    "adjust_namespace",
     "adopt",
     "alias_kopf",
     "all_",
@@ -285,6 +289,7 @@ __all__ = [
     "execute",
     "get_default_lifecycle",
     "get_default_registry",
+    "harmonize_naming",
     "index",
     "info",
     "label",
@@ -299,6 +304,7 @@ __all__ = [
     "on",
     "operator",
     "parse_quantity",
+    "permit",
     "register",
     "remove_owner_reference",
     "run",

@@ -288,6 +288,35 @@ def chained_through_status(kopf):
             patch.status["step"] = new + 1
 
 
+@scenario(create(x=1))
+def a_later_handler_sees_the_patch_as_a_part_of_the_creation(kopf):
+    kopf.on.create(*W, id="a")(lambda patch, **_: patch.status.update(phase="Created"))
+
+    @kopf.on.field(*W, id="b", field="status.phase", new="Created")
+    def second(patch, reason, **_):
+        note("b", reason=reason)
+        patch.status["child"] = "made"
+
+    @kopf.on.field(*W, id="c", field="spec.x")
+    def third(status, **_):
+        note("c", status=status)
+
+
+@scenario(create(), differs="What a handler patches")
+def a_patch_in_the_middle_of_a_creation(kopf):
+    kopf.on.create(*W, id="a")(lambda patch, **_: patch.metadata.labels.update(x="y"))
+    kopf.on.create(*W, id="b")(noting("b"))
+    kopf.on.update(*W, id="u")(noting("u"))
+
+
+@scenario(create(), STOP)
+def handlers_declared_by_a_startup_handler(kopf):
+    @kopf.on.startup()
+    def begin(**_):
+        kopf.on.create(*W, id="c")(noting("c"))
+        kopf.on.cleanup(id="end")(lambda **_: note("cleanup"))
+
+
 def failing(kopf, error, until=99, **options):
     @kopf.on.create(*W, id="c", **options)
     def created(retry, **_):

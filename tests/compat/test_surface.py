@@ -37,7 +37,7 @@ DESCRIBE = """
 
     found = []
     modules = {
-        "": (kopf, kopf.__all__),
+        "": (kopf, [it for it in dir(kopf) if not inspect.ismodule(getattr(kopf, it)) or it in kopf.__all__]),
         "testing.": (kopf.testing, ["KopfRunner"]),
         "on.": (kopf.on, [it for it in dir(kopf.on) if inspect.isfunction(getattr(kopf.on, it))]),
         "lifecycles.": (kopf.lifecycles, ["all_at_once", "one_by_one", "randomized", "shuffled", "asap"]),
@@ -78,6 +78,8 @@ def test_the_private_modules_that_operators_import_are_served():
     output = python("""
         import kopf
         from kopf._cogs.structs.bodies import Body, RawBody, RawEvent, RawMeta
+        from kopf._cogs.helpers.loaders import preload
+        from kopf._core.actions.loggers import configure
         from kopf._cogs.structs.ephemera import Memo
         from kopf._core.actions.execution import cause_var
         from kopf._core.actions.invocation import context
@@ -86,6 +88,9 @@ def test_the_private_modules_that_operators_import_are_served():
         from kopf._core.intents.causes import ChangingCause, Reason
         from kopf._core.intents.handlers import TimerHandler
 
+        preload(paths=[], modules=["colorsys"])
+        assert "colorsys" in __import__("sys").modules and not hasattr(kopf.testing, "other")
+        assert kopf.Spec({"spec": {"a": 1}}) == {"a": 1}
         owner = Body({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "uid": "u"}})
         cause = ChangingCause(body=owner, reason=Reason.CREATE, memo=Memo(), indices=OperatorIndexers().indices)
         with context([(cause_var, cause)]):

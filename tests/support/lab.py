@@ -7,6 +7,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
 from support.relay import write_kubeconfig
 
 from trimtab import TrimtabError
@@ -216,10 +217,23 @@ class Health:
         self._base = f"http://127.0.0.1:{free_port()}"
         self.flag = ("-L", f"{self._base}/healthz")
 
-    def get(self, path):
+    def _open(self, path):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return opener.open(self._base + path, timeout=10)
+
+    def samples(self):
+        with self._open("/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return [sample for it in families for sample in it.samples]
+
+    def metric(self, metric, /, **labels):
+        """The sum of the samples that have these labels."""
+        found = (it for it in self.samples() if it.name == metric)
+        return sum(it.value for it in found if labels.items() <= it.labels.items())
+
+    def get(self, path):
         try:
-            with opener.open(self._base + path, timeout=10) as response:
+            with self._open(path) as response:
                 return response.status, json.load(response)
         except urllib.error.HTTPError as error:
             with error:

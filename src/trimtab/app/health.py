@@ -1,4 +1,4 @@
-"""Answers liveness and readiness probes."""
+"""Answers liveness and readiness probes, and Prometheus."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,30 +20,37 @@ class Endpoint:
     def parse(cls, url: str) -> "Endpoint":
         with contextlib.suppress(ValueError):
             parts = urlsplit(url)
-            if parts.scheme == "http" and parts.path != "/readyz":
+            if parts.scheme == "http" and parts.path not in ("/readyz", "/metrics"):
                 return cls(parts.hostname or "localhost", parts.port or 80, parts.path or "/")
         raise TrimtabError(f"-L takes a URL like http://0.0.0.0:8080/healthz, not {url!r}.")
 
 
+@dataclass(frozen=True, slots=True)
+class Checks:
+    problems: Callable[[], dict[str, str]]
+    is_ready: Callable[[], bool]
+    probe: Callable[[], Awaitable[dict[str, Any]]]
+    metrics: Callable[[], bytes]
+
+
 @contextlib.asynccontextmanager
-async def serve_health(
-    endpoint: Endpoint,
-    problems: Callable[[], dict[str, str]],
-    is_ready: Callable[[], bool],
-    probe: Callable[[], Awaitable[dict[str, Any]]],
-) -> AsyncIterator[None]:
+async def serve_health(endpoint: Endpoint, checks: Checks) -> AsyncIterator[None]:
     from aiohttp import web
 
     async def answer(request: web.BaseRequest) -> web.Response:
+        if request.path == "/metrics":
+            kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+            return web.Response(body=checks.metrics(), headers=kind)
         if request.path not in (endpoint.path, "/readyz"):
             return web.Response(status=404)
         try:
-            probed = to_json(await probe(), "the probes") if request.path == endpoint.path else {}
+            is_liveness = request.path == endpoint.path
+            probed = to_json(await checks.probe(), "the probes") if is_liveness else {}
         except TrimtabError as error:
             return web.json_response({"down": {"probes": str(error)}}, status=500)
-        down = problems()
+        down = checks.problems()
         # A restart cures neither a 403 nor an outage, so those fail readiness, not liveness.
-        is_unready = request.path == "/readyz" and not is_ready()
+        is_unready = request.path == "/readyz" and not checks.is_ready()
         return web.json_response(
             probed | ({"down": down} if down else {}), status=503 if is_unready else 200
         )

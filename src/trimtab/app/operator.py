@@ -8,14 +8,17 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
-from trimtab.app.health import Endpoint, serve_health
+from trimtab.app.duty import Duty, send_leftovers
+from trimtab.app.health import Checks, Endpoint, serve_health
 from trimtab.app.serving import Serving
+from trimtab.app.tracing import find_tracing
+from trimtab.app.watchdog import watching_the_loop
 from trimtab.client.api import Client
 from trimtab.client.crds import install_crds
 from trimtab.core.children import Marks
-from trimtab.core.errors import TrimtabError
 from trimtab.core.identity import Identity, prefix_of
 from trimtab.core.indexes import Index
+from trimtab.core.meter import Meter, Recorder
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.values import Json
@@ -25,20 +28,18 @@ from trimtab.engine.logins import Logins
 from trimtab.engine.posting import EventPoster, current_poster
 from trimtab.engine.related import Related
 from trimtab.engine.services import Observer, Services
-from trimtab.engine.writer import ObjectGoneError, Outbox, send
 from trimtab.registry.handlers import OperatorRegistry, Role
 from trimtab.runtime.threads import Threads
 from trimtab.runtime.workers import Workers
 from trimtab.webhooks.address import WebhookOptions
 
 if TYPE_CHECKING:
+    from trimtab.app.metrics import Metrics
     from trimtab.webhooks.service import Webhooks
 
 # The variable by which the test kit names a file to create once the watches are open.
 STARTED_FILE: Final = "_TRIMTAB_STARTED_FILE"
 
-# A daemon is told to stop, so unlike a handler it has no work that it must finish.
-_DAEMON_GRACE: Final = 5.0
 _LAST_WRITES: Final = 2.0
 _PROBES_LAST: Final = 10.0
 
@@ -54,6 +55,8 @@ class Config:
     kubeconfig: str | None = None
     context: str | None = None
     health: Endpoint | None = None
+    # With 0 there is no election, and with 1 a leader.
+    shards: int = 0
     observer: Observer | None = None
     # The CRDs to install before anything else, and whether breaking changes may go in.
     crds: Sequence[Json] = ()
@@ -62,6 +65,7 @@ class Config:
     # What startup handlers fill, and each object gets a copy of.
     memo: object = None
     extensions: Sequence["Extension"] = ()
+    after_startup: Callable[[], None] | None = None
     # Called once every watch is open or has reported why it is not.
     on_started: Callable[[Serving], None] | None = None
 
@@ -73,7 +77,7 @@ Extension = Callable[["Operator", contextlib.AsyncExitStack], Awaitable[None]]
 class Operator:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._handlers = list(config.registry.handlers)
+        self._handlers = config.registry.handlers
         self._stopping = asyncio.Event()
         self._phase = "starting"
         client = Client(config.kubeconfig, context=config.context, settings=config.settings)
@@ -91,17 +95,26 @@ class Operator:
             Related(client._transport, Marks(prefix_of(config.identity.name)), config.namespaces),
             config.observer,
             config.registry.converters_by_crd(),
-            {name: Index() for name in config.registry.index_names()},
+            shards=config.shards,
         )
-        if any(it.role is Role.LOGIN for it in self._handlers):
-            client._transport.login = Logins(self._handlers, self.services)
+        self._read_registry()
         # Set once admission handlers have what they need: the startup handlers' work, and indexes.
         self.is_admitting = asyncio.Event()
         self._failure: BaseException | None = None
         self._probing = asyncio.Lock()
         self._probed: tuple[float, dict[str, Any]] = (0, {})
         self._webhooks: Webhooks | None = None
+        self._duty: Duty | None = None
         self.serving = Serving(config.registry, self.services, config.namespaces)
+        self._metrics: Metrics | None = None
+
+    def _read_registry(self) -> None:
+        """Again after the startup handlers, which may declare more."""
+        services, transport = self.services, self.services.client._transport
+        for name in self.config.registry.index_names():
+            services.indexes.setdefault(name, Index())
+        if transport.login is None and any(it.role is Role.LOGIN for it in self._handlers):
+            transport.login = Logins(self._handlers, services)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -119,9 +132,7 @@ class Operator:
             stack.callback(services.threads.close)
             stack.callback(asyncio.create_task(services.poster.run()).cancel)
             if self.config.health:
-                await stack.enter_async_context(
-                    serve_health(self.config.health, self._problems, self._is_ready, self._probe)
-                )
+                await self._answer_probes(self.config.health, stack)
             if await self._until_stopped(self._start_up(stack)):
                 try:
                     await self._until_stopped(self._serve())
@@ -129,6 +140,24 @@ class Operator:
                     await self._shut_down()
         if self._failure is not None:
             raise self._failure
+
+    async def _answer_probes(self, endpoint: Endpoint, stack: contextlib.AsyncExitStack) -> None:
+        from trimtab.app.metrics import Metrics
+
+        metrics = self._metrics = Metrics(self.serving, self.services)
+        self.services.client._transport.meter = Meter([metrics])
+        self.services.workers.waited = metrics.waited
+        checks = Checks(self._problems, self._is_ready, self._probe, metrics.page)
+        await stack.enter_async_context(serve_health(endpoint, checks))
+
+    def _observe(self, stack: contextlib.AsyncExitStack) -> None:
+        """After the startup handlers, which may set a tracer provider or change the settings."""
+        config, transport = self.config, self.services.client._transport
+        if (tracing := find_tracing(config.identity.name, stack)) is not None:
+            recorders: list[Recorder | None] = [self._metrics, tracing]
+            transport.meter = Meter(filter(None, recorders))
+        if (patience := config.settings.execution.blocking_warning) is not None:
+            stack.enter_context(watching_the_loop(patience))
 
     async def _probe(self) -> dict[str, Any]:
         async with self._probing:
@@ -139,6 +168,8 @@ class Operator:
 
     def _problems(self) -> dict[str, str]:
         own = {"operator": self._phase} if self._phase else {}
+        if self._duty is not None and (problem := self._duty.election.problem):
+            own["leases"] = problem
         return self.serving.problems() | (self._webhooks.problems if self._webhooks else {}) | own
 
     def _is_ready(self) -> bool:
@@ -169,7 +200,14 @@ class Operator:
         if self._webhooks is not None:
             await self._webhooks.wire_conversions()
         await run_activity(Role.STARTUP, self._handlers, services)
+        self._read_registry()
+        if config.after_startup is not None:
+            config.after_startup()
+        self._observe(stack)
         await services.client._transport.log_in()
+        if config.shards:
+            self._duty = Duty(self.serving, services)
+            stack.push_async_callback(self._duty.leave)
         for extension in config.extensions:
             await extension(self, stack)
         if config.registry.has_webhooks and config.settings.admission.server is None:
@@ -207,6 +245,9 @@ class Operator:
     async def _announce(self) -> None:
         for watcher in self.serving.watchers:
             await watcher.tried.wait()
+        # Only now, so that no shard is given up for a replica that is still listing.
+        if self._duty is not None:
+            await self._duty.start()
         logger.info("The operator has started.")
         if self.config.on_started:
             self.config.on_started(self.serving)
@@ -215,19 +256,19 @@ class Operator:
         services, process = self.services, self.config.settings.process
         self._phase = "stopping"
         services.workers.close()
+        if self._duty is not None:
+            await self._duty.retire()
         await self.serving.stop()
         handlers = dict(services.workers.running)
         if handlers or services.daemons:
             logger.info("Stopping. Running handlers have %g s to finish.", process.grace_period)
         await asyncio.gather(
             _finish(handlers, process.grace_period),
-            _finish(
-                {it: it.task for it in services.daemons}, min(process.grace_period, _DAEMON_GRACE)
-            ),
+            *(_finish({it: it.task}, it.grace) for it in services.daemons),
         )
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_WRITES):
-                await self._send_leftovers()
+        await send_leftovers(self.serving.objects())
+        if self._duty is not None:
+            await self._duty.leave()
         try:
             async with asyncio.timeout(process.cleanup_timeout):
                 await run_activity(Role.CLEANUP, self._handlers, services)
@@ -239,13 +280,6 @@ class Operator:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_WRITES):
                     await services.poster.flush()
-
-    async def _send_leftovers(self) -> None:
-        for served in self.serving.kinds.values():
-            for entry in served.objects():
-                if entry.outbox is not None or (entry.standing and entry.standing.has_news):
-                    with contextlib.suppress(TrimtabError, ObjectGoneError):
-                        await send(entry, entry.outbox or Outbox())
 
 
 async def _finish(tasks: dict[Any, asyncio.Task[None]], grace: float) -> None:

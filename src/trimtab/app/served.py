@@ -1,13 +1,16 @@
 """One resource's watchers, and the objects that they hold."""
 
 import asyncio
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 
 from trimtab.client.collection import Collection
+from trimtab.client.tenure import Tenure
 from trimtab.client.wire import Header
 from trimtab.core.labels import holds, label_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import selected_for
+from trimtab.core.shards import shard_of
 from trimtab.engine.objects import WatchedObject
 from trimtab.engine.services import Kind
 from trimtab.runtime.store import Store
@@ -16,7 +19,16 @@ from trimtab.runtime.workers import Turn
 
 
 class ServedKind:
-    def __init__(self, kind: Kind, namespaces: Namespaces, look_again: asyncio.Event) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        namespaces: Namespaces,
+        look_again: asyncio.Event,
+        tenures: Mapping[int, Tenure],
+    ) -> None:
+        self._held = tenures
+        # For each watcher, the shards that it has caught up with since they were taken.
+        self._duties: dict[Watcher, dict[int, Tenure]] = {}
         self.kind = kind
         self._namespaces = namespaces
         self._look_again = look_again
@@ -36,10 +48,12 @@ class ServedKind:
                 fields,
                 shards,
             )
-            self.stores.append(Store(self._admit))
+            duties = dict(tenures)
+            self.stores.append(Store(functools.partial(self._admit, duties)))
             self.stores[-1].follows_strays = not labels
             self.watchers.append(Watcher(collection, self.stores[-1], self._may_have_changed))
-        self._tasks = [asyncio.create_task(watcher.run()) for watcher in self.watchers]
+            self._duties[self.watchers[-1]] = duties
+        self._tasks = {asyncio.create_task(watcher.run()) for watcher in self.watchers}
 
     @property
     def is_missing(self) -> bool:
@@ -57,6 +71,34 @@ class ServedKind:
                 assert entry.indexing is not None
                 await entry.indexing.run(Turn())
 
+    def take(self, tenures: list[Tenure]) -> None:
+        """Not before the store has all that their last holder wrote, or handlers would repeat."""
+
+        async def take(watcher: Watcher) -> None:
+            await watcher.catch_up()
+            self._duties[watcher] |= {
+                it.shard: it for it in tenures if self._held.get(it.shard) is it
+            }
+            self.review_duty()
+
+        for watcher in self.watchers:
+            self._tasks.add(task := asyncio.create_task(take(watcher)))
+            task.add_done_callback(self._tasks.discard)
+
+    def review_duty(self) -> None:
+        for watcher, duties in self._duties.items():
+            for shard in [it for it in duties if self._held.get(it) is not duties[it]]:
+                del duties[shard]
+            for entry in watcher.store.entries.values():
+                entry.set_duty(*self._duty_of(entry.header, duties))
+
+    def _duty_of(self, header: Header, duties: dict[int, Tenure]) -> tuple[bool, Tenure | None]:
+        services = self.kind.services
+        if not services.shards:
+            return not services.pauses, None
+        tenure = duties.get(shard_of(header.namespace, header.name, services.shards))
+        return tenure is not None and not services.pauses, tenure
+
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
@@ -64,13 +106,15 @@ class ServedKind:
         for entry in self.objects():
             entry.retire()
 
-    def _admit(self, header: Header, raw: bytes) -> WatchedObject | None:
+    def _admit(self, duties: dict[int, Tenure], header: Header, raw: bytes) -> WatchedObject | None:
         if header.namespace and header.namespace not in self._namespaces:
             return None
         labels = header.labels or {}
         if not all(holds(test, labels.get(key)) for key, test in self._labels.items()):
             return None
-        return WatchedObject(self.kind, header, raw)
+        entry = WatchedObject(self.kind, header, raw)
+        entry.is_on_duty, entry.tenure = self._duty_of(header, duties)
+        return entry
 
     def _may_have_changed(self) -> None:
         self.kind.schema_may_have_changed()

@@ -12,12 +12,14 @@ from typing import Final
 from trimtab.app import status_schema
 from trimtab.app.served import ServedKind
 from trimtab.client.errors import ServerError, TooManyRequestsError
+from trimtab.client.tenure import Tenure
 from trimtab.core.errors import TrimtabError
 from trimtab.core.essence import counts_annotations
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource, Selector
 from trimtab.core.status import FIELDS
 from trimtab.core.views import Memo
+from trimtab.engine.objects import WatchedObject
 from trimtab.engine.related import Interest
 from trimtab.engine.roster import Roster
 from trimtab.engine.services import Kind, Services
@@ -38,12 +40,13 @@ class Serving:
     def __init__(
         self, registry: OperatorRegistry, services: Services, namespaces: Namespaces
     ) -> None:
-        handlers, self._registry = [it for it in registry.handlers if not it.is_webhook], registry
+        self._registry = registry
         self.kinds: dict[Resource, ServedKind] = {}
+        self.tenures: dict[int, Tenure] = {}
         # What can't be served, and why.
         self._problems: dict[str, str] = {}
-        self._handlers = [handler for handler in handlers if handler.selector]
-        self._selectors = list(dict.fromkeys(it.selector for it in handlers if it.selector))
+        self._handlers: list[Handler] = []
+        self._selectors: list[Selector] = []
         self._services = services
         self._namespaces = namespaces
         self._discovery = services.client._discovery
@@ -66,8 +69,23 @@ class Serving:
         pauses.pop(who, None)
         pauses.update({who: why} if why else {})
         for served in self.kinds.values() if was_paused != bool(pauses) else ():
-            for entry in served.objects():
-                entry.set_duty(not pauses)
+            served.review_duty()
+
+    def take(self, tenures: list[Tenure]) -> None:
+        self.tenures |= {it.shard: it for it in tenures}
+        for served in () if self._services.workers.closed else self.kinds.values():
+            served.take(tenures)
+
+    def leave(self, tenure: Tenure) -> list[WatchedObject]:
+        """Start nothing more for that shard. Returns its objects."""
+        if self.tenures.get(tenure.shard) is tenure:
+            del self.tenures[tenure.shard]
+        for served in self.kinds.values():
+            served.review_duty()
+        return [it for it in self.objects() if it.tenure is tenure]
+
+    def objects(self) -> list[WatchedObject]:
+        return [entry for served in self.kinds.values() for entry in served.objects()]
 
     def find_memo(self, uid: str) -> Memo | None:
         """Safe in any thread."""
@@ -76,6 +94,8 @@ class Serving:
 
     async def start(self) -> None:
         """Raises if the cluster can't be reached: at the start, that is likely a mistake."""
+        self._handlers = [it for it in self._registry.handlers if it.selector and not it.is_webhook]
+        self._selectors = list({it.selector: None for it in self._handlers if it.selector})
         try:
             await self._discovery.refresh(max_retries=3)
         except (TooManyRequestsError, ServerError):  # It is there, but busy or still starting.
@@ -178,7 +198,9 @@ class Serving:
                 if resource in standard:
                     with contextlib.suppress(TrimtabError):
                         await status_schema.check_schema(kind)
-                self.kinds[resource] = ServedKind(kind, self._namespaces, self._look_again)
+                self.kinds[resource] = ServedKind(
+                    kind, self._namespaces, self._look_again, self.tenures
+                )
         owners = {it.name: it for it, handlers in wanted.items() if _stateful(handlers)}
         for resource, served in self.kinds.items():
             served.kind.owns_objects = owners.get(resource.name, resource) == resource

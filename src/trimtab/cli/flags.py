@@ -14,6 +14,7 @@ from trimtab.client.api import Client
 from trimtab.compat.profiles import Peer
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import OperatorSettings
+from trimtab.core.shards import MAX_SHARDS
 from trimtab.webhooks.address import WebhookOptions
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -73,6 +74,18 @@ namespace_options = _options(
         help="This namespace, or a pattern like 'team-*'. Repeat it for more.",
     ),
     click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace. The default."),
+)
+formerly_option = click.option(
+    "--formerly",
+    multiple=True,
+    metavar="NAME-OR-PREFIX",
+    help="Take over the state and finalizer of an earlier name or Kopf prefix.",
+)
+shards_option = click.option(
+    "--shards",
+    type=click.IntRange(1, MAX_SHARDS),
+    metavar="N",
+    help="Spread the objects over the replicas, in so many shards.",
 )
 cluster_options = _options(
     click.option("--kubeconfig", metavar="FILE", help="Use this file instead of KUBECONFIG."),

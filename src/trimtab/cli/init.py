@@ -1,14 +1,19 @@
 """`trimtab init`: writes a new project from the files in `template/`."""
 
 import keyword
-import re
 from importlib import resources
 from pathlib import Path
 from string import Template
 from typing import Final
 
 from trimtab.core.errors import DeclarationError, TrimtabError
-from trimtab.core.names import check_group, check_kind, is_reserved_group, plural_of
+from trimtab.core.names import (
+    check_group,
+    check_kind,
+    is_reserved_group,
+    operator_name_for,
+    plural_of,
+)
 
 _FILES: Final = ("main.py", "sample.yaml", "test_main.py", "Dockerfile", "README.md")
 # The template's own imports, which a class of that name would hide.
@@ -51,7 +56,6 @@ def _values(group: str, kind: str) -> dict[str, str]:
             f"The group {group} belongs to the Kubernetes project. Use a domain of your own."
         )
     is_taken = keyword.iskeyword(kind) or kind in _TAKEN
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", kind).lower()
     return {
         "group": group,
         "kind": kind,
@@ -59,5 +63,5 @@ def _values(group: str, kind: str) -> dict[str, str]:
         "kind_keyword": f', kind="{kind}"' if is_taken else "",
         "plural": plural_of(kind),
         "singular": kind.lower(),
-        "name": f"{words[:40].rstrip('-')}-operator",
+        "name": operator_name_for(kind),
     }

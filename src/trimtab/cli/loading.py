@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import sys
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,11 @@ class Program:
             peer=self.peer,
             **options,
         )
+
+
+def preload(paths: Iterable[str], modules: Iterable[str]) -> None:
+    """For programs that load their handlers as `kopf run` does."""
+    Program(tuple(map(Path, paths)), tuple(modules)).import_code()
 
 
 def _make_importable(folder: Path) -> None:

@@ -15,6 +15,7 @@ from trimtab.cli.flags import (
     client_of,
     cluster_options,
     code_options,
+    formerly_option,
     log_options,
     namespace_options,
     namespaces_of,
@@ -22,11 +23,13 @@ from trimtab.cli.flags import (
     program_options,
     read_kopfs_variables,
     set_up_logging,
+    shards_option,
     verbose_option,
     webhook_options,
     webhooks_of,
 )
 from trimtab.cli.freezing import freeze, resume
+from trimtab.cli.manifests import manifests as print_manifests
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import printable_lines
 
@@ -57,16 +60,13 @@ def cli() -> None:
 @cli.command()
 @program_options
 @namespace_options
-@click.option(
-    "--formerly",
-    multiple=True,
-    metavar="NAME-OR-PREFIX",
-    help="Take over the state and finalizer of an earlier name or Kopf prefix.",
-)
+@formerly_option
 @click.option("--install-crds", is_flag=True, help="Install or update the typed resources' CRDs.")
 @click.option("--force", is_flag=True, help="With --install-crds, install breaking changes too.")
 @webhook_options
-@click.option("-L", "--liveness", metavar="URL", help="Answer probes there, and at /readyz.")
+@click.option("--leader-elect", is_flag=True, help="Of several replicas, only one runs handlers.")
+@shards_option
+@click.option("-L", "--liveness", metavar="URL", help="Answer there, at /readyz and at /metrics.")
 @cluster_options
 @log_options
 @click.option("--standalone", is_flag=True, default=None, help="Take no part in Kopf's peering.")
@@ -90,6 +90,7 @@ def run(controls: Controls | None, /, **given: Any) -> None:
         kubeconfig=given["kubeconfig"],
         context=given["context"],
         health=health,
+        shards=given["shards"] or int(given["leader_elect"]),
         webhooks=webhooks_of(given),
         on_started=started_file_notifier(),
         settings=controls and controls.settings,
@@ -250,6 +251,7 @@ def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
     )
 
 
+cli.add_command(print_manifests)
 for _command in (run, freeze, resume):
     cli.add_command(read_kopfs_variables(_command))
 

@@ -1,5 +1,6 @@
 """`trimtab.Client`: any resource, as plain dicts or as its class."""
 
+import asyncio
 import builtins
 import copy
 import os
@@ -122,7 +123,8 @@ class Client:
         """One for another event loop: the same cluster and settings, its own connections."""
         twin, transport = copy.copy(self), self._transport
         twin._transport = Transport(lambda: transport.connection, transport.settings)
-        twin._transport.login = transport.login
+        twin._transport.login, twin._transport.meter = transport.login, transport.meter
+        twin._transport.home = (transport, asyncio.get_running_loop())
         twin._discovery, twin._owns_transport = Discovery(twin._transport), True
         return twin
 

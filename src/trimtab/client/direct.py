@@ -13,6 +13,7 @@ from typing import Final, cast
 import httptools
 from yarl import URL
 
+from trimtab.client.tenure import check_tenure
 from trimtab.core.settings import NetworkingSettings
 
 # Load balancers forget idle connections without a word, so old ones are not trusted.
@@ -114,6 +115,7 @@ class DirectPool:
         timeout, answer = self._settings.request_timeout, self._loop.create_future()
         alarm = timeout and self._loop.call_later(timeout, lambda: connection.close(TimeoutError()))
         try:
+            check_tenure()
             connection.send(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body, answer)
             response: Response = await answer
         except BaseException:

@@ -30,6 +30,8 @@ from trimtab.client.errors import (
     from_reply,
     hide_values,
 )
+from trimtab.client.tenure import check_tenure
+from trimtab.core.meter import End, Meter
 from trimtab.core.settings import OperatorSettings
 
 _T = TypeVar("_T")
@@ -96,6 +98,9 @@ class Transport:
         self._find = find
         # If set, it gives the connection, and another one for one that was refused.
         self.login: Callable[[Connection | None], Awaitable[Connection]] | None = None
+        self.meter: Meter | None = None
+        # The transport whose loop a login handler's own session belongs to, if it is not this one.
+        self.home: tuple[Transport, asyncio.AbstractEventLoop] | None = None
         self._connection: Connection | None = None
         self._link: _Link | None = None
         self._slots = asyncio.Semaphore(_MAX_REQUESTS)
@@ -123,6 +128,9 @@ class Transport:
             await link.session.close()
 
     async def send(self, request: Request) -> Reply:
+        if self.home is not None and self.home[0].connection.session is not None:
+            there = asyncio.run_coroutine_threadsafe(self.home[0].send(request), self.home[1])
+            return await asyncio.wrap_future(there)
         backoffs: Iterator[float] | None = None
         while True:
             try:
@@ -148,13 +156,25 @@ class Transport:
         return iter((backoffs,) if isinstance(backoffs, int | float) else backoffs)
 
     async def _send_once(self, request: Request) -> Reply:
+        end, code = self.meter and self._measure(self.meter, request), 0
         try:
             async with self._slots:
-                return await self._logged_in(
-                    self._fetch if request.body is None else self._write, request
-                )
+                send = self._fetch if request.body is None else self._write
+                reply = await self._logged_in(send, request)
+            code = reply.code
+            return reply
+        except APIError as error:
+            code = error.code
+            raise
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
+        finally:
+            if end:
+                end(str(code or "<error>"))
+
+    def _measure(self, meter: Meter, request: Request) -> End:
+        host = self.connection.server.partition("://")[2].partition("/")[0].rpartition("@")[2]
+        return meter.begin("request", (request.method, host), request.path)
 
     async def _logged_in(
         self, send: Callable[["_Link", Request, Credentials], Awaitable[_T]], request: Request
@@ -213,8 +233,7 @@ class Transport:
         )
         response = None
         try:
-            async with asyncio.timeout(_WATCH_OPENS_WITHIN):
-                response = await self._logged_in(functools.partial(_open, timeout), request)
+            response = await self._open_watch(request, timeout)
             async with response:
                 yield []
                 # aiohttp's own line reader refuses lines as long as a large object.
@@ -232,6 +251,24 @@ class Transport:
             if response is None or not isinstance(error, TimeoutError):
                 raise self._unreachable(error) from None
             logger.debug("The watch of %s has gone silent.", request.path)
+
+    async def _open_watch(
+        self, request: Request, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        if self.home is not None and self.home[0].connection.session is not None:
+            raise ConfigError("A login handler's own session can't watch from another loop.")
+        end, code = self.meter and self._measure(self.meter, request), 0
+        try:
+            async with asyncio.timeout(_WATCH_OPENS_WITHIN):
+                response = await self._logged_in(functools.partial(_open, timeout), request)
+            code = response.status
+            return response
+        except APIError as error:
+            code = error.code
+            raise
+        finally:
+            if end:
+                end(str(code or "<error>"))
 
     def _warn(self, request: Request, headers: list[str]) -> None:
         for header in headers:
@@ -288,6 +325,8 @@ class _Link:
 async def _open(
     timeout: aiohttp.ClientTimeout, link: _Link, request: Request, credentials: Credentials
 ) -> aiohttp.ClientResponse:
+    if request.method != "GET":
+        check_tenure()
     response = await link.session.request(
         request.method,
         URL(link.base + request.target(), encoded=True),

@@ -14,8 +14,8 @@ from trimtab.app.operator import Operator
 from trimtab.client.errors import ConflictError, ForbiddenError
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json
-from trimtab.engine.writer import pause
 from trimtab.registry.handlers import Role
+from trimtab.runtime.waits import pause
 from trimtab.webhooks.address import Address
 from trimtab.webhooks.admission import Hook, Surroundings
 from trimtab.webhooks.configurations import Configuration, hooks_of

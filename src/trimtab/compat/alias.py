@@ -35,7 +35,7 @@ def alias_kopf() -> None:
     trimtab = importlib.import_module("trimtab")
     on = _module("kopf.on", trimtab.on, trimtab.on.__all__)
     top = _module("kopf", trimtab, _DECORATORS)
-    vars(top).update(on=on, __path__=[], __version__=KOPF_VERSION)
+    vars(top).update(on=on, __path__=[], __file__=trimtab.__file__, __version__=KOPF_VERSION)
     sys.modules.update({"kopf": top, "kopf.on": on})
     sys.meta_path.insert(0, _Finder())
     sys.meta_path.append(_Metadata())

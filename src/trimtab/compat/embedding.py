@@ -16,6 +16,7 @@ from trimtab.compat.lifecycles import Lifecycle
 from trimtab.compat.profiles import Peer, Profile, make_config
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import OperatorSettings
+from trimtab.core.shards import MAX_SHARDS
 from trimtab.registry.handlers import OperatorRegistry, get_default_registry
 
 _POLL = 0.05
@@ -40,6 +41,8 @@ class Options(TypedDict, total=False):
     name: str | None
     profile: Profile | None
     formerly: Collection[str]
+    # 1 elects a leader.
+    shards: int | None
 
 
 async def spawn_tasks(**options: Unpack[Options]) -> list[asyncio.Task[None]]:
@@ -117,7 +120,9 @@ def _config(options: Options) -> Config:
     for it in (flag, options.get("stop_flag")):
         if it is not None and not (hasattr(it, "is_set") or hasattr(it, "set_result")):
             raise TypeError(f"A flag is an Event or a Future, not a {type(it).__name__}.")
-    health = options.get("liveness_endpoint")
+    health, shards = options.get("liveness_endpoint"), options.get("shards")
+    if shards is not None and shards not in range(1, MAX_SHARDS + 1):
+        raise ValueError(f"shards= takes 1 to {MAX_SHARDS}, not {shards!r}.")
     config = make_config(
         options.get("registry") or get_default_registry(),
         options.get("profile") or ("kopf" if alias.is_used() else "trimtab"),
@@ -131,10 +136,11 @@ def _config(options: Options) -> Config:
         ),
         settings=options.get("settings"),
         namespaces=Namespaces(namespaces),
+        shards=shards or 0,
         memo=options.get("memo"),
         health=Endpoint.parse(health) if health else None,
-        on_started=flag
-        and (lambda _: flag.set() if hasattr(flag, "set") else flag.set_result(None)),
+        after_startup=flag
+        and (lambda: flag.set() if hasattr(flag, "set") else flag.set_result(None)),
     )
     if lifecycle := options.get("lifecycle"):
         config.settings.execution.lifecycle = lifecycle

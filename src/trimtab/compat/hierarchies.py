@@ -127,13 +127,26 @@ def adopt(
     if own.get("name") is None:
         raise LookupError("The owner has no name to give.")
     append_owner_reference(objs, owner)
-    for metadata in map(_Metadata, objs):
-        if forced or (metadata.get("name"), metadata.get("generateName")) == (None, None):
-            metadata.put("name", own["name"] if strict else None)
-            metadata.put("generateName", None if strict else f"{own['name']}-")
-        if forced or metadata.get("namespace") is None:
-            metadata.put("namespace", own.get("namespace"))
+    harmonize_naming(objs, own["name"], forced=forced, strict=strict)
+    adjust_namespace(objs, own.get("namespace"), forced=forced)
     label(objs, own.get("labels", {}), forced=forced, nested=nested)
+
+
+def harmonize_naming(
+    objs: Any, name: Any = MISSING, *, forced: bool = False, strict: bool = False
+) -> None:
+    name = _owner(None)["metadata"]["name"] if name is MISSING else name
+    for metadata in map(_Metadata, _each(objs)):
+        if forced or (metadata.get("name"), metadata.get("generateName")) == (None, None):
+            metadata.put("name", name if strict else None)
+            metadata.put("generateName", None if strict else f"{name}-")
+
+
+def adjust_namespace(objs: Any, namespace: Any = MISSING, *, forced: bool = False) -> None:
+    namespace = _owner(None)["metadata"].get("namespace") if namespace is MISSING else namespace
+    for metadata in map(_Metadata, _each(objs)):
+        if forced or metadata.get("namespace") is None:
+            metadata.put("namespace", namespace)
 
 
 def _owner(given: Mapping[str, Any] | None) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource, Selector
 from trimtab.core.settings import PeeringSettings
 from trimtab.core.values import Json
-from trimtab.engine.writer import pause
+from trimtab.runtime.waits import pause
 
 _GROUPS: Final = ("kopf.dev", "zalando.org")
 # For a peer that was active to hear of us.

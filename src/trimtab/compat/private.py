@@ -21,9 +21,8 @@ _REPLACEMENTS: Final = {
     "_cogs.structs.patches": "kopf.Patch",
     "_cogs.structs.references": "kopf.Resource",
     "_cogs.structs.reviews": "kopf.WebhookFn and kopf.WebhookClientConfig",
-    "_cogs.helpers": "kopf.Logger",
+    "_cogs.helpers.typedefs": "kopf.Logger",
     "_core.actions.lifecycles": "kopf.lifecycles",
-    "_core.actions.loggers": "kopf.configure and kopf.ObjectLogger",
     "_core.engines.admission": "kopf.AdmissionError",
     "_core.engines.peering": "settings.peering",
     "_core.intents.piggybacking": "kopf.login_via_client and its kin",
@@ -100,6 +99,8 @@ _CAUSES: Final = (
 _MODULES: Final[dict[str, dict[str, Any]]] = {
     "testing": {},
     "cli": {},
+    "_cogs.helpers.loaders": {},
+    "_core.actions.loggers": {},
     "_cogs.structs.bodies": {"RawMeta": dict},
     "_cogs.structs.ephemera": {"AnyMemo": lambda memo: memo, "Indices": dict},
     "_core.actions.execution": {"cause_var": current_call, "Cause": Cause},
@@ -112,7 +113,11 @@ _MODULES: Final[dict[str, dict[str, Any]]] = {
         "SpawningHandler": (_CLASSES["TimerHandler"], _CLASSES["DaemonHandler"]),
     },
 }
-_ELSEWHERE: Final = {"kopf.testing.KopfRunner": "runner.KopfRunner", "kopf.cli.main": "main.cli"}
+_ELSEWHERE: Final = {
+    "kopf.testing.KopfRunner": "runner.KopfRunner",
+    "kopf.cli.main": "main.cli",
+    "kopf._cogs.helpers.loaders.preload": "loading.preload",
+}
 
 
 def check(name: str) -> None:
@@ -129,7 +134,7 @@ def fill(module: ModuleType) -> None:
             return getattr(importlib.import_module(f"trimtab.cli.{own}"), other)
         if module.__name__.removeprefix("kopf.") in _MODULES and attribute in kopf.__all__:
             return getattr(kopf, attribute)
-        if attribute.startswith("__"):
+        if attribute.startswith("__") or not module.__name__.startswith("kopf._"):
             raise AttributeError(name)
         # An ImportError, since `from ... import` would drop an AttributeError's text.
         return importlib.import_module(name)

@@ -60,7 +60,7 @@ class KopfSettings(OperatorSettings):
     def __post_init__(self) -> None:
         self.diffs.lists, self.diffs.loose = "whole", True
         self.diffs.deletion_from_handled = True
-        self.execution.rerun_failed = False
+        self.execution.rerun_failed, self.execution.reread_after_patch = False, True
         self.peering.standalone = False
         persistence, posting = self.persistence, self.posting
         persistence.finalizer, persistence.remember = KOPF_FINALIZER, "everything"
@@ -102,7 +102,7 @@ def make_config(
         extensions.insert(0, _libraries)
         logger.info("Using the Kopf profile: Kopf's defaults, annotations and finalizer.")
         if name:
-            logger.warning("Under the Kopf profile, --name shows in events but keys no state.")
+            logger.info("Under that profile, --name names events and Leases, and keys no state.")
             settings.posting.reporting_instance = name
     else:
         logger.info("Using the Trimtab profile, as the operator %r.", identity.name)

@@ -49,3 +49,8 @@ def plural_of(kind: str) -> str:
     if singular.endswith(("s", "x", "z", "ch", "sh")):
         return f"{singular}es"
     return f"{singular[:-1]}ies" if re.search(r"[^aeiou]y$", singular) else f"{singular}s"
+
+
+def operator_name_for(kind: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", kind).lower()
+    return f"{words[:40].rstrip('-')}-operator"

@@ -96,7 +96,8 @@ class _Section:
 def _checked(path: str, value: Any, rules: Any) -> Any:
     if "choices" in rules and value not in rules["choices"]:
         raise SettingError(f"{path} is one of {rules['choices']}, not {value!r}.")
-    value = rules.get("instead") if value is None else value
+    is_unset = value is None or (rules.get("optional") and value in (0, "0"))
+    value = rules.get("instead") if is_unset else value
     if "number" not in rules or (value is None and rules.get("optional")):
         return value
     try:
@@ -131,11 +132,21 @@ class DiffsSettings(_Section):
 
 
 @dataclass
+class ElectionSettings(_Section):
+    namespace: str | None = None
+    lease_duration: float = _required_seconds(15)
+    renew_deadline: float = _required_seconds(10)
+    retry_period: float = _required_seconds(2)
+
+
+@dataclass
 class ExecutionSettings(_Section):
+    blocking_warning: float | None = _seconds(1)
     default_backoff: float = _required_seconds(60)
     executor: Executor | None = None
     lifecycle: Callable[..., Any] | None = None
     max_workers: int = _count(32, optional=True)
+    reread_after_patch: bool = False
     rerun_failed: bool = True
 
 
@@ -236,6 +247,7 @@ class OperatorSettings(_Section):
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     background: BackgroundSettings = field(default_factory=BackgroundSettings)
     diffs: DiffsSettings = field(default_factory=DiffsSettings)
+    election: ElectionSettings = field(default_factory=ElectionSettings)
     execution: ExecutionSettings = field(default_factory=ExecutionSettings)
     networking: NetworkingSettings = field(default_factory=NetworkingSettings)
     peering: PeeringSettings = field(default_factory=PeeringSettings)

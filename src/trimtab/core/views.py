@@ -44,16 +44,17 @@ class View(Mapping[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Copies and pickles are snapshots: the source may be tied to a running operator.
-        return type(self), (clone(dict(self._data())),)
+        return type(self), ({"": clone(dict(self._data()))}, ("",))
 
 
 class _Section(View):
     __slots__ = ()
 
     def __init__(self, source: Source | Mapping[str, Any], at: Keys = ()) -> None:
-        """Given a Body, it is that part of it."""
-        if not at and isinstance(source, Body):
-            at = ({Meta: "metadata", Spec: "spec"}.get(type(self), "status"),)
+        """Given a body, it is that part of it."""
+        if not at and isinstance(source, Mapping):
+            key = {Meta: "metadata", Spec: "spec"}.get(type(self), "status")
+            at = (key,) if isinstance(source, Body) or isinstance(source.get(key), dict) else ()
         super().__init__(source, at)
 
 

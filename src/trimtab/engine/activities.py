@@ -56,7 +56,7 @@ async def _run(handler: Handler, services: Services) -> tuple[bool, Any]:
         arguments = {name: offered[name] for name in callee.arguments}
         try:
             result = await invoke(
-                callee, arguments | dict(callee.indexes_in(services.indexes)), services, Turn()
+                handler, arguments | dict(callee.indexes_in(services.indexes)), services, Turn()
             )
         except BaseException as error:
             if is_interruption(error):

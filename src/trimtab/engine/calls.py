@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trimtab.client.tenure import TenureEndedError, current_tenure
 from trimtab.core.errors import ChildError, PermanentError, TemporaryError, TrimtabError
 from trimtab.core.patches import nest
 from trimtab.core.paths import Keys
@@ -25,10 +26,11 @@ from trimtab.engine.reports import absorb
 from trimtab.engine.services import Services
 from trimtab.engine.typed import comes_of_bad_data
 from trimtab.engine.writer import Edit
-from trimtab.registry.callees import Callee
+from trimtab.registry.handlers import Handler, Role
 from trimtab.runtime.workers import Turn
 
 _MAX_MESSAGE = 500
+_RESULTS = {Progress.DONE: "success", Progress.RETRYING: "retrying", Progress.FAILED: "failed"}
 
 current_call: ContextVar[Any] = ContextVar("trimtab.call")
 
@@ -44,6 +46,11 @@ class Outcome:
     # It did not fail itself, but waits for its sub-handlers.
     is_waiting: bool = False
 
+    @property
+    def is_error(self) -> bool:
+        verdict = self.verdict
+        return verdict.progress is not Progress.DONE and not (self.is_waiting or verdict.is_pending)
+
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
@@ -56,6 +63,25 @@ class Attempt:
     backoff: float | None = None
 
     async def make(self, run: Callable[[], Awaitable[Any]]) -> Outcome:
+        tracked, handler = self.call.tracked, self.call.handler
+        if (meter := tracked.kind.services.meter) is None:
+            return await self._make(run)
+        # Sub-handlers' ids often come from the object, so they count under their parent's.
+        name = handler.id
+        if handler.role is Role.SUBHANDLER:
+            ids = (it.id for it in tracked.kind.roster.handlers if name.startswith(f"{it.id}/"))
+            name = f"{max(ids, key=len, default='')}/*"
+        end = meter.begin("handler", (tracked.kind.resource.name, name), str(tracked))
+        result = "cancelled"
+        try:
+            outcome = await self._make(run)
+            is_ignored = outcome.verdict.progress is Progress.DONE and outcome.verdict.message
+            result = "ignored" if is_ignored else _RESULTS[outcome.verdict.progress]
+            return outcome
+        finally:
+            end(result)
+
+    async def _make(self, run: Callable[[], Awaitable[Any]]) -> Outcome:
         call, policy = self.call, self.call.handler.policy
         call.started = call.started or time.time()
         try:
@@ -140,8 +166,11 @@ def checked_result(result: Any, result_at: Keys) -> Any:
     return value
 
 
-async def invoke(callee: Callee, arguments: Json, services: Services, turn: Turn) -> Any:
-    call, threads = functools.partial(callee.function, **arguments), services.threads
+async def invoke(handler: Handler, arguments: Json, services: Services, turn: Turn) -> Any:
+    callee, threads = handler.callee, services.threads
+    call = functools.partial(callee.function, **arguments)
+    if (tenure := current_tenure.get()) is not None:
+        call = functools.partial(tenure.run, call)
     if callee.is_async:
         result = call()
     elif turn.is_pooled:
@@ -154,7 +183,7 @@ async def invoke(callee: Callee, arguments: Json, services: Services, turn: Turn
 async def invoke_call(call: Call, turn: Turn) -> Any:
     callee, token = call.handler.callee, current_call.set(call)
     try:
-        return await invoke(callee, call.arguments(callee), call.tracked.kind.services, turn)
+        return await invoke(call.handler, call.arguments(callee), call.tracked.kind.services, turn)
     finally:
         current_call.reset(token)
 
@@ -163,7 +192,7 @@ def is_interruption(error: BaseException) -> bool:
     """A handler's own `sys.exit()`, or a cancellation that it let out, is only a failure."""
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
-        return task is None or task.cancelling() > 0
+        return isinstance(error, TenureEndedError) or task is None or task.cancelling() > 0
     return isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 

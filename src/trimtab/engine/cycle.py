@@ -56,6 +56,8 @@ class Cycle:
         self.deleting = tracked.deleting
         self.next_retry: float | None = None
         self.failures: list[str] = []
+        # Whether a handler has raised, other than to wait.
+        self.has_errors = False
         self.generation: int = body["metadata"].get("generation", 0)
         self.is_running = True
         # The reconcilers have not had their turn; or one has yet to see this body.
@@ -125,6 +127,7 @@ class Cycle:
             self.add(edit)
         self._is_unwritten = True
         verdict, now = outcome.verdict, time.time()
+        self.has_errors = self.has_errors or outcome.is_error
         if verdict.progress is Progress.FAILED:
             self._fail(step, verdict.message)
         elif verdict.progress is Progress.RETRYING:

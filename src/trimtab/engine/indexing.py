@@ -34,13 +34,13 @@ class Indexing:
         tracked = self._tracked
         async with self._lock:
             if self._version != (version := tracked.header.resource_version) and not tracked.gone:
-                self._version = version
                 try:
                     body = tracked.body()
                 except TooDeepError:  # Its pass reports that.
                     return
                 for slot in tracked.kind.roster.indexes:
                     await self._index(slot, body, turn)
+                self._version = version
 
     def forget(self) -> None:
         for slot in self._tracked.kind.roster.indexes:

@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from typing import Final
 
+from trimtab.client.tenure import Tenure
 from trimtab.client.wire import Header, TooDeepError, parse_body
 from trimtab.core.errors import TrimtabError
 from trimtab.core.state import NewerStateError
@@ -15,7 +16,7 @@ from trimtab.engine.indexing import Indexing
 from trimtab.engine.passes import Pass
 from trimtab.engine.services import Kind, Report
 from trimtab.engine.tracked import Tracked
-from trimtab.engine.writer import ObjectGoneError, backoff, send_patiently
+from trimtab.engine.writer import ObjectGoneError, Outbox, backoff, send, send_patiently
 from trimtab.runtime.queue import Priority
 from trimtab.runtime.workers import Turn
 
@@ -65,8 +66,9 @@ class WatchedObject(Tracked):
             self._events = self._events or _RawEvents(self)
             self._events.add(event, raw, priority)
 
-    def set_duty(self, is_on: bool) -> None:
+    def set_duty(self, is_on: bool, tenure: Tenure | None) -> None:
         """Off duty, it is still watched. Back on, it is as if it had just been listed."""
+        self.tenure = tenure or self.tenure
         if is_on == self.is_on_duty:
             return
         self.is_on_duty = is_on
@@ -83,7 +85,7 @@ class WatchedObject(Tracked):
         self.review(priority)
 
     def review(self, priority: Priority = Priority.FRESH) -> None:
-        if not self.gone:
+        if self.is_on_duty and not self.gone:
             self._is_due = True
             self.kind.services.workers.add(self, priority)
 
@@ -112,18 +114,22 @@ class WatchedObject(Tracked):
             return
         if self._was_away:  # Another process may have handled it meanwhile.
             self._was_away, self.standing, self.reconciling = False, None, None
-            self.outbox = self.unsaved = self.has_custody = None
+            self.outbox = self.unsaved = self.has_custody = self.last_raw = None
+            self.revision = 0
+        self.claim_task()
         self._settled, self.decoded, self.has_passed = "none yet", (), True
-        this = Pass(self, turn)
+        this, meter, result = Pass(self, turn), self.kind.services.meter, "error"
+        end = meter and meter.begin("pass", (self.kind.resource.name,), str(self))
         try:
             if self.indexing is not None:
                 await self.indexing.run(turn)
             await this.run()
         except ObjectGoneError:
-            return
+            result = "success"
         except Exception as error:
             self._fail(error)
         else:
+            result = this.result
             if self._settled is not None and this.covers_newest():
                 self._settled, self._is_due = self.header.resource_version, False
             self._failures = 0
@@ -131,6 +137,19 @@ class WatchedObject(Tracked):
             self._report(this.report)
         finally:
             self.decoded = None
+            if end:
+                end(result)
+
+    @property
+    def has_leftovers(self) -> bool:
+        has_any = self.outbox is not None or (self.standing is not None and self.standing.has_news)
+        # With no Lease to guard it, a paused operator's write might land on its peer's.
+        return has_any and (self.is_on_duty or self.tenure is not None)
+
+    async def send_leftovers(self) -> None:
+        self.claim_task()
+        await send(self, self.outbox or Outbox())
+        self.outbox = None
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, RecursionError):
@@ -188,6 +207,7 @@ class _RawEvents:
             self._queue.clear()
             tracked._events = None
             return
+        tracked.claim_task()
         try:
             if tracked.indexing is not None:
                 await tracked.indexing.run(turn)

@@ -19,7 +19,7 @@ from trimtab.engine.cycle import Cycle
 from trimtab.engine.items import run_items
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.ordering import in_order
-from trimtab.engine.planning import Situation, blocks_deletion, candidates
+from trimtab.engine.planning import Situation, blocks_deletion, candidates, is_due
 from trimtab.engine.reconciling import reconcile
 from trimtab.engine.roster import Slot
 from trimtab.engine.services import Report
@@ -44,6 +44,8 @@ class Pass:
         self.delay: float | None = None
         self.rejected: dict[ResourceClass, str] = {}
         self._has_written = self._keeps_state = False
+        # As controller-runtime's metrics name it.
+        self.result = "success"
 
     async def run(self) -> None:
         tracked = self.tracked
@@ -310,6 +312,7 @@ class Pass:
         if tracked.unsaved:
             again = growing_delay(tracked.unsaved[1], 1, 300)
             self.delay = again if self.delay is None else min(self.delay, again)
+        self.result = "error" if cycle.has_errors else "requeue_after" if self.delay else "success"
         if cycle.failures and held and not tracked.released:
             self._explain_hold(ledger)
 
@@ -332,7 +335,24 @@ class Pass:
             else:
                 await run_slot(cycle, slot, situation)
             del slots[slot.key]
+            if (
+                slots
+                and self._must_reread(cycle)
+                and any(
+                    key in ledger.records and is_due(ledger.records[key], ledger, time.time())
+                    for key in slots
+                )
+            ):
+                tracked.wake()
+                return False
         return not slots
+
+    def _must_reread(self, cycle: Cycle) -> bool:
+        """Whether a patch has changed the essence, and the other handlers are to see that."""
+        execution = self.tracked.kind.services.settings.execution
+        if not execution.reread_after_patch or cycle.deleting or cycle.body is self.body:
+            return False
+        return not same(self.roster.scope.essence(cycle.body, self.finalizer), self.essence)
 
     def _order(self, cycle: Cycle, situation: Situation) -> Iterator[str]:
         lifecycle, slots = (

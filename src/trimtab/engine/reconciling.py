@@ -169,6 +169,7 @@ class _Run:
 
     def _book(self, outcome: Outcome) -> None:
         state, family, verdict = self._state, self._family, outcome.verdict
+        self._cycle.has_errors = self._cycle.has_errors or outcome.is_error
         for edit in outcome.edits:
             if verdict.progress is Progress.DONE:
                 edit.on_refusal = self._refused

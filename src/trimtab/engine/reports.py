@@ -93,7 +93,9 @@ def absorb(tracked: Tracked, edit: Edit, read: Callable[[], Json]) -> None:
 
 async def flush(tracked: Tracked) -> None:
     """Write the standard status by itself."""
-    assert tracked.standing is not None
+    if tracked.standing is None:
+        return
+    tracked.claim_task()
     try:
         await send(tracked, Outbox())
     except ObjectGoneError:

@@ -17,10 +17,11 @@ from trimtab.engine.calls import Attempt, invoke_call
 from trimtab.engine.reports import Reporter
 from trimtab.engine.standing import SHOWS_AFTER
 from trimtab.engine.tracked import Tracked
-from trimtab.engine.writer import pause, send_patiently
+from trimtab.engine.writer import send_patiently
 from trimtab.registry.callees import Callee
 from trimtab.registry.handlers import Handler
 from trimtab.runtime.queue import Priority
+from trimtab.runtime.waits import pause
 from trimtab.runtime.workers import Turn
 
 # A timer that will tick again does not insist on writing this tick's result.
@@ -29,6 +30,8 @@ _WRITES_PER_TICK: Final = 3
 _PROVES_ITSELF: Final = 10.0
 # A daemon that fails after longer than this was working until then.
 _SLOWEST_FAILURE: Final = 30.0
+# A daemon is told to stop, so unlike a handler it has no work that it must finish.
+_DAEMON_GRACE: Final = 5.0
 
 
 class DaemonStoppingReason(enum.Flag):
@@ -253,6 +256,7 @@ class Timer(Runner):
         tracked, timing, loop = self.tracked, self.handler.timing, self.tracked.kind.services.loop
         if self.is_stopping or tracked.gone:
             return
+        tracked.claim_task()
         began = loop.time()
         if timing.idle is not None and (early := tracked.changed_at + timing.idle - began) > 0.001:
             self._tick_in(early)
@@ -308,12 +312,20 @@ class Daemon(Runner):
                 self._flag()._set(DaemonStoppingReason.DAEMON_SIGNALLED)
         super().stop()
 
+    @property
+    def grace(self) -> float:
+        """How long it gets to return when the operator exits, or its shard moves."""
+        timing, process = self.handler.timing, self.tracked.kind.services.settings.process
+        declared = (timing.cancellation_backoff or 0) + (timing.cancellation_timeout or 0)
+        return min(process.grace_period, max(_DAEMON_GRACE, declared))
+
     def _cancel(self) -> None:
         self._flag()._set(DaemonStoppingReason.DAEMON_CANCELLED)
         if self.handler.callee.is_async:  # A thread can't be cancelled.
             self.task.cancel()
 
     async def _live(self) -> None:
+        self.tracked.claim_task()
         flag, delay = self._flag(), self._initial_delay()
         loop, longest = self.tracked.kind.services.loop, _PROVES_ITSELF / 2 if self.trouble else 0.0
         while not (await _Wait(flag, delay) if delay else self.is_stopping):

@@ -11,6 +11,7 @@ from trimtab.conversion.converters import Converter
 from trimtab.core.identity import Identity
 from trimtab.core.indexes import Index
 from trimtab.core.listkeys import ListKeys
+from trimtab.core.meter import Meter
 from trimtab.core.resources import Resource
 from trimtab.core.settings import OperatorSettings
 from trimtab.core.state import State
@@ -60,10 +61,16 @@ class Services:
     observer: Observer | None = None
     # By the name of their CRD.
     converters: Mapping[str, Converter] = field(default_factory=dict)
-    indexes: Mapping[str, Index[Any, Any]] = field(default_factory=dict)
+    indexes: dict[str, Index[Any, Any]] = field(default_factory=dict)
     # Why no handler may run for now, by who says so.
     pauses: dict[str, str] = field(default_factory=dict)
     daemons: set["Daemon"] = field(default_factory=set)
+    # In all, or 0 with no election.
+    shards: int = 0
+
+    @property
+    def meter(self) -> Meter | None:
+        return self.client._transport.meter
 
 
 class Kind:

@@ -117,6 +117,10 @@ class Standing:
         self._shown: Summary | None = None
         self._repairs, self._repaired_at = 0, 0.0
 
+    @property
+    def phase(self) -> Phase | None:
+        return None if self._shown is None else phase_of(self._shown.facts)
+
     def report(self, message: str | None, version: str | None, ready: bool | None) -> None:
         """Safe in any thread."""
         if message is not None:
@@ -153,7 +157,7 @@ class Standing:
     def let_go(self, generation: int) -> bool:
         """No handler selects it now. Whether to say, one last time, that nothing maintains it."""
         was_claimed, self.is_claimed = self.is_claimed, False
-        was_kept = self._shown is not None and phase_of(self._shown.facts) is Phase.RECONCILING
+        was_kept = self.phase is Phase.RECONCILING
         if was_claimed and was_kept and self.work and self.work.generation == generation:
             return True
         self.work = None

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from trimtab.client.tenure import Tenure
 from trimtab.client.wire import Header, parse_body
 from trimtab.core.state import State
 from trimtab.core.text import redact
@@ -49,6 +50,7 @@ class Tracked(Entry):
         "revision",
         "runners",
         "standing",
+        "tenure",
         "took_finalizer",
         "unsaved",
         "was_listed",
@@ -59,7 +61,9 @@ class Tracked(Entry):
         super().__init__(header, raw)
         self.kind = kind
         # Whether this process may handle it now.
-        self.is_on_duty = not kind.services.pauses
+        self.is_on_duty = False
+        # With an election, the one under which it is handled, or last was.
+        self.tenure: Tenure | None = None
         self._memo: Memo | None = None
         # It was there before the operator started, and has had no pass yet.
         self.was_listed = False
@@ -108,6 +112,11 @@ class Tracked(Entry):
     @property
     def logger(self) -> ObjectLogger:
         return ObjectLogger(self)
+
+    def claim_task(self) -> None:
+        """Each task that works on the object begins with this."""
+        if self.tenure is not None:
+            self.tenure.enter()
 
     def wake(self, priority: Priority = Priority.FRESH) -> None:
         """Ask for a pass."""

@@ -5,7 +5,6 @@ is worked out from the newest body, and one that would change nothing is not sen
 """
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from trimtab.client.errors import (
     is_too_large,
     refuses_content,
 )
+from trimtab.client.tenure import current_tenure
 from trimtab.client.transport import JSON_PATCH, Request, retry_after
 from trimtab.client.wire import parse_body, parse_header
 from trimtab.core.errors import TrimtabError
@@ -31,9 +31,13 @@ from trimtab.core.text import shorten
 from trimtab.core.values import MISSING, Json, clone, encode, same, to_json
 from trimtab.core.views import PatchFn
 from trimtab.engine.tracked import Tracked
+from trimtab.runtime.waits import pause
 from trimtab.runtime.workers import Turn
 
 _RACES: Final = 10
+# A write that is held up on its way must not land on the work of the Lease's next holder. So it
+# tests the version, unless others edit the object so often that it would never get through.
+_EXACT_RACES: Final = 3
 _LONGEST_BACKOFF: Final = 30.0
 
 
@@ -133,12 +137,6 @@ async def send_patiently(
             await turn.wait(pause(backoff(failures, error), stop))
 
 
-async def pause(seconds: float | None, stop: asyncio.Event) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await stop.wait()
-
-
 def backoff(failures: int, error: BaseException) -> float:
     return max(growing_delay(failures, 0.25, _LONGEST_BACKOFF), retry_after(error))
 
@@ -148,12 +146,13 @@ async def write(
 ) -> tuple[Json, bytes]:
     """Make the object what `change` makes of it. Returns that, and what the server stored."""
     resource, transport = tracked.kind.resource, tracked.kind.services.client._transport
-    for _ in range(_RACES):
+    for race in range(_RACES):
         if tracked.gone:
             raise ObjectGoneError
         header, raw, current = tracked.header, tracked.raw, tracked.body()
         desired = change(current)
-        if not (patch := operations(current, desired, exact=exact)):
+        is_exact = exact or (race < _EXACT_RACES and current_tenure.get() is not None)
+        if not (patch := operations(current, desired, exact=is_exact)):
             return desired, raw
         path = resource.path(header.namespace, header.name, "status" if status else None)
         # Not repeated here: an object that keeps failing must not sit on a worker.

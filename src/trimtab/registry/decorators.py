@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar, Unpack
 from trimtab.core.errors import DeclarationError
 from trimtab.registry.callees import index_names
 from trimtab.registry.declaring import Part, check_parentheses, declare, select
-from trimtab.registry.handlers import Handler, Role, get_default_registry
+from trimtab.registry.handlers import Handler, Permit, Role, get_default_registry
 from trimtab.registry.options import (
     ActivityOptions,
     CreateOptions,
@@ -24,6 +24,11 @@ from trimtab.registry.options import (
 )
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+_VERBS = frozenset(
+    {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
+    | {"approve", "bind", "escalate", "impersonate", "sign", "use", "*"}
+)
 
 
 class Decorator(Protocol):
@@ -148,6 +153,29 @@ def standard_status(*resource: Part, enabled: bool = True) -> None:
     except DeclarationError as error:
         raise DeclarationError(f"standard_status(): {error}") from None
     get_default_registry().standard_statuses.append((selector, enabled))
+
+
+def permit(
+    *resource: Part, verbs: Iterable[str], subresource: str | None = None, names: Iterable[str] = ()
+) -> None:
+    """Have `trimtab manifests` grant what your own code calls."""
+    try:
+        selector, _ = select(resource, {})
+        own = Permit(selector, _words("verbs", verbs), subresource, _words("names", names))
+        if not own.verbs or not set(own.verbs) <= _VERBS:
+            raise DeclarationError(f"verbs= takes some of {', '.join(sorted(_VERBS))}")
+        if own.names and not subresource and {"create", "deletecollection"} & set(own.verbs):
+            raise DeclarationError("Kubernetes can't limit create or deletecollection to names=")
+    except DeclarationError as error:
+        raise DeclarationError(f"permit(): {error}") from None
+    get_default_registry().permits.append(own)
+
+
+def _words(option: str, given: Iterable[str]) -> tuple[str, ...]:
+    words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+    if words is None or not all(isinstance(it, str) and it for it in words):
+        raise DeclarationError(f"{option}= takes a list of strings, not {given!r}")
+    return words
 
 
 def subhandler(**options: Unpack[SubhandlerOptions]) -> Decorator:

@@ -111,6 +111,16 @@ class Handler:
         return f"{'Activity' if is_activity else nouns.get(self.role, 'Handler')} {self.id!r}"
 
 
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """What the user's own code asks of the API server."""
+
+    selector: Selector
+    verbs: tuple[str, ...]
+    subresource: str | None = None
+    names: tuple[str, ...] = ()
+
+
 class OperatorRegistry:
     """The handlers of one operator, in the order of their declaration."""
 
@@ -118,6 +128,7 @@ class OperatorRegistry:
         self.handlers: list[Handler] = []
         # Each with whether the standard status is on for it.
         self.standard_statuses: list[tuple[Selector, bool]] = []
+        self.permits: list[Permit] = []
         # By their classes' group and kind or, if untyped, by the name of their CRD.
         self.converters: dict[str | tuple[str, str], Converter] = {}
 

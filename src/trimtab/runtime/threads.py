@@ -6,12 +6,13 @@ import contextvars
 import itertools
 import queue
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 from trimtab.core.settings import ExecutionSettings
 from trimtab.runtime.queue import Priority
 
+_T = TypeVar("_T")
 _Work = Callable[[], None]
 
 
@@ -21,6 +22,28 @@ def new_loop() -> asyncio.AbstractEventLoop:
     except ImportError:
         return asyncio.new_event_loop()
     return uvloop.new_event_loop()
+
+
+class SideLoop:
+    """An event loop in a thread of its own, for what handlers must not hold up."""
+
+    def __init__(self, name: str) -> None:
+        self.loop = new_loop()
+        run = contextvars.copy_context().run
+        threading.Thread(target=run, args=[self._serve], name=name, daemon=True).start()
+
+    async def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+
+    def close(self) -> None:
+        self.loop.call_soon_threadsafe(self.loop.stop)
+
+    def _serve(self) -> None:
+        self.loop.run_forever()
+        if tasks := asyncio.all_tasks(self.loop):
+            for task in tasks:
+                task.cancel()
+            self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
 
 
 class Threads:

@@ -9,11 +9,11 @@ It lists, then watches from the list's version, and never gives up:
 """
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
 from collections.abc import Callable
-from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Final
 
@@ -27,6 +27,7 @@ from trimtab.runtime.store import Store, is_later
 
 _LONGEST_BACKOFF: Final = 10.0
 _REPEAT_PROBLEM: Final = 300.0
+_LAG_LOOKS: Final = 25
 
 logger = logging.getLogger("trimtab.watch")
 
@@ -46,6 +47,45 @@ class Watcher:
         self.has_listed = False
         self._failures = 0
         self._reported: tuple[type, float] | None = None
+        # When the server last said anything on it.
+        self.heard = time.monotonic()
+        self._attempt: asyncio.Timeout | None = None
+        # When the last whole list was asked for, and the time before which none will do.
+        self._listed_at = self._lists_after = 0.0
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self._collection.resource.name, self._collection.namespace or ""
+
+    async def catch_up(self) -> None:
+        """Returns once the store has all that anyone had written before the call.
+
+        A watch does not say how far it has got, so it is compared with a list. Only one that lags
+        is started over, since that would cost event handlers some events.
+        """
+        began = time.monotonic()
+        with contextlib.suppress(TrimtabError):
+            if self.has_listed and await self._reaches_list():
+                return
+        self._lists_after = began
+        if self._attempt is not None and not self._attempt.expired():
+            self._attempt.reschedule(0)
+        while self._listed_at < began:
+            await asyncio.sleep(0.02)
+
+    async def _reaches_list(self) -> bool:
+        lost, newest = set(self.store.entries), "0"
+        async for page in self._collection.pages(max_retries=1):
+            for header in map(parse_header, map(bytes, page.items or ())):
+                lost.discard(header.uid)
+                if is_later(header.resource_version, newest):
+                    newest = header.resource_version
+        for _ in range(_LAG_LOOKS):
+            is_there = self._version is not None and not is_later(newest, self._version)
+            if is_there and lost.isdisjoint(self.store.entries):
+                return True
+            await asyncio.sleep(0.02)
+        return False
 
     def __str__(self) -> str:
         namespace = self._collection.namespace
@@ -55,7 +95,7 @@ class Watcher:
         while True:
             delay = self._collection.transport.settings.watching.reconnect_backoff
             try:
-                await self._list_and_watch()
+                await self._run_once()
                 self._failures = 0
                 # The server ends a CRD's watches when the CRD is edited.
                 self._kind_may_have_changed()
@@ -67,6 +107,16 @@ class Watcher:
             except Exception as error:
                 delay = max(delay, self._fail(error))
             await asyncio.sleep(delay * random.uniform(1, 1.2))
+
+    async def _run_once(self) -> None:
+        if self._listed_at < self._lists_after:
+            self._version = None
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._attempt:
+                    await self._list_and_watch()
+        finally:
+            self._attempt = None
 
     async def _list_and_watch(self) -> None:
         if self._version is not None and self.problem:
@@ -81,7 +131,7 @@ class Watcher:
 
     async def _list(self) -> None:
         self.store.begin_list()
-        known, listed, version = set(self.store.entries), set(), ""
+        known, listed, version, asked = set(self.store.entries), set(), "", time.monotonic()
         async for page in self._collection.pages(max_retries=None if self.has_listed else 1):
             version = page.metadata.version
             for item in page.items or ():
@@ -92,12 +142,13 @@ class Watcher:
         for uid in known - listed:
             if not await self._remove(uid, None):
                 return
-        self._version = version
+        self._version, self._listed_at = version, asked
         self.store.end_list(version, listed)
 
     async def _watch(self, since: str) -> None:
-        async with aclosing(self._collection.events(since)) as batches:
+        async with contextlib.aclosing(self._collection.events(since)) as batches:
             async for events in batches:
+                self.heard = time.monotonic()
                 if self.problem:
                     self._recover()
                 for kind, header, raw in events:

@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import logging
 from collections import deque
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Final, Protocol, TypeVar
 
 from trimtab.core.settings import QueueingSettings
@@ -84,8 +84,17 @@ class Workers:
         self._expiry: asyncio.TimerHandle | None = None
         self.running: dict[Job, asyncio.Task[None]] = {}
         self.closed = False
+        # If set, it is told how many seconds each job has waited.
+        self.waited: Callable[[float], None] | None = None
+        self._added: dict[Job, float] = {}
+
+    @property
+    def depth(self) -> int:
+        return len(self._queue)
 
     def add(self, job: Job, priority: Priority) -> None:
+        if self.waited is not None:
+            self._added.setdefault(job, self._loop.time())
         self._queue.add(job, priority)
         self._dispatch_soon()
 
@@ -123,6 +132,8 @@ class Workers:
                 granted.set_result(None)
             elif self._queue and not self.closed and (limit is None or len(self.running) < limit):
                 job, priority = self._queue.take()
+                if self.waited is not None:
+                    self.waited(now - self._added.pop(job, now))
                 turn = Turn(self, priority)
                 self.running[job] = self._loop.create_task(
                     self._run(job, turn), context=self._context.copy()

@@ -35,6 +35,10 @@ def hooks_of(handlers: Sequence[Handler], role: Role) -> dict[str, list[Handler]
     return hooks
 
 
+def name_of(operator: str, namespace: str) -> str:
+    return f"{operator}.{namespace}.trimtab"
+
+
 def operations_of(handler: Handler) -> list[str]:
     """There is nothing to mutate in a deletion, so a mutating handler must ask for it."""
     every = ["*"] if handler.role is Role.VALIDATE else ["CREATE", "UPDATE", "CONNECT"]

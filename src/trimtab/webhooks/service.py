@@ -6,12 +6,10 @@ waiting for us.
 
 import asyncio
 import contextlib
-import contextvars
 import logging
-import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from trimtab.client.errors import ConflictError, ForbiddenError
 from trimtab.core.errors import TrimtabError
@@ -20,16 +18,14 @@ from trimtab.core.values import Json
 from trimtab.core.views import Memo
 from trimtab.engine.services import Services
 from trimtab.registry.handlers import OperatorRegistry, Role
-from trimtab.runtime.threads import new_loop
+from trimtab.runtime.threads import SideLoop
 from trimtab.webhooks import converting
 from trimtab.webhooks.address import Address, WebhookOptions, find_address, object_name
 from trimtab.webhooks.admission import Hook, Surroundings
 from trimtab.webhooks.certificates import Material
-from trimtab.webhooks.configurations import Configuration, hooks_of
+from trimtab.webhooks.configurations import Configuration, hooks_of, name_of
 from trimtab.webhooks.keys import LIFETIME, MountedKeys, SharedKeys, server_context
 from trimtab.webhooks.server import Answer, Server
-
-_T = TypeVar("_T")
 
 _ROLES: Final = (Role.MUTATE, Role.VALIDATE)
 # Seconds between looks at the certificate and the wiring.
@@ -67,8 +63,8 @@ class Webhooks:
             for crd_name, converter in setup.registry.converters_by_crd().items()
         ]
         self._configurations: list[Configuration] = []
-        self._loop = new_loop()
-        own = replace(services, client=self._client, loop=self._loop)
+        self._side = SideLoop("trimtab-webhooks")
+        own = replace(services, client=self._client, loop=self._side.loop)
         self._around = Surroundings(
             own, services, setup.namespaces, setup.find_memo, asyncio.Event()
         )
@@ -77,17 +73,13 @@ class Webhooks:
         self._keeping: asyncio.Task[None] | None = None
         self._wiring = asyncio.Lock()
         self.problems: dict[str, str] = {}
-        run = contextvars.copy_context().run
-        threading.Thread(
-            target=run, args=[self._loop.run_forever], name="trimtab-webhooks", daemon=True
-        ).start()
 
     @property
     def is_serving(self) -> bool:
         return self._server is not None
 
     async def listen(self) -> None:
-        await self._there(self._listen())
+        await self._side.run(self._listen())
 
     def wired(self, crds: Sequence[Json]) -> list[Json]:
         """A new version and its webhook must arrive together, or objects are just relabelled."""
@@ -102,24 +94,21 @@ class Webhooks:
         return [wire(crd) if crd["metadata"]["name"] in ours else crd for crd in crds]
 
     async def wire_conversions(self) -> None:
-        await self._there(self._wire(is_start=True))
+        await self._side.run(self._wire(is_start=True))
 
     async def admit(self) -> None:
         """Once the startup handlers have run."""
-        await self._there(self._admit())
+        await self._side.run(self._admit())
 
     def open(self) -> None:
         """Let the admission handlers run."""
-        self._loop.call_soon_threadsafe(self._around.has_started.set)
+        self._side.loop.call_soon_threadsafe(self._around.has_started.set)
 
     async def stop(self) -> None:
         try:
-            await self._there(self._stop())
+            await self._side.run(self._stop())
         finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
-
-    async def _there(self, work: Coroutine[Any, Any, _T]) -> _T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+            self._side.close()
 
     async def _listen(self) -> None:
         routes: dict[str, Answer] = {
@@ -136,7 +125,7 @@ class Webhooks:
 
     async def _admit(self) -> None:
         managed = self._client._transport.settings.admission.managed
-        name = managed or f"{self._around.own.identity.name}.{self._client.namespace}.trimtab"
+        name = managed or name_of(self._around.own.identity.name, self._client.namespace)
         handlers, namespaces = self._setup.registry.handlers, self._setup.namespaces
         self._configurations = [Configuration(it, handlers, name, namespaces) for it in _ROLES]
         await self._wire(is_start=True)

@@ -1,0 +1,105 @@
+"""Prometheus metrics, under controller-runtime's names where they fit. None is per object."""
+
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from trimtab.app.serving import Serving
+from trimtab.core.meter import End, Work
+from trimtab.engine.services import Services
+
+_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    def __init__(self, serving: Serving, services: Services) -> None:
+        self._serving, self._services = serving, services
+        self._name = services.identity.name
+        self._registry = registry = CollectorRegistry()
+        registry.register(self)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, registry=registry)
+
+        def histogram(name: str, text: str, *labels: str) -> Histogram:
+            return Histogram(name, text, labels, registry=registry, buckets=_BUCKETS)
+
+        own, rest = "controller_runtime", "rest_client"
+        self._passes = counter(f"{own}_reconcile_total", "Passes.", "controller", "result")
+        self._errors = counter(f"{own}_reconcile_errors_total", "Failed passes.", "controller")
+        self._pass_time = histogram(f"{own}_reconcile_time_seconds", "Of passes.", "controller")
+        self._active = Gauge(
+            f"{own}_active_workers", "Passes under way.", ["controller"], registry=registry
+        )
+        named = ("controller", "handler")
+        self._calls = counter("trimtab_handler_calls_total", "Handlers' calls.", *named, "outcome")
+        self._call_time = histogram("trimtab_handler_duration_seconds", "Of calls.", *named)
+        self._requests = counter(f"{rest}_requests_total", "Requests.", "method", "host", "code")
+        self._request_time = histogram(
+            f"{rest}_request_duration_seconds", "Of requests.", "verb", "host"
+        )
+        waits = histogram("workqueue_queue_duration_seconds", "Spent in the queue.", "name")
+        self.waited: Callable[[float], None] = waits.labels(self._name).observe
+
+    def begin(self, work: Work, labels: tuple[str, ...], subject: str) -> End:
+        counter, histogram = {
+            "pass": (self._passes, self._pass_time),
+            "handler": (self._calls, self._call_time),
+            "request": (self._requests, self._request_time),
+        }[work]
+        began = time.monotonic()
+        if work == "pass":
+            self._active.labels(*labels).inc()
+
+        def end(outcome: str) -> None:
+            counter.labels(*labels, outcome).inc()
+            histogram.labels(*labels).observe(time.monotonic() - began)
+            if work == "pass":
+                self._active.labels(*labels).dec()
+                self._errors.labels(*labels).inc(outcome == "error")
+
+        return end
+
+    def page(self) -> bytes:
+        """The default registry has the process's metrics, and the user's own."""
+        registries = (self._registry, prometheus_client.REGISTRY)
+        return b"".join(map(prometheus_client.generate_latest, registries))
+
+    def collect(self) -> Iterator[Metric]:
+        services, serving, name = self._services, self._serving, (self._name,)
+        yield _gauge("workqueue_depth", "Jobs that wait.", "name", {name: services.workers.depth})
+        watchers = [(it.place, it) for it in serving.watchers]
+        ages: dict[tuple[str, ...], float] = {}
+        up: dict[tuple[str, ...], float] = {}
+        for place, watcher in watchers:  # A kind may be watched for several reasons.
+            ages[place] = max(ages.get(place, 0), time.monotonic() - watcher.heard)
+            up[place] = min(up.get(place, 1), watcher.problem is None)
+        where = "resource namespace"
+        yield _gauge("trimtab_watch_age_seconds", "Since the watch was last heard.", where, ages)
+        yield _gauge("trimtab_watch_up", "Whether the watch works.", where, up)
+        phases: Tally[tuple[str, ...]] = Tally(
+            (resource.name, (entry.standing and entry.standing.phase) or "")
+            for resource, served in serving.kinds.items()
+            for entry in served.objects()
+            if entry.is_on_duty
+        )
+        yield _gauge("trimtab_objects", "Objects on duty here.", "controller phase", dict(phases))
+        if services.shards:
+            held = len(serving.tenures)
+            for metric, text, value in (
+                ("trimtab_shards", "Shards in all.", services.shards),
+                ("trimtab_shards_held", "Shards held here.", held),
+                ("leader_election_master_status", "Whether any is.", bool(held)),
+            ):
+                yield _gauge(metric, text, "name", {name: value})
+
+
+def _gauge(name: str, text: str, labels: str, values: dict[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

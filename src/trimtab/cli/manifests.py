@@ -1,0 +1,112 @@
+"""`trimtab manifests`: prints all that a deployment needs."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trimtab.cli.flags import formerly_option, program_of, program_options, shards_option
+from trimtab.cli.loading import Program
+from trimtab.compat import alias
+from trimtab.core.errors import TrimtabError
+from trimtab.core.names import operator_name_for
+from trimtab.core.namespaces import DNS_LABEL
+from trimtab.core.values import Json
+from trimtab.registry.handlers import OperatorRegistry
+
+
+@click.command()
+@program_options
+@formerly_option
+@click.option("--image", required=True, help="It has Trimtab, and FILES in its working folder.")
+@click.option("-n", "--namespace", help="Install into this one, which exists. Else into a new one.")
+@click.option("--namespaced", is_flag=True, help="Serve only the namespace that it runs in.")
+@click.option("--replicas", type=click.IntRange(0), default=2, show_default=True)
+@shards_option
+@click.option(
+    "--crd",
+    "crd_files",
+    multiple=True,
+    metavar="YAML",
+    type=click.Path(path_type=Path, allow_dash=True),
+    help="Include the hand-written CRDs in this file. Repeat it for more.",
+)
+def manifests(**given: Any) -> None:
+    """Print the CRDs, RBAC, Deployment and webhooks for the operator in FILES."""
+    from trimtab.cli.crds import as_yaml
+    from trimtab.deploy.objects import Installation, all_objects
+
+    if not given["image"] or len(given["image"].split()) != 1:
+        raise click.UsageError("--image takes a name like registry.example.com/operator:1.0.")
+    namespace, program = given["namespace"], program_of(given)
+    if namespace is not None and not DNS_LABEL.fullmatch(namespace):
+        raise click.UsageError(f"-n takes the name of one namespace, not {namespace!r}.")
+    with contextlib.redirect_stdout(sys.stderr):  # Or a `print` would end up among the YAML.
+        registry = program.load().registry
+        crds = _distinct([*program.crds(required=False), *_read_crds(given["crd_files"])])
+    name = program.name or _derive_name(registry, crds)
+    own = Installation(
+        *(name, namespace or name, given["image"].strip(), _arguments(program)),
+        makes_namespace=namespace is None,
+        serves_own_namespace=given["namespaced"],
+        replicas=given["replicas"],
+        shards=given["shards"] or 1,
+    )
+    click.echo(as_yaml(all_objects(own, registry, crds)).encode(), nl=False)
+
+
+def _read_crds(files: tuple[Path, ...]) -> list[Json]:
+    from trimtab.cli.crds import read_bodies
+
+    crds = []
+    for file in files:
+        found = [it for it in read_bodies(file) if it["kind"] == "CustomResourceDefinition"]
+        if not found:
+            raise TrimtabError(f"{file} holds no CustomResourceDefinition.")
+        crds += found
+    return crds
+
+
+def _distinct(crds: list[Json]) -> list[Json]:
+    names = [it["metadata"].get("name") for it in crds]
+    if twice := next((it for it in names if names.count(it) > 1), None):
+        raise TrimtabError(f"The CRD {twice} is there twice. Drop one --crd.")
+    return crds
+
+
+def _derive_name(registry: OperatorRegistry, crds: list[Json]) -> str:
+    from trimtab.deploy.catalogue import Catalogue
+
+    catalogue = Catalogue(crds)
+    handled = (
+        it for each in registry.handlers if each.selector for it in catalogue.find(each.selector)
+    )
+    first = next(handled, catalogue.resources[0] if crds else None)
+    name = operator_name_for(first.kind or first.plural.removesuffix("s")) if first else ""
+    if not DNS_LABEL.fullmatch(name):
+        raise TrimtabError("Give the operator a name, with --name.")
+    click.echo(
+        f"# Its name is {name}. That keys its state on objects, so pin it with --name. If it has "
+        "run with no name before, add --formerly default.",
+        err=True,
+    )
+    return name
+
+
+def _arguments(program: Program) -> list[str]:
+    """Files keep their places relative to each other."""
+    files = [Path(os.path.normpath(it.absolute())) for it in program.files]
+    top = os.path.commonpath([it.parent for it in files]) if files else ""
+    places = (it.relative_to(top).as_posix() for it in files)
+    is_kopf = program.profile == "kopf" or (program.profile is None and alias.is_used())
+    return [
+        *(f"./{it}" if it.startswith("-") else it for it in places),
+        *(f"--module={it}" for it in program.modules),
+        *([f"--profile={program.profile}"] if program.profile else []),
+        *(f"--formerly={it}" for it in program.formerly),
+        # Replicas of equal priority would pause each other.
+        *(["--standalone"] if is_kopf else []),
+    ]

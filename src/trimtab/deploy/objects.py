@@ -1,0 +1,172 @@
+"""All the objects that run an operator in a cluster."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from trimtab.client.schemas import CRDS
+from trimtab.core.namespaces import Namespaces
+from trimtab.core.resources import Resource
+from trimtab.core.values import Json
+from trimtab.deploy.catalogue import Catalogue
+from trimtab.deploy.rules import Rules, for_handlers
+from trimtab.registry.handlers import OperatorRegistry, Role
+from trimtab.runtime.leases import LEASES
+from trimtab.webhooks.address import DEFAULT_PORT, WebhookOptions, find_address, object_name
+from trimtab.webhooks.configurations import Configuration, name_of
+from trimtab.webhooks.converting import stanza
+
+_RBAC: Final = "rbac.authorization.k8s.io"
+_HEALTH_PORT: Final = 8080
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    name: str
+    namespace: str
+    image: str
+    # What follows `trimtab run` to name the code, and any further flags.
+    program: Sequence[str]
+    makes_namespace: bool
+    serves_own_namespace: bool
+    replicas: int
+    shards: int
+
+    @property
+    def labels(self) -> Json:
+        return {"app.kubernetes.io/name": self.name, "app.kubernetes.io/component": "operator"}
+
+    def make(self, api_version: str, kind: str, name: str, namespace: str | None) -> Json:
+        metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+        head = {"apiVersion": api_version, "kind": kind}
+        return head | {"metadata": metadata | {"labels": self.labels}}
+
+
+def all_objects(own: Installation, registry: OperatorRegistry, crds: Sequence[Json]) -> list[Json]:
+    catalogue = Catalogue(crds)
+    rules = for_handlers(registry, catalogue, own.namespace if own.serves_own_namespace else None)
+    verbs = ["list", "watch", "create", "patch", *(["delete"] if own.shards > 1 else [])]
+    rules.allow(own.namespace, LEASES, verbs)
+    webhooks = list(_webhooks(own, registry, catalogue, rules)) if registry.has_webhooks else []
+    level = {"pod-security.kubernetes.io/enforce": "restricted"}
+    namespace = {"apiVersion": "v1", "kind": "Namespace"}
+    namespace_metadata = {"metadata": {"name": own.namespace, "labels": own.labels | level}}
+    return [
+        *([namespace | namespace_metadata] if own.makes_namespace else []),
+        *(_wired(own, registry, crd) for crd in crds),
+        own.make("v1", "ServiceAccount", own.name, own.namespace),
+        *_roles(own, rules),
+        *webhooks,
+        _deployment(own, has_webhooks=registry.has_webhooks),
+    ]
+
+
+def _service(own: Installation) -> WebhookOptions:
+    return WebhookOptions(service=f"{own.namespace}/{object_name(own.name)}")
+
+
+def _wired(own: Installation, registry: OperatorRegistry, crd: Json) -> Json:
+    if (name := crd["metadata"]["name"]) not in registry.converters_by_crd():
+        return crd
+    conversion = stanza(name, find_address(_service(own), "", ""), None)
+    return crd | {"spec": crd["spec"] | {"conversion": conversion}}
+
+
+def _roles(own: Installation, rules: Rules) -> Iterator[Json]:
+    subjects = [{"kind": "ServiceAccount", "name": own.name, "namespace": own.namespace}]
+    for namespace, granted in rules.by_namespace().items():
+        kind = "Role" if namespace else "ClusterRole"
+        # Outside its namespace, two installations must not share a name.
+        name = own.name if namespace == own.namespace else f"{own.name}.{own.namespace}"
+        yield own.make(f"{_RBAC}/v1", kind, name, namespace) | {"rules": granted}
+        binding = {"roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name}, "subjects": subjects}
+        yield own.make(f"{_RBAC}/v1", f"{kind}Binding", name, namespace) | binding
+
+
+def _webhooks(
+    own: Installation, registry: OperatorRegistry, catalogue: Catalogue, rules: Rules
+) -> Iterator[Json]:
+    """A right to create can't be limited to a name, so what the operator fills in is made here."""
+    name, address = object_name(own.name), find_address(_service(own), "", "")
+    yield own.make("v1", "Secret", name, own.namespace)
+    rules.allow(own.namespace, Resource("", "v1", "secrets"), ("get", "patch"), names=[name])
+    ports = [{"name": "webhooks", "port": 443, "targetPort": "webhooks"}]
+    service = {"spec": {"selector": own.labels, "ports": ports}}
+    yield own.make("v1", "Service", name, own.namespace) | service
+    if converted := registry.converters_by_crd():
+        rules.allow(None, CRDS, ("get", "patch"), names=converted)
+    served = Namespaces((own.namespace,) if own.serves_own_namespace else ())
+    for role in (Role.MUTATE, Role.VALIDATE):
+        handlers = [it for it in registry.handlers if it.role is role]
+        # A hook on a built-in kind could keep the operator's own first pod from starting.
+        early = [
+            it
+            for it in handlers
+            if it.selector
+            and all(each.is_custom for each in it.selector.select(catalogue.resources))
+        ]
+        configuration = Configuration(role, early, name_of(own.name, own.namespace), served)
+        resource, names = configuration.resource, [configuration.name]
+        # With no hook, it removes what an earlier version of the operator left.
+        rules.allow(None, resource, ("get", "patch" if handlers else "delete"), names=names)
+        if handlers and all(it.admission.persistent is False for it in handlers):
+            rules.allow(None, resource, ["delete"], names=names)
+            rules.allow(None, resource, ["create"])
+        if handlers:
+            hooks = configuration.webhooks(catalogue.resources, address, b"", only_persistent=False)
+            head = own.make(resource.api_version, resource.kind, configuration.name, None)
+            yield head | ({"webhooks": hooks} if hooks else {})
+
+
+def _deployment(own: Installation, *, has_webhooks: bool) -> Json:
+    def probe(path: str, **timing: int) -> Json:
+        return {"httpGet": {"path": path, "port": "health"}, "timeoutSeconds": 5, **timing}
+
+    ports = {"health": _HEALTH_PORT} | ({"webhooks": DEFAULT_PORT} if has_webhooks else {})
+    container = {
+        "name": "operator",
+        "image": own.image,
+        "command": ["trimtab", "run"],
+        "args": [
+            # Kubernetes would read `$(NAME)` as a variable.
+            *(it.replace("$", "$$") for it in own.program),
+            f"--name={own.name}",
+            f"--namespace={own.namespace}" if own.serves_own_namespace else "--all-namespaces",
+            f"--shards={own.shards}" if own.shards > 1 else "--leader-elect",
+            f"--liveness=http://0.0.0.0:{_HEALTH_PORT}/healthz",
+        ],
+        "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+        "startupProbe": probe("/healthz", periodSeconds=2, failureThreshold=60),
+        "livenessProbe": probe("/healthz", periodSeconds=20),
+        "readinessProbe": probe("/readyz", periodSeconds=5),
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": own.labels},
+    }
+    pod = {
+        "serviceAccountName": own.name,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+        "topologySpreadConstraints": [spread],
+    }
+    spec = {
+        "replicas": own.replicas,
+        "selector": {"matchLabels": own.labels},
+        "template": {"metadata": {"labels": own.labels}, "spec": pod},
+    }
+    return own.make("apps/v1", "Deployment", own.name, own.namespace) | {"spec": spec}

@@ -1,0 +1,98 @@
+"""The least rights with which an operator's handlers work."""
+
+import dis
+import inspect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+
+from trimtab.client.schemas import CRDS
+from trimtab.core.resources import Resource, Selector
+from trimtab.core.values import Json
+from trimtab.deploy.catalogue import Catalogue
+from trimtab.registry.handlers import Handler, OperatorRegistry, Role
+
+# The group, the resource, and the names that it is limited to.
+_Subject = tuple[str, str, tuple[str, ...]]
+
+
+class Rules:
+    """By namespace, or None for the whole cluster."""
+
+    def __init__(self) -> None:
+        self._verbs: dict[str | None, dict[_Subject, set[str]]] = defaultdict(dict)
+
+    def allow(
+        self,
+        namespace: str | None,
+        resource: Resource,
+        verbs: Iterable[str],
+        subresource: str | None = None,
+        names: Iterable[str] = (),
+    ) -> None:
+        is_part = subresource and resource.plural != "*"
+        name = f"{resource.plural}/{subresource}" if is_part else resource.plural
+        subjects = self._verbs[namespace if resource.namespaced else None]
+        subjects.setdefault((resource.group, name, tuple(sorted(names))), set()).update(verbs)
+
+    def by_namespace(self) -> dict[str | None, list[Json]]:
+        return {
+            namespace: [
+                {"apiGroups": [group], "resources": [resource], "verbs": sorted(verbs)}
+                | ({"resourceNames": list(names)} if names else {})
+                for (group, resource, names), verbs in sorted(self._verbs[namespace].items())
+            ]
+            for namespace in sorted(self._verbs, key=lambda it: it or "")
+        }
+
+
+def for_handlers(registry: OperatorRegistry, catalogue: Catalogue, served: str | None) -> Rules:
+    """`served` is the one namespace that it serves, or None for all."""
+    rules = Rules()
+
+    def allow(selector: Selector, verbs: str) -> None:
+        for resource in catalogue.find(selector):
+            rules.allow(served, resource, verbs.split())
+
+    for handler in (it for it in registry.handlers if not it.is_webhook):
+        for resource in catalogue.find(handler.selector) if handler.selector else ():
+            rules.allow(served, resource, ("list", "watch"))
+            if _may_write(handler):
+                rules.allow(served, resource, ["patch"])
+                if "status" in resource.subresources:
+                    rules.allow(served, resource, ["patch"], "status")
+            if (resource.is_custom or resource.group == "*") and not handler.is_passive:
+                # For its lists' keys, and the schema of its status.
+                rules.allow(
+                    None, CRDS, ["get"], names=[] if "*" in resource.name else [resource.name]
+                )
+            if handler.owns:  # Some clusters ask this of whoever makes it an owner.
+                rules.allow(served, resource, ["update"], "finalizers")
+            # Events about an object at cluster scope go to `default`.
+            place = served if resource.namespaced or served is None else "default"
+            rules.allow(place, Resource("", "v1", "events"), ("create", "patch"))
+        for selector in handler.owns:
+            allow(selector, "list watch create patch delete")
+        for selector, _ in handler.watches:
+            allow(selector, "list watch")
+    for permit in registry.permits:
+        for resource in catalogue.find(permit.selector):
+            rules.allow(served, resource, permit.verbs, permit.subresource, permit.names)
+    return rules
+
+
+def _may_write(handler: Handler) -> bool:
+    """An event handler does only if it returns something, or uses `patch`."""
+    if handler.role is not Role.EVENT:
+        return not handler.is_passive
+    code = getattr(inspect.unwrap(handler.fn), "__code__", None)
+    if code is None or "patch" in (*handler.callee.named, *code.co_consts):
+        return True
+    return any(
+        (step.opname == "RETURN_CONST" and step.argval is not None)
+        or (
+            step.opname == "RETURN_VALUE"
+            and (step.is_jump_target or (before.opname, before.argval) != ("LOAD_CONST", None))
+        )
+        for before, step in itertools.pairwise(dis.get_instructions(code))
+    )

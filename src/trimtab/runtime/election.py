@@ -1,0 +1,221 @@
+"""Takes this replica's share of the shards, keeps their Leases, and gives up what is too much.
+
+It runs on a loop of its own, so that no handler can cost a Lease.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import random
+from typing import Final, Protocol
+
+from trimtab.client.tenure import Tenure, clock
+from trimtab.client.transport import Transport
+from trimtab.core.errors import TrimtabError
+from trimtab.core.settings import ElectionSettings
+from trimtab.core.shards import Claim, plan, rival_in
+from trimtab.runtime.leases import Candidate, Leases
+from trimtab.runtime.waits import pause
+
+# The least time that cancelled work gets to end.
+_TO_STOP: Final = 1.0
+_LEAVES_WITHIN: Final = 1.5
+
+logger = logging.getLogger("trimtab.election")
+
+
+class Holder(Protocol):
+    """Whoever does the work. Its methods are called in the election's thread."""
+
+    def take(self, tenures: list[Tenure]) -> None: ...
+
+    def drain(self, tenure: Tenure) -> None:
+        """Later it ends the tenure, or says that it stays, and calls `look_again`."""
+
+    def drop(self, tenure: Tenure) -> None: ...
+
+
+class Election:
+    def __init__(
+        self, transport: Transport, own: Candidate, settings: ElectionSettings, holder: Holder
+    ) -> None:
+        self._own, self._settings, self._holder = own, settings, holder
+        self._leases = Leases(transport, own, settings)
+        self.problem: str | None = None
+        # Also those that have ended, until their work has stopped and their Lease is released.
+        self.tenures: dict[int, Tenure] = {}
+        self._keepers: dict[asyncio.Task[None], asyncio.Event] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._news = asyncio.Event()
+        self._said = ""
+        self._shown = 0.0
+
+    async def start(self) -> None:
+        """Returns after its first try."""
+        await self._try()
+        work = (self._campaign(), self._leases.listen(self._news.set))
+        self._tasks = [asyncio.create_task(it) for it in work]
+
+    def look_again(self) -> None:
+        for event in (self._news, *self._keepers.values()):
+            event.set()
+
+    async def retire(self) -> None:
+        """Take nothing more, and keep what is held."""
+        for task in self._tasks:
+            task.cancel()
+
+    async def leave(self) -> None:
+        """What is still at work keeps its Lease until that expires."""
+        await self.retire()
+        idle = [it for it in self.tenures.values() if not it.is_busy]
+        for tenure in idle:
+            tenure.end(is_given_up=True)
+        self.look_again()
+        with contextlib.suppress(TrimtabError, TimeoutError):
+            async with asyncio.timeout(_LEAVES_WITHIN):
+                if self._shown:
+                    await self._leases.withdraw()
+                while any(it.shard in self.tenures for it in idle):
+                    await pause(0.01, asyncio.Event())
+        for task in list(self._keepers):
+            task.cancel()
+
+    def title(self, shard: int) -> str:
+        return "the lead" if self._own.shards == 1 else f"shard {shard}"
+
+    async def _campaign(self) -> None:
+        while True:
+            period = self._settings.retry_period * random.uniform(0.9, 1)
+            if self.problem:  # Then news is no reason to ask more often.
+                await asyncio.sleep(period)
+            else:
+                await pause(min(period, self._leases.next_expiry() - clock()), self._news)
+            self._news.clear()
+            await self._try()
+
+    async def _try(self) -> None:
+        try:
+            await self._step()
+        except Exception as error:
+            if self.problem is None:
+                surprise = None if isinstance(error, TrimtabError) else error
+                logger.error("Can't use the Leases; will keep trying. %s", error, exc_info=surprise)
+            self.problem = str(error)
+        else:
+            self.problem = None
+
+    async def _step(self) -> None:
+        own, leases = self._own, self._leases
+        # With one shard nothing is ever spread, so a standby has nothing to say.
+        if own.shards > 1 and clock() > self._shown + self._settings.retry_period / 2:
+            self._shown = clock()
+            await leases.show_presence()
+        claims = await leases.claims()
+        todo = plan(own.identity, own.shards, claims, self.tenures)
+        for claim in claims:
+            # The reply to taking it was lost, or its release failed.
+            is_stray = claim.shard is not None and claim.shard not in (*self.tenures, *todo.take)
+            if is_stray and claim.holder == own.identity and claim.shard is not None:
+                await leases.release(claim.shard)
+        if todo.take:
+            await self._take(todo.take)
+        self._shed(todo.shed)
+        self._explain(todo.rival, claims)
+        if own.shards > 1:
+            await leases.sweep()
+
+    async def _take(self, shards: tuple[int, ...]) -> None:
+        leases, until = self._leases, clock() + self._settings.renew_deadline
+        outcomes = await asyncio.gather(*map(leases.acquire, shards), return_exceptions=True)
+        won = [shard for shard, it in zip(shards, outcomes, strict=True) if it is True]
+        if False in outcomes:
+            self._news.set()
+        # Each looks after it has written, so of two with different counts, one sees the other.
+        if won and rival_in(await leases.claims(), self._own.shards):
+            await asyncio.gather(*map(leases.release, won))
+            await asyncio.sleep(random.uniform(0, self._settings.retry_period))
+        elif won:
+            tenures = [Tenure(shard, until) for shard in sorted(won)]
+            for tenure in tenures:
+                self.tenures[tenure.shard], alarm = tenure, asyncio.Event()
+                self._keepers[task := asyncio.create_task(self._keep(tenure, alarm))] = alarm
+                task.add_done_callback(self._keepers.pop)
+            logger.info("Took %s.", ", ".join(self.title(it.shard) for it in tenures))
+            self._holder.take(tenures)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    def _shed(self, count: int) -> None:
+        staying = [it for it in self.tenures.values() if it.is_valid and not it.is_draining]
+        count -= len(self.tenures) - len(staying)
+        movable = [it for it in staying if it.stays_until < clock()]
+        for tenure in sorted(movable, key=lambda it: len(it.tasks))[: max(0, count)]:
+            tenure.is_draining = True
+            self._holder.drain(tenure)
+
+    def _explain(self, rival: Claim | None, claims: list[Claim]) -> None:
+        text, own = "", self._own
+        holders = sorted({it.holder for it in claims if it.shard is not None} - {own.identity})
+        if rival is not None:
+            theirs = f"--shards {rival.count}" if rival.count else "a later release's Leases"
+            text = (
+                f"Another replica runs with {theirs}, and this one with --shards {own.shards}. "
+                "It waits until those Leases are released."
+            )
+        elif not self.tenures and own.shards == 1 and holders:
+            text = f"Standing by, since {holders[0]} leads."
+        if text and text != self._said:
+            logger.log(logging.WARNING if rival else logging.INFO, "%s", text)
+        self._said = text
+
+    async def _keep(self, tenure: Tenure, alarm: asyncio.Event) -> None:
+        why = await self._renew(tenure, alarm)
+        if tenure.was_given_up:
+            logger.info("Gave up %s.", self.title(tenure.shard))
+        else:
+            logger.warning("Lost %s, and stopped its work. %s", self.title(tenure.shard), why)
+            self._holder.drop(tenure)
+            await self._see_it_stop(tenure)
+        with contextlib.suppress(TrimtabError):
+            await self._leases.release(tenure.shard)
+        del self.tenures[tenure.shard]
+        self._news.set()
+
+    async def _renew(self, tenure: Tenure, alarm: asyncio.Event) -> str:
+        """Until the tenure ends. Returns why it may have."""
+        settings, late = self._settings, "Its Lease was not renewed in time."
+        why, due = late, clock() + settings.retry_period
+        while tenure.is_valid:
+            if (sent := clock()) < due:
+                await pause(min(due, tenure.until) - sent, alarm)
+                alarm.clear()
+                continue
+            due = sent + settings.retry_period
+            try:
+                async with asyncio.timeout(tenure.until - sent):
+                    is_ours = await self._leases.renew(tenure.shard)
+            except Exception as error:
+                why = f"{late} {error}"
+                continue
+            if not is_ours:
+                tenure.end()
+                return "Its Lease was taken or deleted."
+            if tenure.is_valid:
+                tenure.until, why = sent + settings.renew_deadline, late
+        return why
+
+    async def _see_it_stop(self, tenure: Tenure) -> None:
+        """A thread can't be cancelled, so the only way to stop one is to exit, as in client-go."""
+        margin = self._settings.lease_duration - self._settings.renew_deadline
+        limit = max(tenure.until + 0.8 * margin, clock() + _TO_STOP)
+        while tenure.is_busy:
+            if clock() > limit:
+                logger.critical(
+                    "Exiting: a handler of %s still runs, and another replica is about to take it.",
+                    self.title(tenure.shard),
+                )
+                os._exit(1)
+            await asyncio.sleep(0.02)
