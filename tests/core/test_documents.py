@@ -31,6 +31,24 @@ def test_ordinary_files_just_work(data):
     assert parse_manifests(data, "f") == [BODY]
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        f"{json.dumps(BODY, indent=2)}\n{json.dumps(BODY)}\n".encode(),
+        PLAIN.encode("utf-8-sig") + b"---\n" + PLAIN.encode("utf-8-sig"),
+        json.dumps(BODY).encode("utf-8-sig") + b"\r\n" + json.dumps(BODY).encode("utf-8-sig"),
+    ],
+)
+def test_files_that_were_joined_give_every_object(data):
+    assert parse_manifests(data, "f") == [BODY, BODY]
+
+
+def test_a_no_break_space_in_a_value_is_kept():
+    data = "a: Note:\xa0x\nb: |\n  \xa0y\nc:\n- '\xa0z'\nkind: kind".encode()
+    expected = {"a": "Note:\xa0x", "b": "\xa0y\n", "c": ["\xa0z"], "kind": "kind"}
+    assert parse_documents(data, "f", once="kind") == [expected]
+
+
 def test_scalars_mean_what_they_mean_to_kubectl():
     data = b"{day: 2030-01-02, time: 1:30, sign: =, big: 1e3, more: 2.5E+10, 80: yes, s: '1e3'}"
     expected = {"day": "2030-01-02", "time": "1:30", "sign": "=", "big": 1000, "more": 2.5e10}
@@ -50,6 +68,16 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for
     [
         (b"a:\n\tb: 1", "line 2, column 1.*not tabs"),
         ("a:\xa01\nb: 2".encode(), "no-break space"),
+        (PLAIN.replace("  name", "\xa0\xa0name").encode(), "line 4: retype the no-break space"),
+        (PLAIN.replace("name: ", "name:\xa0").encode(), "line 4: retype the no-break space"),
+        (PLAIN.encode() * 2, "second `kind` at line 10. Put a line with ---"),
+        (f"```yaml\n{PLAIN}```\n".encode(), "line 1.*code fence"),
+        (f"// exported\n{json.dumps(BODY, indent=2)}".encode(), "a comment starts with #"),
+        (b"a: 1\n<<<<<<< HEAD\nb: 1\n=======\nb: 2\n>>>>>>> x\n", "merge conflict"),
+        (b"a: {{ .Values.a }}\n", "render the template"),
+        (b"token: !!bool s3cret", "does not fit its !!tag"),
+        (b"token: !!timestamp s3cret", "does not fit its !!tag"),
+        (b"token: !!int ''", "malformed number"),
         (b"token: s3cret: x", "not valid YAML at line 1"),
         (b"token: !s3cret x", "not valid YAML at line 1"),
         (b"a: 1\nb: \xe9", "not UTF-8 at line 2"),

@@ -26,9 +26,9 @@ def find_connection(
 ) -> Connection:
     in_pod = bool(environ.get("KUBERNETES_SERVICE_HOST")) and not context
     if kubeconfig is not None:
-        paths = [Path(kubeconfig).expanduser()]
+        paths = [_expanded(kubeconfig)]
     elif listed := environ.get("KUBECONFIG"):
-        candidates = [Path(each).expanduser() for each in listed.split(os.pathsep) if each]
+        candidates = [_expanded(each) for each in listed.split(os.pathsep) if each]
         paths = [path for path in candidates if path.exists()]
         if not paths:
             raise ConfigError(
@@ -52,6 +52,11 @@ def find_connection(
         return _from_files(paths, context, environ)
     except DocumentError as error:
         raise ConfigError(str(error)) from None
+
+
+def _expanded(path: str | os.PathLike[str]) -> Path:
+    # Unlike `Path`'s, this leaves the home of an unknown user as it is, as a shell does.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _in_cluster(environ: Mapping[str, str], folder: Path) -> Connection:
@@ -106,7 +111,9 @@ class _Section:
 
     def path(self, key: str) -> Path | None:
         text = self.text(key)
-        return self.file.absolute().parent / Path(text).expanduser() if text else None
+        if "\0" in text:
+            raise ConfigError(f"In {self}, `{key}` holds a NUL character. Remove it.")
+        return self.file.absolute().parent / _expanded(text) if text else None
 
     def pem(self, key: str) -> Pem | None:
         if not (data := self.text(f"{key}-data")):
@@ -122,10 +129,12 @@ class _Section:
 def _from_files(paths: list[Path], context: str | None, environ: Mapping[str, str]) -> Connection:
     # As in kubectl, the first file to define a name wins.
     named: dict[str, dict[str, _Section]] = {"cluster": {}, "context": {}, "user": {}}
+    is_empty = True
     for path in paths:
         for document in parse_documents(
             read_file(path, "the kubeconfig"), f"The kubeconfig {path}"
         ):
+            is_empty = False
             if not isinstance(document, dict):
                 raise ConfigError(f"{path} is not a kubeconfig: it holds no mapping.")
             top = _Section(document, path, "the top level")
@@ -135,6 +144,8 @@ def _from_files(paths: list[Path], context: str | None, environ: Mapping[str, st
                     name = entry.text("name")
                     known.setdefault(name, entry.section(kind, f"{kind} {name!r}"))
     files = ", ".join(map(str, paths))
+    if is_empty:
+        raise ConfigError(f"The kubeconfig {files} is empty. Export it from the cluster again.")
 
     def look_up(kind: str, name: str) -> _Section:
         if name not in named[kind]:

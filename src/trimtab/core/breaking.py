@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
+import msgspec
+
 from trimtab.core.schemas import (
     INT_OR_STRING,
     LIST_KEYS,
@@ -13,7 +15,7 @@ from trimtab.core.schemas import (
     field_schema,
     schema_of,
 )
-from trimtab.core.values import Json, canonical
+from trimtab.core.values import Json, canonical, clone
 
 _ENVELOPE: Final = ("apiVersion", "kind", "metadata")
 _ANY: Final = frozenset({"string", "integer", "number", "boolean", "object", "array"})
@@ -25,10 +27,24 @@ def breaking_changes(old: Json, new: Json) -> list[str]:
     return list(_crd_changes(old, new))
 
 
+class _Schema(msgspec.Struct, rename="camel"):
+    """A comparison goes only where both sides have fields, so it can't vouch for the shape."""
+
+    type: str = ""
+    properties: dict[str, "_Schema"] = {}
+    additional_properties: "_Schema | bool" = False
+    items: "_Schema | msgspec.UnsetType" = msgspec.UNSET
+    required: list[str] = []
+
+
 def is_comparable(crd: Json) -> bool:
     """For one that has not been through the API server."""
     try:
-        breaking_changes(crd, crd)
+        for version in crd["spec"]["versions"]:
+            msgspec.convert(version.get("subresources") or {}, Json)
+            msgspec.convert(schema_of(crd, version["name"]), _Schema)
+        # With a copy, since a part that both sides share is not looked into.
+        breaking_changes(crd, clone(crd))
         is_named = isinstance(crd["metadata"]["name"], str) and isinstance(
             crd["spec"]["group"], str
         )
