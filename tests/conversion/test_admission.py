@@ -35,6 +35,40 @@ def until_denied(lab, body, text="denied"):
     lab.cluster.wait_until(is_denied)
 
 
+def test_a_manifest_with_null_metadata_is_judged_like_any_other(lab):
+    lab.run("""
+        @on.mutate(*WIDGETS)
+        def fill_in(spec, labels, annotations, patch):
+            if spec["size"] == 0:
+                raise trimtab.AdmissionError("too small")
+            patch.spec["seen"] = [labels.get("a"), annotations.get("b")]
+    """)
+    until_denied(lab, manifest("Widget", "a") | {"spec": {"size": 0}})
+    body = manifest("Widget", "a") | {"spec": {"size": 1}}
+    body["metadata"] |= {"labels": {"a": None}, "annotations": {"b": None}, "finalizers": None}
+    arguments = ("apply", "--server-side", "-o", "json", "-f", "-")
+    stored = json.loads(lab.cluster.kubectl(*arguments, input=json.dumps(body)))
+    assert stored["spec"]["seen"] == ["", ""]
+    assert (stored["metadata"]["labels"], stored["metadata"]["annotations"]) == (
+        {"a": ""},
+        {"b": ""},
+    )
+
+
+def test_an_object_too_deep_to_compare_is_refused_with_the_cause(lab):
+    lab.run("""
+        @on.validate(*WIDGETS)
+        def check(spec, diff):
+            if spec["size"] == 0:
+                raise trimtab.AdmissionError("too small")
+    """)
+    until_denied(lab, manifest("Widget", "a", {"size": 0}))
+    deep = json.loads('{"a":' * 700 + "1" + "}" * 700)
+    body = json.dumps(manifest("Widget", "a", {"size": 1, "deep": deep}))
+    with pytest.raises(trimtab.TrimtabError, match=r"nested too deeply"):
+        lab.cluster.kubectl("create", "-f", "-", input=body)
+
+
 def test_handlers_deny_warn_and_mutate_with_kopfs_arguments(lab):
     lab.run("""
         @on.startup()

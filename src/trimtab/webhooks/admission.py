@@ -2,14 +2,16 @@
 
 import asyncio
 import base64
+import itertools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
+import msgspec
 from aiohttp import web
 
-from trimtab.client.wire import parse_header
+from trimtab.client.wire import Header, parse_header
 from trimtab.core.differ import compare
 from trimtab.core.errors import AdmissionError, ModelError, PermanentError, TemporaryError
 from trimtab.core.essence import without_bookkeeping
@@ -103,17 +105,54 @@ class Hook:
         return discovery.resources[discovery.resources.index(wanted)]
 
 
+class _Metadata(Header, rename="camel"):
+    labels: dict[str, str | None] | None = None  # type: ignore[assignment]
+    annotations: dict[str, str | None] | None = None
+    finalizers: list[Any] | None = None
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata | None = None
+
+
+class _Resource(msgspec.Struct):
+    version: str
+    resource: str
+    group: str = ""
+
+
+class _Request(msgspec.Struct, rename="camel"):
+    uid: str
+    operation: str
+    resource: _Resource
+    name: str | None = None
+    namespace: str | None = None
+    sub_resource: str | None = None
+    user_info: Json | None = None
+    object: _Object | None = None
+    old_object: _Object | None = None
+
+
+class _Review(msgspec.Struct):
+    """What is relied on before a handler is called."""
+
+    request: _Request
+
+
 def _checked(review: Any) -> Json:
-    request = review.get("request") if isinstance(review, dict) else None
     try:
-        resource, bodies = request["resource"], [request.get(it) for it in ("object", "oldObject")]  # type: ignore[index, union-attr]
-        texts = (request["uid"], request["operation"], resource["version"], resource["resource"])  # type: ignore[index]
-        is_whole = any(bodies) and all(isinstance(it, str) for it in texts)
-        if is_whole and all(isinstance(it.get("metadata") or {}, dict) for it in bodies if it):
-            return request  # type: ignore[return-value]
-    except (LookupError, TypeError, AttributeError):
-        pass
-    raise RefusedError(400, "The AdmissionReview lacks its uid, operation, resource or object.")
+        msgspec.convert(review, _Review)
+    except msgspec.ValidationError as error:
+        raise RefusedError(400, f"The AdmissionReview is malformed: {error}.") from None
+    request: Json = review["request"]
+    bodies = [request[it] for it in ("object", "oldObject") if request.get(it) is not None]
+    if not bodies or not all(bodies):
+        raise RefusedError(400, "The AdmissionReview is malformed: it has no object.")
+    # A server-side apply of `team:` brings a null here, which the server then stores as "".
+    for body, section in itertools.product(bodies, ("labels", "annotations")):
+        texts = (body.get("metadata") or {}).get(section) or {}
+        texts.update({key: "" for key, text in texts.items() if text is None})
+    return request
 
 
 class _Admission:
@@ -235,6 +274,8 @@ class _Admission:
     def _deny(self, call: Call, error: BaseException) -> None:
         is_meant = isinstance(error, PermanentError | TemporaryError)
         text = (str(error) if is_meant else "") or f"{type(error).__name__}: {error}".rstrip(": ")
+        if isinstance(error, RecursionError):
+            text += ". The object may be nested too deeply"
         message = shorten(call.tracked.redact(text), _MAX_MESSAGE)
         code = error.code if isinstance(error, AdmissionError) else None
         self._denial = {"message": message, "code": code if isinstance(code, int) else 500}

@@ -70,12 +70,17 @@ class Server:
                 raise RefusedError(404, "This operator has no such webhook.")
             if request.method != "POST":
                 raise RefusedError(405, "A review is sent with POST.")
-            review = await answer(await _read(request), request)
+            try:
+                data = encode(await answer(await _read(request), request))
+            except RecursionError:  # What can still be decoded may be too deep to compare.
+                raise RefusedError(
+                    400, f"It is nested too deeply. Keep it under {MAX_DEPTH} levels."
+                ) from None
         except RefusedError as error:
             response = web.Response(status=error.code, text=error.text)
             response.force_close()
             return response
-        return web.Response(body=encode(review), headers=_HEADERS)
+        return web.Response(body=data, headers=_HEADERS)
 
 
 async def _read(request: web.BaseRequest) -> Any:
@@ -87,9 +92,5 @@ async def _read(request: web.BaseRequest) -> Any:
         raise RefusedError(413, f"A review may have up to {MAX_BODY // 2**20} MiB.")
     try:
         return decode(data)
-    except RecursionError:
-        raise RefusedError(
-            400, f"It is nested too deeply. Keep it under {MAX_DEPTH} levels."
-        ) from None
     except ValueError as error:
         raise RefusedError(400, f"The body is not JSON: {error}") from None
