@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
 
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import shorten
@@ -172,13 +174,28 @@ def hide_values(error: APIError) -> None:
         cause["message"] = hidden(cause.get("message", ""))
 
 
+class _Details(msgspec.Struct, rename="camel"):
+    causes: list[dict[str, str]] | None = None
+    retry_after_seconds: Annotated[float, msgspec.Meta(ge=0)] | None = None
+
+
+class _Status(msgspec.Struct):
+    """What is relied on. A proxy or an extension server may send something else."""
+
+    kind: Literal["Status"]
+    code: int | None = None
+    message: str | None = None
+    reason: str | None = None
+    details: _Details | None = None
+    metadata: dict[str, Any] | None = None
+
+
 def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIError:
     """`data` is a Status or, from a proxy or for a kind that is not served, plain text."""
     try:
+        msgspec.json.decode(data, type=_Status)
         status = decode(data)
     except (ValueError, RecursionError):
-        status = None
-    if not isinstance(status, dict) or status.get("kind") != "Status":
         status = {"message": shorten(data.decode(errors="replace").strip(), 300)}
     code = code or status.get("code") or 500
     message = status.get("message") or "the server gave no reason"
@@ -188,7 +205,7 @@ def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIE
         kind = BadRequestError
     if retry_after is None:
         retry_after = details.get("retryAfterSeconds")
-    error = kind(code, message, status.get("reason", ""), details, retry_after)
+    error = kind(code, message, status.get("reason") or "", details, retry_after)
     if isinstance(error, GoneError):
         error._token = (status.get("metadata") or {}).get("continue")
     return error

@@ -14,7 +14,8 @@ from trimtab.core.values import Json, decode, encode
 _T = TypeVar("_T")
 
 _CLIP_DEPTH: Final = 200
-_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
+# A string need not end, or one that is cut off would be scanned again from each quote in it.
+_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[\[\]{}]')
 # The server parses an apply's body as YAML, which refuses or alters these unless escaped.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -56,7 +57,7 @@ class TooDeepError(TrimtabError):
 
 
 class GarbledError(UnreachableError):
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: Exception | str) -> None:
         super().__init__(
             f"The reply is not what Kubernetes sends ({cause}). Check any proxy on the way."
         )
@@ -87,6 +88,8 @@ def parse_body(raw: bytes, resource: Resource) -> Json:
         raise TooDeepError from None
     except ValueError as error:
         raise GarbledError(error) from None
+    if not isinstance(body, dict):
+        raise GarbledError("it is not an object")
     # The items of a built-in kind's list lack these.
     return (
         body
@@ -101,10 +104,11 @@ def encode_for_apply(body: Any) -> bytes:
 
 def _tolerant(parse: Callable[[bytes], _T], data: bytes) -> _T:
     try:
-        return parse(data)
-    except RecursionError:
-        return parse(_clip(data))
-    except ValueError as error:
+        try:
+            return parse(data)
+        except RecursionError:
+            return parse(_clip(data))
+    except (ValueError, RecursionError) as error:
         raise GarbledError(error) from None
 
 

@@ -5,7 +5,7 @@ an edit made meanwhile. So mid-cycle, and only then, one more annotation holds t
 own format. It is trusted only while Kopf's records are as we left them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Final
@@ -24,7 +24,15 @@ from trimtab.core.digests import MARK, digest
 from trimtab.core.essence import KOPF_PREFIX, MARKER, Builder
 from trimtab.core.patches import merge, nest
 from trimtab.core.paths import Keys
-from trimtab.core.state import DamagedStateError, Progress, Reason, Record, State, Subject
+from trimtab.core.state import (
+    DamagedStateError,
+    Progress,
+    Reason,
+    Record,
+    State,
+    Subject,
+    as_moment,
+)
 from trimtab.core.values import UNKNOWN, Json, encode, to_json
 from trimtab.core.views import Body, Patch
 
@@ -66,15 +74,15 @@ class KopfFormat:
         return {getattr(it, "prefix", getattr(it, "field", it)) for it in _leaves(self.diffbase)}
 
     def read(self, subject: Subject) -> State | None:
-        if extra := self._own._read(_EXTRA, subject.body):
-            seal, _, text = extra.partition(" ")
-            if seal == self._seal(subject.body, subject) and (
-                state := annotation.load(text, subject)
-            ):
-                return replace(state, revision=0)
         try:
+            if extra := self._own._read(_EXTRA, subject.body):
+                seal, _, text = extra.partition(" ")
+                if seal == self._seal(subject.body, subject) and (
+                    state := annotation.load(text, subject)
+                ):
+                    return replace(state, revision=0)
             return self._read_kopfs(subject)
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
 
     def write(self, state: State, subject: Subject, limit: int) -> Json:
@@ -138,11 +146,7 @@ class KopfFormat:
             is_new = key not in records and key not in finished
             if not is_new or (progress := self.progress.fetch(key=key, body=body)) is None:
                 continue
-            # Kopf lists a handler's sub-handlers, and theirs, by their full ids.
-            subrefs = progress.get("subrefs") or ()
-            todo += [
-                (ref, key) for ref in subrefs if not any(ref.startswith(f"{it}/") for it in subrefs)
-            ]
+            todo += [(ref, key) for ref in _outermost(progress.get("subrefs") or [])]
             record = _record(progress, old, subject.essence, parent)
             if (
                 record.progress is Progress.DONE
@@ -185,7 +189,8 @@ class KopfFormat:
         found: Json = {}
         for storage in _leaves(self.progress):
             if isinstance(storage, storages.StatusProgressStorage):
-                found |= value_at(body, storage.field) or {}
+                records = value_at(body, storage.field)
+                found |= records if isinstance(records, Mapping) else {}
             elif not _is_plain(storage):
                 for key in (keys := list(subject.handlers)):
                     if key not in found and (record := storage.fetch(key=key, body=body)):
@@ -280,13 +285,23 @@ def _progress(
             )
 
 
+def _outermost(subrefs: Collection[str]) -> list[str]:
+    """Kopf lists a handler's sub-handlers, and theirs, by their full ids."""
+    outer: list[str] = []
+    # In this order, each is followed by all that are inside it.
+    for ref in sorted(subrefs, key=lambda it: it.split("/")):
+        if not outer or not ref.startswith(f"{outer[-1]}/"):
+            outer.append(ref)
+    return list(filter(set(outer).__contains__, subrefs))
+
+
 def _record(progress: Mapping[str, Any], old: Any, essence: Json, parent: str | None) -> Record:
     is_done = progress.get("success") or progress.get("failure")
     return Record(
         essence if is_done else old,
         Progress.DONE if is_done else Progress.RETRYING,
         Reason(progress["purpose"]) if progress.get("purpose") else None,
-        int(progress.get("retries") or 0),
+        min(max(int(progress.get("retries") or 0), 0), 2**31),
         _seconds(progress.get("started")),
         None if is_done else _seconds(progress.get("delayed")),
         str(progress.get("message") or ""),
@@ -298,7 +313,7 @@ def _seconds(timestamp: str | None) -> float | None:
     if not timestamp:
         return None
     moment = datetime.fromisoformat(timestamp)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return as_moment((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
 
 
 def _timestamp(seconds: float) -> str:

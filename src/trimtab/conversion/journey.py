@@ -168,8 +168,9 @@ class Journey:
         return keeping(allowed.union(*untried).__contains__)[0]
 
     def _annotated(self, metadata: Json, target: str) -> Json:
-        annotations: Mapping[str, str] = metadata.get("annotations") or {}
-        used = sum(len(key) + len(text.encode()) for key, text in annotations.items())
+        # A manifest that is being applied may not have been validated yet.
+        annotations: Mapping[str, object] = metadata.get("annotations") or {}
+        used = sum(len(key) + len(str(text).encode()) for key, text in annotations.items())
         room = ANNOTATIONS_LIMIT - used - len(kept.ANNOTATION)
         text = kept.dump(self._losses, room)
         if (size := len(text.encode())) > room:

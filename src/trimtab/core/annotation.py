@@ -6,7 +6,7 @@ Every later release must read what this one writes. `docs/state.md` describes th
 import base64
 import zlib
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import Annotated, Any, ClassVar, Final
 
 import msgspec
 
@@ -20,13 +20,17 @@ from trimtab.core.state import (
     Record,
     State,
     Subject,
+    as_moment,
 )
-from trimtab.core.values import UNKNOWN, Json, encode
+from trimtab.core.values import MAX_DEPTH, UNKNOWN, Json, encode
 
 VERSION: Final = 1
 
 _COMPRESS_ABOVE: Final = 8 * 1024
 _MAX_UNPACKED: Final = 32 * 2**20
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Field = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_DEPTH)]
 
 
 class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
@@ -34,7 +38,7 @@ class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
     # `baseline`, `old` and `tried` are places in the document's values.
     baseline: int | None = None
     reason: Reason | None = None
-    attempts: int = 0
+    attempts: _Count = 0
     started: float | None = None
     retry_at: float | None = None
     message: str = ""
@@ -50,14 +54,14 @@ class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
 class _Document(msgspec.Struct, omit_defaults=True, rename="camel"):
     v: int
     uid: str
-    revision: int
+    revision: _Count
     api_version: str
     # The first is the common baseline.
     values: list[Any]
     whole: bool = True
-    fields: tuple[tuple[str, ...], ...] = ()
+    fields: tuple[_Field, ...] = ()
     handlers: dict[str, _Handler] = {}
-    succeeded: dict[str, int] = {}
+    succeeded: dict[str, _Count] = {}
 
 
 class _Envelope(msgspec.Struct, omit_defaults=True):
@@ -186,22 +190,31 @@ def _unpack(text: str) -> bytes:
     return zlib.decompressobj().decompress(base64.b64decode(envelope.zlib), _MAX_UNPACKED)
 
 
+def _check_ancestry(handler: _Handler, handlers: dict[str, _Handler]) -> None:
+    for _ in range(MAX_DEPTH):
+        if handler.parent is None or handler.parent not in handlers:
+            return
+        handler = handlers[handler.parent]
+    raise ValueError("a handler is its own ancestor")
+
+
 def _from_document(document: _Document, values: list[Any]) -> State:
     def baseline(index: int) -> Any:
         if not isinstance(values[index], dict) and values[index] is not UNKNOWN:
             raise ValueError("a baseline is not a mapping")
         return values[index]
 
-    if not all(document.fields):
-        raise ValueError("a field has no path")
     records = {}
     for key, it in document.handlers.items():
+        if it.parent is not None:
+            _check_ancestry(it, document.handlers)
         sides = {"old": it.old, "tried": it.tried}
         item = {side: values[index] for side, index in sides.items() if index is not None}
         records[key] = Record(
             None if it.baseline is None else baseline(it.baseline),
             it.progress,
-            *(it.reason, it.attempts, it.started, it.retry_at, it.message, it.seen, it.parent),
+            *(it.reason, it.attempts, as_moment(it.started), as_moment(it.retry_at)),
+            *(it.message, it.seen, it.parent),
             item=None if it.key is None else item | {"key": it.key, "index": it.index},
             is_pending=it.pending,
         )

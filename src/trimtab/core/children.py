@@ -11,10 +11,13 @@ import msgspec
 
 from trimtab.core.digests import digest
 from trimtab.core.essence import PREFIX_SUFFIX
+from trimtab.core.namespaces import DNS_LABEL
 from trimtab.core.resources import Resource
 from trimtab.core.values import Json, encode
 
 VERSION: Final = 1
+
+_UNREADABLE: Final = (KeyError, msgspec.MsgspecError, RecursionError)
 
 # What a manifest has if it was made from a live object.
 _SERVERS_OWN: Final = frozenset(
@@ -65,16 +68,18 @@ class Marks:
         try:
             text = body["metadata"]["annotations"][self.annotation]
             mark = msgspec.json.decode(text, type=Mark)
-        except (KeyError, msgspec.MsgspecError):
+        except _UNREADABLE:
             return None
         return mark if mark.child == address_of(body) else None
 
     def namespaces(self, parent: Json) -> list[str]:
         try:
             text = parent["metadata"]["annotations"][self.elsewhere]
-            return msgspec.json.decode(text, type=_Elsewhere).namespaces
-        except (KeyError, msgspec.MsgspecError):
+            noted = msgspec.json.decode(text, type=_Elsewhere).namespaces
+        except _UNREADABLE:
             return []
+        # A request for any other would fail, and hold up the parent's deletion for good.
+        return list(filter(DNS_LABEL.fullmatch, noted))
 
     def noting(self, namespaces: set[str]) -> Json:
         """A merge patch for the parent."""

@@ -11,7 +11,7 @@ from typing import Final
 
 import msgspec
 
-from trimtab.core.values import Json, canonical, decode, encode
+from trimtab.core.values import Json, canonical, encode
 
 VERSION: Final = 1
 ANNOTATION: Final = "conversion.trimtab/kept"
@@ -36,6 +36,7 @@ class _Envelope(msgspec.Struct):
 
 
 _decode_document = msgspec.json.Decoder(_Document).decode
+_decode_losses = msgspec.json.Decoder(dict[str, Json]).decode
 
 
 @dataclass(slots=True)
@@ -58,10 +59,10 @@ def load(text: str) -> Kept:
         losses = document.kept
         if document.zlib is not None:
             packed = base64.b64decode(document.zlib)
-            losses = decode(zlib.decompressobj().decompress(packed, _MAX_UNPACKED))
-        if isinstance(losses, dict) and zlib.crc32(canonical(losses)) == document.crc:
+            losses = _decode_losses(zlib.decompressobj().decompress(packed, _MAX_UNPACKED))
+        if losses is not None and zlib.crc32(canonical(losses)) == document.crc:
             return Kept(losses)
-    except (msgspec.MsgspecError, zlib.error, ValueError, RecursionError):
+    except (msgspec.MsgspecError, zlib.error, ValueError, TypeError, RecursionError):
         pass
     return Kept(is_damaged=True)
 

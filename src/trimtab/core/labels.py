@@ -30,9 +30,10 @@ class SelectorError(TrimtabError, ValueError):
     """Text that can't be put in a selector without changing its meaning."""
 
 
-def is_legal(key: str, value: object) -> bool:
+def is_legal(key: object, value: object) -> bool:
     legal_value = isinstance(value, str) and _VALUE.fullmatch(value)
-    return bool(_KEY.fullmatch(key) and (legal_value or isinstance(value, Presence)))
+    legal_key = isinstance(key, str) and _KEY.fullmatch(key)
+    return bool(legal_key and (legal_value or isinstance(value, Presence)))
 
 
 def holds(requirement: object, value: str | None) -> bool:
@@ -56,7 +57,9 @@ def label_selector(requirements: Requirements) -> str:
 
 
 def field_selector(fields: Mapping[str, str]) -> str:
-    def escape(text: str) -> str:
+    def escape(text: object) -> str:
+        if not isinstance(text, str):
+            raise SelectorError(f"Fields are selected by strings, so put {text!r} in quotes.")
         return re.sub(r"[\\,=]", r"\\\g<0>", text)
 
     return ",".join(f"{escape(key)}={escape(value)}" for key, value in fields.items())

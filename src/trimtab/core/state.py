@@ -11,6 +11,8 @@ from trimtab.core.essence import Builder, Scope
 from trimtab.core.values import Json, same
 
 ANNOTATIONS_LIMIT: Final = 262_144
+# In the year 5138: well inside what a `datetime` holds.
+_LATEST: Final = 1e11
 
 
 class Reason(enum.StrEnum):
@@ -55,6 +57,11 @@ class Record:
     item: Json | None = None
     # It waits to retry because it raised `Pending`.
     is_pending: bool = False
+
+
+def as_moment(seconds: float | None) -> float | None:
+    """A stored time, brought into the range that can be shown as a date."""
+    return seconds and min(max(seconds, 0.0), _LATEST)
 
 
 @dataclass(frozen=True, slots=True)
