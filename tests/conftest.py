@@ -4,6 +4,7 @@ from support.lab import Lab
 from support.relay import Relay
 
 pytest_plugins = ["pytester"]
+pytest.register_assert_rewrite("chaos.arena")
 
 settings.register_profile(
     "seeded",

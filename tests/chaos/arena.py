@@ -87,8 +87,10 @@ class Arena:
 
     def check(self):
         with contextlib.suppress(AssertionError):
-            self.cluster.wait_until(lambda: not self.discrepancies(), timeout=120)
-        assert self.discrepancies() == []
+            self.cluster.wait_until(lambda: not self.discrepancies(), timeout=90)
+        for replica in self.everyone:
+            (self.lab.folder / f"{replica.pid}.log").write_text(replica.log)
+        assert not (left := self.discrepancies()), f"{left}\nThe logs are in {self.lab.folder}."
         notes, news = self.lab.notes(), defaultdict(set)
         for it in (it for it in notes if it["call"] == "handled"):
             (old, new), earlier = it["step"], news[it["uid"], it["handler"]]

@@ -68,7 +68,7 @@ async def follow(name, stopped):
         await stopped.wait()
 
 
-@on.reconcile(*WIDGETS, owns=["configmaps"])
+@on.reconcile(*WIDGETS, owns=["configmaps"], status_prefix="converge")
 async def converge(name, spec, children):
     """Child 0 is in another namespace, where no owner reference reaches."""
     with working("reconciler", name):

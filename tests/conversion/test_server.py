@@ -172,6 +172,31 @@ def test_it_serves_and_is_ready_before_startup_handlers_and_watches(fleets, lab)
     lab.wait_notes("created", tag="1")
 
 
+def test_a_standby_converts_at_once_and_handles_once_it_has_the_lease(fleets, lab):
+    fleets.run(storage="v1")
+    fleets.create()
+    lab.operator.stop()
+    marks = {"leases.trimtab/format": "1", "leases.trimtab/shards": "1"}
+    lease = {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "name": "trimtab.standby.shard-0",
+            "namespace": "default",
+            "annotations": marks,
+        },
+        "spec": {"holderIdentity": "another", "leaseDurationSeconds": 600},
+    }
+    lab.cluster.apply(lease)
+    code = "on.create(V2)(lambda obj: note('created', tag=obj.spec.tag))"
+    fleets.run(code, "--name", "standby", "--leader-elect", storage="v1")
+    assert fleets.client.get(fleets.at("v2"), "f")["spec"]["tag"] == "1"
+    lab.rest()
+    assert lab.notes() == []
+    lab.cluster.apply(lease | {"spec": {"holderIdentity": ""}})
+    lab.wait_notes("created", tag="1")
+
+
 def test_an_untyped_converter_wires_a_hand_written_crd_and_a_restart_writes_nothing(lab):
     kind = unique_kind()
     lab.cluster.apply(crd(kind, versions=("v1", "v2")))

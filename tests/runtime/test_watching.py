@@ -1,5 +1,6 @@
 """The operator hears of everything, whatever happens to its watches."""
 
+import asyncio
 import itertools
 import time
 
@@ -347,6 +348,27 @@ def test_common_labels_are_selected_on_the_server_and_lists_are_paged(lab):
     ]
     assert {it["labelSelector"] for it in reads} == {"mine=yes"}
     assert sum("continue" in it for it in reads) >= 2
+
+
+async def test_of_5000_objects_only_the_selected_10_are_read_and_held(tmp_path):
+    with ControlPlane() as plane, Relay(plane, tmp_path) as relay, Cluster(plane) as cluster:
+        async with trimtab.Client(plane.kubeconfig) as client:
+            labels = ({"mine": "no" if it % 500 else "yes"} for it in range(5000))
+            bodies = (
+                manifest("ConfigMap", f"m{n}", None, "v1", labels=it) for n, it in enumerate(labels)
+            )
+            await asyncio.gather(*map(client.create, bodies))
+        lab, health = Lab(cluster, relay, tmp_path), Health()
+        lab.run(
+            "on.create('configmaps', labels={'mine': 'yes'})(lambda: note('create'))", *health.flag
+        )
+        lab.wait_notes("create", 10)
+        assert health.metric("trimtab_objects") == 10
+        reads = [it.query for it in relay.requests if it.path.endswith("/configmaps")]
+        assert [(it["labelSelector"], it.get("limit")) for it in reads] == [
+            ("mine=yes", "500"),
+            ("mine=yes", None),
+        ]
 
 
 def test_losing_a_selected_label_is_no_deletion_and_edits_meanwhile_are_skipped(lab):

@@ -10,8 +10,9 @@ import os
 import random
 from typing import Final, Protocol
 
+from trimtab.client.errors import ForbiddenError
 from trimtab.client.tenure import Tenure, clock
-from trimtab.client.transport import Transport
+from trimtab.client.transport import Transport, retry_after
 from trimtab.core.errors import TrimtabError
 from trimtab.core.settings import ElectionSettings
 from trimtab.core.shards import Claim, plan, rival_in
@@ -21,6 +22,8 @@ from trimtab.runtime.waits import pause
 # The least time that cancelled work gets to end.
 _TO_STOP: Final = 1.0
 _LEAVES_WITHIN: Final = 1.5
+# Fewer failures in a row are not worth a word, or the pod's readiness.
+_PASSING: Final = 3
 
 logger = logging.getLogger("trimtab.election")
 
@@ -49,7 +52,8 @@ class Election:
         self._tasks: list[asyncio.Task[None]] = []
         self._news = asyncio.Event()
         self._said = ""
-        self._shown = 0.0
+        self._shown = self._rest = 0.0
+        self._failures = 0
 
     async def start(self) -> None:
         """Returns after its first try."""
@@ -78,7 +82,7 @@ class Election:
                 if self._shown:
                     await self._leases.withdraw()
                 while any(it.shard in self.tenures for it in idle):
-                    await pause(0.01, asyncio.Event())
+                    await asyncio.sleep(0.01)
         for task in list(self._keepers):
             task.cancel()
 
@@ -88,8 +92,8 @@ class Election:
     async def _campaign(self) -> None:
         while True:
             period = self._settings.retry_period * random.uniform(0.9, 1)
-            if self.problem:  # Then news is no reason to ask more often.
-                await asyncio.sleep(period)
+            if self._failures:  # Then news is no reason to ask more often.
+                await asyncio.sleep(self._rest)
             else:
                 await pause(min(period, self._leases.next_expiry() - clock()), self._news)
             self._news.clear()
@@ -99,12 +103,16 @@ class Election:
         try:
             await self._step()
         except Exception as error:
+            self._failures += 1
+            self._rest = max(self._settings.retry_period, retry_after(error))
+            if self._failures < _PASSING and not isinstance(error, ForbiddenError):
+                return
             if self.problem is None:
                 surprise = None if isinstance(error, TrimtabError) else error
                 logger.error("Can't use the Leases; will keep trying. %s", error, exc_info=surprise)
             self.problem = str(error)
         else:
-            self.problem = None
+            self.problem, self._failures = None, 0
 
     async def _step(self) -> None:
         own, leases = self._own, self._leases
@@ -116,7 +124,7 @@ class Election:
         todo = plan(own.identity, own.shards, claims, self.tenures)
         for claim in claims:
             # The reply to taking it was lost, or its release failed.
-            is_stray = claim.shard is not None and claim.shard not in (*self.tenures, *todo.take)
+            is_stray = claim.shard not in (*self.tenures, *todo.take)
             if is_stray and claim.holder == own.identity and claim.shard is not None:
                 await leases.release(claim.shard)
         if todo.take:
