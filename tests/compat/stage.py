@@ -52,6 +52,9 @@ class Stage:
                 outcomes[-1]["calls"] += self.look()["calls"]
         finally:
             self.do_stop()
+            for kind in ("mutating", "validating"):
+                resource = f"{kind}webhookconfigurations"
+                self.cluster.client.delete(resource, "compat.kopf.dev", missing_ok=True)
         return outcomes
 
     def look(self):

@@ -41,6 +41,6 @@ def test_the_tour_works_from_a_wheel_and_from_a_git_url(tmp_path):
     run(tools / "pip", "install", "--no-compile", f"{next(tmp_path.glob('*.whl'))}[dev]")
     tour("from-wheel")
     run(tools / "pip", "uninstall", "--yes", "trimtab")
-    run(tools / "pip", "install", f"trimtab[dev] @ git+{source.as_uri()}")
+    run(tools / "pip", "install", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     tour("from-git")
