@@ -81,6 +81,13 @@ def test_freeze_stops_handlers_and_daemons_until_resume_or_its_end(lab, peering)
     wait_peers(lab, peering, 1)
 
 
+def test_an_election_takes_the_place_of_the_peering(lab, peering):
+    for _ in range(2):
+        lab.run(OPERATOR, "--leader-elect", "--name", lab.cluster.namespace)
+    assert handled_by(lab, "a") == ["trimtab"]
+    assert "status" not in lab.cluster.get(peering)
+
+
 def test_a_named_peering_is_waited_for_and_standalone_ignores_it(lab, peering):
     lab.run(OPERATOR, "--peering", "later")
     lab.wait_log("the peering object 'later' does not exist")

@@ -30,7 +30,7 @@ def test_from_any_start_replicas_even_out_with_the_fewest_moves(start, live, dic
             claims = [Claim(it, count, None) for it in live]
             claims += [Claim(it, count, shard) for shard, it in holders.items()]
             held = [shard for shard, it in holders.items() if it == own]
-            todo = plan(own, count, claims, held)
+            todo = plan(Claim(own, count, None), claims, held)
             assert holders.keys().isdisjoint(todo.take)
             holders |= dict.fromkeys(todo.take, own)
             for shard in held[: todo.shed]:
@@ -42,5 +42,5 @@ def test_from_any_start_replicas_even_out_with_the_fewest_moves(start, live, dic
 
 def test_nothing_is_taken_while_a_shard_is_held_under_another_count_or_format():
     for count in (2, None):
-        assert plan("a", 4, [rival := Claim("b", count, 1)], []).rival == rival
-    assert len(plan("a", 4, [Claim("b", 2, None)], []).take) == 4
+        assert plan(Claim("a", 4, None), [rival := Claim("b", count, 1)], []).rival == rival
+    assert len(plan(Claim("a", 4, None), [Claim("b", 2, None)], []).take) == 4

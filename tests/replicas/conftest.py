@@ -20,14 +20,15 @@ class Replicas:
     def __init__(self, lab, stack):
         self.lab, self._stack = lab, stack
 
-    def start(self, code, *flags, quick=True, imports=""):
+    def start(self, code, *flags, quick=True, rule=None):
         lab, health = self.lab, Health()
         folder = lab.folder / health.flag[1].split(":")[2].split("/")[0]
         folder.mkdir()
         relay = self._stack.enter_context(Relay(lab.cluster.control_plane, folder))
+        relay.rule = rule
         where = f"on.startup()(lambda settings: setattr(settings.election, 'namespace', {lab.cluster.namespace!r}))\n"
         code = WORKING + where + QUICK * quick + textwrap.dedent(code)
-        replica = lab.run(code, *flags, *health.flag, kubeconfig=relay.kubeconfig, imports=imports)
+        replica = lab.run(code, *flags, *health.flag, kubeconfig=relay.kubeconfig)
         self._stack.callback(replica.kill)
         replica.relay, replica.health = relay, health
         return replica

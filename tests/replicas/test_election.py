@@ -170,6 +170,23 @@ def test_a_blocked_pool_or_loop_keeps_the_lease_and_a_stuck_thread_ends_a_loser(
     assert "Exiting: a handler of the lead still runs" in leader.log
 
 
+def test_an_exit_keeps_the_lease_for_as_long_as_a_thread_is_at_work(lab, replicas):
+    code = """
+        on.startup(id="brief")(lambda settings: setattr(settings.process, "grace_period", 0))
+        on.cleanup(id="slow")(lambda: time.sleep(7))
+        @on.create(*WIDGETS)
+        def slow(name):
+            with working("thread", name): time.sleep(6.5)
+    """
+    leader, standby = (replicas.start(code, "--leader-elect") for _ in range(2))
+    lab.create()
+    lab.wait_notes("begin")
+    assert leader.stop() == 0
+    lab.wait_notes("begin", pid=standby.pid)
+    assert overlaps(lab.notes()) == []
+    assert "Gave up the lead" in leader.log
+
+
 def test_a_deleted_lease_does_not_make_two_leaders(lab, replicas):
     for _ in range(2):
         replicas.start(DAEMON, "--leader-elect")

@@ -41,12 +41,15 @@ def greet(body):
     trimtab.info(body, reason="Hello")
 
 @trimtab.on.event("Pod")
-def listen(name):
+def listen(name, **_):
     print(name)
 
 @trimtab.on.event("cm")
 def count(**kwargs):
-    kwargs["patch"].metadata.labels["seen"] = "yes"
+    see(**kwargs)
+
+def see(patch, **_):
+    patch.metadata.labels["seen"] = "yes"
 
 @trimtab.on.index("deploy")
 def by_name(name):
@@ -75,12 +78,16 @@ def documents(text):
 @contextlib.contextmanager
 def deployed(plane, tmp_path, file, name, *flags):
     """There are no nodes, so this stands in for the kubelet and for the Service's proxy."""
-    text = printed(file, "--name", name, *flags)
-    with Relay(plane, tmp_path) as relay, Cluster(plane, name) as cluster:
+    text, home = printed(file, "--name", name, *flags), f"{name}-system"
+    with Relay(plane, tmp_path) as relay, Cluster(plane, home) as cluster:
         apply = ("apply", "--server-side", "--warnings-as-errors", "-f", "-")
         command = [plane.kubectl, "--kubeconfig", plane.kubeconfig, *apply]
         subprocess.run(command, input=text, text=True, check=True)
-        pod = documents(text)["Deployment", name]["spec"]["template"]
+        if "--namespaced" in flags:
+            cluster.kubectl(
+                "label", "namespace", home, "pod-security.kubernetes.io/enforce=restricted"
+            )
+        pod = documents(text)["Deployment", home]["spec"]["template"]
         as_pod = json.dumps(manifest("Pod", "operator", pod["spec"], "v1"))
         cluster.kubectl(
             "create", "--dry-run=server", "--warnings-as-errors", "-f", "-", input=as_pod
@@ -88,15 +95,15 @@ def deployed(plane, tmp_path, file, name, *flags):
         container, health = pod["spec"]["containers"][0], Health()
         assert container["command"] == ["trimtab", "run"]
         arguments = [file.parent / container["args"][0], *container["args"][1:], *health.flag]
-        if service := documents(text).get(("Service", name)):
+        if service := documents(text).get(("Service", home)):
             cluster.delete(service)
             cluster.apply(service | {"spec": {"type": "ExternalName", "externalName": "localhost"}})
             port = free_port()
             arguments += ["--webhook-listen", f"127.0.0.1:{port}"]
             arguments += ["--webhook-service", f"{service['metadata']['name']}:{port}"]
         token = cluster.kubectl("create", "token", name).strip()
-        config = write_kubeconfig(tmp_path / "own", {"server": relay.url}, {"token": token}, name)
-        account = f"--as=system:serviceaccount:{name}:{name}"
+        config = write_kubeconfig(tmp_path / "own", {"server": relay.url}, {"token": token}, home)
+        account = f"--as=system:serviceaccount:{home}:{name}"
         cluster.wait_until(lambda: succeeds(cluster, "auth", "can-i", "create", "leases", account))
         operator = cluster.run_operator(*arguments, env={"KUBECONFIG": str(config)})
         assert health.get("/readyz") == (200, {})
@@ -157,7 +164,7 @@ def test_admission_and_cluster_scope_from_one_namespace(plane, tmp_path):
         cluster.wait_until(
             lambda: "too large" in answer(manifest("Tenant", "t", {"size": 10}, "example.com/v1"))
         )
-        pod = documents(printed(file, "--name", "mixed"))["Deployment", "mixed"]["spec"][
+        pod = documents(printed(file, "--name", "mixed"))["Deployment", "mixed-system"]["spec"][
             "template"
         ]["spec"]
         cluster.wait_until(
@@ -194,11 +201,11 @@ def test_it_grants_no_more_than_is_needed_and_prints_the_same_bytes(tmp_path):
             for it in rules
         }
 
-    assert granted("Role", "tenant-operator") == {
+    assert granted("Role", "tenant-operator-system") == {
         "configmaps": "list patch watch",
         "deployments": "list watch",
         "events": "create patch",
-        "leases": "create list patch watch",
+        "leases": "create delete list patch watch",
         "pods": "list watch",
         "secrets!": "get patch",
     }

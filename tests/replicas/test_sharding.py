@@ -1,11 +1,18 @@
 """Several replicas at work at once."""
 
+import asyncio
+import os
+import signal
 import time
 
+import pytest
+from support.relay import refusal
 from support.spans import overlaps
 
 from trimtab.core.shards import shard_of
 
+BRIEF = """
+        on.startup(id="brief")(lambda settings: setattr(settings.process, "grace_period", 1))"""
 OPERATOR = """
     @on.create(*WIDGETS)
     @on.update(*WIDGETS)
@@ -97,27 +104,95 @@ def test_a_rolling_update_changes_the_number_of_shards(lab, replicas):
     assert_exactly_once(lab, widgets)
 
 
-def test_a_shard_stays_while_a_thread_of_it_runs_and_a_deaf_async_daemon_is_cancelled(
+def in_each_shard(lab):
+    by_shard = {shard_of(lab.cluster.namespace, it, 2): it for it in map("w{}".format, range(40))}
+    return [lab.create({"n": 0}, name=by_shard[it]) for it in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("daemon", "blamed"),
+    [
+        ("def follow(name): work(name)", "Daemon 'follow' of Widget"),
+        ("async def follow(name): await asyncio.to_thread(work, name)", "a thread"),
+    ],
+    ids=["def", "to_thread"],
+)
+def test_a_shard_stays_while_a_thread_of_it_runs(lab, replicas, daemon, blamed):
+    code = f"""{BRIEF}
+        def work(name):
+            with working("thread", name): time.sleep(600)
+        @on.daemon(*WIDGETS)
+        {daemon}
+        on.update(*WIDGETS, id="handle")(lambda spec: spec["n"])
+    """
+    widgets, first = in_each_shard(lab), replicas.start(code, "--shards", "2")
+    lab.wait_notes("begin", 2)
+    replicas.start(code, "--shards", "2")
+    lab.cluster.wait_until(lambda: f"none moves for 60 s, since {blamed}" in first.log)
+    edit_all(lab, widgets, 1)
+    wait_all(lab, widgets, 1)
+    assert {it["pid"] for it in lab.notes()} == {first.pid}
+    assert first.log.count("stays here") == 1
+
+
+def test_a_move_cancels_a_deaf_daemon_ends_the_events_and_stops_a_stray_threads_writes(
     lab, replicas
 ):
-    code = """
-        on.startup(id="brief")(lambda settings: setattr(settings.process, "grace_period", 1))
-        @on.daemon(*WIDGETS, labels={"kind": "thread"})
-        def stuck(name):
-            with working("thread", name): time.sleep(600)
-        @on.daemon(*WIDGETS, labels={"kind": "task"})
+    code = f"""{BRIEF.replace("1))", "3))")}
+        import threading
+        @on.daemon(*WIDGETS)
         async def deaf(name):
             with working("task", name): await asyncio.Future()
+        @on.event(*WIDGETS)
+        async def seen(name, spec):
+            await opened("go"); note("event", name=name, n=spec["n"], pid=os.getpid())
+        @on.create(*WIDGETS)
+        def created(name, client):
+            def write():
+                try:
+                    while True: client.patch(WIDGETS, name, {{}}); time.sleep(0.2)
+                finally: note("stopped", name=name)
+            threading.Thread(target=write, daemon=True).start()
     """
-    names = [[], []]
-    for name in map("w{}".format, range(40)):
-        names[shard_of(lab.cluster.namespace, name, 2)].append(name)
-    lab.create(name=names[0][0], labels={"kind": "thread"})
-    for name in names[1][:2]:
-        lab.create(name=name, labels={"kind": "task"})
-    first = replicas.start(code, "--shards", "2")
-    lab.wait_notes("begin", 3)
+    widgets, first = in_each_shard(lab), replicas.start(code, "--shards", "2")
+    for n in (1, 2):
+        edit_all(lab, widgets, n)
+    lab.wait_notes("begin", 2)
     second = replicas.start(code, "--shards", "2")
-    assert {it["what"] for it in lab.wait_notes("begin", 2, pid=second.pid)} == {"task"}
-    assert "Shard 0 stays here for now" in first.log
+    replicas.wait_held({first: 1})
+    lab.open("go")
+    moved = lab.wait_notes("begin", pid=second.pid)[0]["name"]
+    assert {1, 2} <= {it["n"] for it in lab.notes("event", name=moved, pid=first.pid)}
+    assert [it["name"] for it in lab.wait_notes("stopped")] == [moved]
     assert overlaps(lab.notes()) == []
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_replica_that_cannot_watch_holds_shards_only_while_no_other_can(lab, replicas, count):
+    def forbid(seen):
+        return refusal(403, "Forbidden") if seen.path.endswith("/widgets") else None
+
+    blind = replicas.start(OPERATOR, "--shards", str(count), rule=forbid)
+    replicas.wait_held({blind: count})
+    well = replicas.start(OPERATOR, "--shards", str(count))
+    replicas.wait_held({blind: 0, well: count})
+    blind.relay.rule = None
+    replicas.wait_held({blind: count // 2, well: count - count // 2})
+    lab.cluster.wait_until(lambda: len(replicas.leases()) == {1: 1, 4: 6}[count])
+
+
+def test_an_exit_in_the_middle_of_taking_shards_leaves_none_held(lab, replicas):
+    async def slowly(seen):
+        if (
+            seen.method == "GET"
+            and len(second.relay.writes("trimtab.default.shard-0"))
+            and not taken
+        ):
+            taken.append(os.kill(second.pid, signal.SIGTERM))
+            await asyncio.sleep(0.3)
+
+    first, second = (replicas.start(OPERATOR, "--leader-elect") for _ in range(2))
+    taken, second.relay.rule = [], slowly
+    first.stop()
+    lab.cluster.wait_until(lambda: second.exit_code is not None)
+    assert [it["spec"]["holderIdentity"] for it in replicas.leases().values()] == [""]

@@ -1,6 +1,7 @@
 """Does what the election decides: puts a shard's objects on duty, drains them, or drops them."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import contextvars
 import logging
@@ -12,12 +13,13 @@ from typing import Any, Final
 from trimtab.app.serving import Serving
 from trimtab.client.tenure import Tenure, clock
 from trimtab.core.errors import TrimtabError
+from trimtab.core.retries import growing_delay
 from trimtab.core.settings import ElectionSettings
 from trimtab.engine.objects import WatchedObject
 from trimtab.engine.services import Services
 from trimtab.runtime.election import Election
 from trimtab.runtime.leases import Candidate
-from trimtab.runtime.threads import SideLoop
+from trimtab.runtime.threads import CountingExecutor, SideLoop
 
 _NEXT_TRY: Final = 60.0
 
@@ -39,11 +41,19 @@ class Duty:
         self.election = Election(self._client._transport, own, settings, self)
         self._context = contextvars.copy_context()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._has_left = False
+        self._failed_drains = 0
+        services.loop.set_default_executor(CountingExecutor(thread_name_prefix="asyncio"))
         logger.info("Taking part in the election in %s, as %s.", own.namespace, own.identity)
 
     async def start(self) -> None:
+        self._look_at_watches()
         await self._side.run(self.election.start())
+
+    def _look_at_watches(self) -> None:
+        patience = self._services.settings.election.lease_duration
+        self.election.is_impaired = any(it.is_down_for(patience) for it in self._serving.watchers)
+        if not self._services.workers.closed:
+            self._services.loop.call_later(1, self._look_at_watches)
 
     async def retire(self) -> None:
         for task in self._tasks:
@@ -51,11 +61,19 @@ class Duty:
         await self._side.run(self.election.retire())
 
     async def leave(self) -> None:
-        if not self._has_left:
-            self._has_left = True
-            await self._side.run(self.election.leave())
-            await self._side.run(self._client.close())
-            self._side.close()
+        await self._side.run(self.election.leave())
+
+    async def close(self) -> None:
+        """A thread that is still at work keeps its Lease, for as long as the process lives."""
+
+        async def close() -> None:
+            await self.election.has_left()
+            await self._client.close()
+
+        await self.leave()
+        closing = asyncio.run_coroutine_threadsafe(close(), self._side.loop)
+        closing.add_done_callback(lambda _: self._side.close())
+        await asyncio.to_thread(concurrent.futures.wait, [closing], 0.2)
 
     def take(self, tenures: list[Tenure]) -> None:
         self._soon(lambda: self._serving.take(tenures))
@@ -87,13 +105,25 @@ class Duty:
             await send_leftovers(objects)
         if await _falls_idle(tenure, 0.1):
             tenure.end(is_given_up=True)
+            self._failed_drains = 0
         elif tenure.is_valid:
-            logger.warning(
-                "Shard %d stays here for now: its work did not stop in %g s.", tenure.shard, grace
-            )
-            tenure.is_draining, tenure.stays_until = False, clock() + _NEXT_TRY
-            self._serving.take([tenure])
+            self._keep_for_now(tenure)
         self._side.loop.call_soon_threadsafe(self.election.look_again)
+
+    def _keep_for_now(self, tenure: Tenure) -> None:
+        """Each try stalls a shard's other objects, so they get ever rarer."""
+        services = self._services
+        jobs = [*services.workers.running.items(), *((it, it.task) for it in services.daemons)]
+        slow = next((str(it) for it, task in jobs if task in tenure.tasks), "a thread")
+        self._failed_drains += 1
+        wait = growing_delay(self._failed_drains, _NEXT_TRY, 60 * _NEXT_TRY)
+        logger.warning(
+            "Shard %d stays here, and none moves for %g s, since %s did not stop in %g s.",
+            *(tenure.shard, wait, slow, services.settings.process.grace_period),
+        )
+        tenure.is_draining, tenure.stays_until = False, clock() + 2 * wait
+        self.election.sheds_after = clock() + wait
+        self._serving.take([tenure])
 
 
 async def send_leftovers(objects: list[WatchedObject]) -> None:

@@ -89,7 +89,7 @@ class Metrics:
         )
         yield _gauge("trimtab_objects", "Objects on duty here.", "controller phase", dict(phases))
         if services.shards:
-            held = len(serving.tenures)
+            held = sum(it.is_valid for it in serving.tenures.values())
             for metric, text, value in (
                 ("trimtab_shards", "Shards in all.", services.shards),
                 ("trimtab_shards_held", "Shards held here.", held),

@@ -207,7 +207,7 @@ class Operator:
         await services.client._transport.log_in()
         if config.shards:
             self._duty = Duty(self.serving, services)
-            stack.push_async_callback(self._duty.leave)
+            stack.push_async_callback(self._duty.close)
         for extension in config.extensions:
             await extension(self, stack)
         if config.registry.has_webhooks and config.settings.admission.server is None:

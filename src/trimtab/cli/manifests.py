@@ -10,7 +10,6 @@ import click
 
 from trimtab.cli.flags import formerly_option, program_of, program_options, shards_option
 from trimtab.cli.loading import Program
-from trimtab.compat import alias
 from trimtab.core.errors import TrimtabError
 from trimtab.core.names import operator_name_for
 from trimtab.core.namespaces import DNS_LABEL
@@ -49,7 +48,7 @@ def manifests(**given: Any) -> None:
         crds = _distinct([*program.crds(required=False), *_read_crds(given["crd_files"])])
     name = program.name or _derive_name(registry, crds)
     own = Installation(
-        *(name, namespace or name, given["image"].strip(), _arguments(program)),
+        *(name, namespace or f"{name[:56]}-system", given["image"].strip(), _arguments(program)),
         makes_namespace=namespace is None,
         serves_own_namespace=given["namespaced"],
         replicas=given["replicas"],
@@ -101,12 +100,9 @@ def _arguments(program: Program) -> list[str]:
     files = [Path(os.path.normpath(it.absolute())) for it in program.files]
     top = os.path.commonpath([it.parent for it in files]) if files else ""
     places = (it.relative_to(top).as_posix() for it in files)
-    is_kopf = program.profile == "kopf" or (program.profile is None and alias.is_used())
     return [
         *(f"./{it}" if it.startswith("-") else it for it in places),
         *(f"--module={it}" for it in program.modules),
         *([f"--profile={program.profile}"] if program.profile else []),
         *(f"--formerly={it}" for it in program.formerly),
-        # Replicas of equal priority would pause each other.
-        *(["--standalone"] if is_kopf else []),
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import copy
 from collections.abc import Coroutine, Generator, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
@@ -18,6 +19,7 @@ from trimtab.client.api import (
     WaitOptions,
 )
 from trimtab.client.following import TypedWatchEvent, WatchEvent
+from trimtab.client.tenure import current_tenure
 from trimtab.core.resources import Resource
 from trimtab.core.values import Json
 from trimtab.schema.definitions import ResourceClass
@@ -31,16 +33,24 @@ class BlockingClient:
     def __init__(self, client: Client, loop: asyncio.AbstractEventLoop) -> None:
         self._client = client
         self._loop = loop
+        # A thread that a handler starts has no context, but may be given this client.
+        self._tenure = current_tenure.get()
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
-        return wait_on(self._loop, call)
+        token = current_tenure.set(current_tenure.get() or self._tenure)
+        try:
+            return wait_on(self._loop, call)
+        finally:
+            current_tenure.reset(token)
 
     @property
     def namespace(self) -> str:
         return self._client.namespace
 
     def in_namespace(self, namespace: str | None) -> "BlockingClient":
-        return BlockingClient(self._client.in_namespace(namespace), self._loop)
+        other = copy.copy(self)
+        other._client = self._client.in_namespace(namespace)
+        return other
 
     def resource(self, name: ResourceName | ResourceClass) -> Resource:
         return self._wait(self._client.resource(name))

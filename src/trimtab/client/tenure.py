@@ -1,9 +1,10 @@
 """The right to work on a shard's objects, which every handler's start and every write checks."""
 
 import asyncio
+import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
 from typing import Any
 
@@ -62,12 +63,17 @@ class Tenure:
 
     def run(self, function: Callable[[], Any]) -> Any:
         """In a thread, which it may have waited for."""
-        self.threads.add(function)
-        try:
+        with self.counting_thread():
             self.check()
             return function()
+
+    @contextlib.contextmanager
+    def counting_thread(self) -> Generator[None, None, None]:
+        self.threads.add(token := object())
+        try:
+            yield
         finally:
-            self.threads.discard(function)
+            self.threads.discard(token)
 
 
 current_tenure: ContextVar[Tenure | None] = ContextVar("trimtab.tenure", default=None)

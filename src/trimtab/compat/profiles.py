@@ -148,7 +148,11 @@ async def _peering(identity: str | None, operator: Operator, stack: AsyncExitSta
     config, own = operator.config, operator.config.settings.peering
     # An operator that names its peering wants it, even where the default is to stand alone.
     is_named = own.mandatory or own.priority or own.name != "default"
-    if not own.standalone or (is_named and "standalone" not in own._assigned):
+    is_wanted = not own.standalone or (is_named and "standalone" not in own._assigned)
+    if config.shards:  # Its own replicas would pause each other.
+        if is_wanted and is_named:
+            logger.warning("The peering has no effect, since Leases elect the replicas.")
+    elif is_wanted:
         from trimtab.compat.peering import Peering, own_id
 
         namespaces = Namespaces() if own.clusterwide else config.namespaces

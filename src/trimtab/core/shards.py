@@ -30,6 +30,8 @@ class Claim:
     count: int | None
     # None for the Lease by which a replica only says that it is there.
     shard: int | None
+    # A watch of its holder is down. It gets no shard while another replica is well.
+    is_impaired: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +43,16 @@ class Plan:
     rival: Claim | None = None
 
 
-def plan(own: str, count: int, claims: Collection[Claim], held: Collection[int]) -> Plan:
+def plan(me: Claim, claims: Collection[Claim], held: Collection[int]) -> Plan:
+    own, count = me.holder, me.count or 1
     others = [it for it in claims if it.holder != own]
     if rival := rival_in(others, count):
         return Plan(rival=rival)
-    loads = Counter({own: len(held)})
-    for claim in others:
-        if claim.count == count and claim.shard is None:
-            loads.setdefault(claim.holder, 0)
+    present = [me, *(it for it in others if it.count == count and it.shard is None)]
+    fit = [it for it in present if not it.is_impaired] or present
+    if me not in fit:
+        return Plan(shed=len(held))
+    loads = Counter(dict.fromkeys((it.holder for it in fit), 0) | {own: len(held)})
     loads.update(it.holder for it in others if it.shard is not None and it.holder in loads)
     # The odd shards stay with those that hold the most, so that as few as possible move.
     rank = sorted(loads, key=lambda it: (-loads[it], it)).index(own)

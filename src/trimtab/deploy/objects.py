@@ -45,10 +45,10 @@ class Installation:
 def all_objects(own: Installation, registry: OperatorRegistry, crds: Sequence[Json]) -> list[Json]:
     catalogue = Catalogue(crds)
     rules = for_handlers(registry, catalogue, own.namespace if own.serves_own_namespace else None)
-    verbs = ["list", "watch", "create", "patch", *(["delete"] if own.shards > 1 else [])]
-    rules.allow(own.namespace, LEASES, verbs)
+    rules.allow(own.namespace, LEASES, ("list", "watch", "create", "patch", "delete"))
     webhooks = list(_webhooks(own, registry, catalogue, rules)) if registry.has_webhooks else []
-    level = {"pod-security.kubernetes.io/enforce": "restricted"}
+    # Not where the objects that it serves will have their pods too.
+    level = {} if own.serves_own_namespace else {"pod-security.kubernetes.io/enforce": "restricted"}
     namespace = {"apiVersion": "v1", "kind": "Namespace"}
     namespace_metadata = {"metadata": {"name": own.namespace, "labels": own.labels | level}}
     return [

@@ -82,12 +82,17 @@ def for_handlers(registry: OperatorRegistry, catalogue: Catalogue, served: str |
 
 
 def _may_write(handler: Handler) -> bool:
-    """An event handler does only if it returns something, or uses `patch`."""
+    """An event handler does only if it returns something, or reads `patch` or its `**kwargs`."""
     if handler.role is not Role.EVENT:
         return not handler.is_passive
     code = getattr(inspect.unwrap(handler.fn), "__code__", None)
-    if code is None or "patch" in (*handler.callee.named, *code.co_consts):
+    if code is None or "patch" in handler.callee.named:
         return True
+    rest = inspect.getargs(code).varkw
+    for step in dis.get_instructions(code) if rest else ():
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        if step.opname.startswith(("LOAD_FAST", "STORE_FAST_LOAD", "MAKE_CELL")) and rest in names:
+            return True
     return any(
         (step.opname == "RETURN_CONST" and step.argval is not None)
         or (

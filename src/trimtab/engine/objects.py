@@ -203,23 +203,35 @@ class _RawEvents:
 
     async def run(self, turn: Turn) -> None:
         tracked, workers = self._tracked, self._tracked.kind.services.workers
-        if not (self._queue and tracked.is_on_duty):
+        if not (self._queue and (tracked.is_on_duty or self._is_draining)):
             self._queue.clear()
             tracked._events = None
             return
         tracked.claim_task()
-        try:
-            if tracked.indexing is not None:
-                await tracked.indexing.run(turn)
-            await self._handle(*self._queue.popleft(), turn)
-        except (TooDeepError, RecursionError):
-            tracked.logger.error("An event is not handled. %s", TooDeepError())
+        await self._handle_next(turn)
+        # In this one task, which its shard waits for.
+        while self._queue and self._is_draining:
+            await self._handle_next(turn)
         if self._queue:
             workers.add(self, Priority.FRESH)
         else:
             tracked._events = None
             if tracked.kind.services.observer is not None:
                 tracked.wake()
+
+    @property
+    def _is_draining(self) -> bool:
+        tenure = self._tracked.tenure
+        return tenure is not None and tenure.is_draining and tenure.is_valid
+
+    async def _handle_next(self, turn: Turn) -> None:
+        tracked = self._tracked
+        try:
+            if tracked.indexing is not None:
+                await tracked.indexing.run(turn)
+            await self._handle(*self._queue.popleft(), turn)
+        except (TooDeepError, RecursionError):
+            tracked.logger.error("An event is not handled. %s", TooDeepError())
 
     async def _handle(self, event: str | None, raw: bytes, turn: Turn) -> None:
         tracked = self._tracked

@@ -54,12 +54,18 @@ class Election:
         self._said = ""
         self._shown = self._rest = 0.0
         self._failures = 0
+        self.is_impaired = self._is_retired = self._is_sought = False
+        # No shard is drained before then.
+        self.sheds_after = 0.0
+        self._stepping = asyncio.Lock()
+        self._leaving: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         """Returns after its first try."""
-        await self._try()
-        work = (self._campaign(), self._leases.listen(self._news.set))
-        self._tasks = [asyncio.create_task(it) for it in work]
+        await asyncio.shield(self._try())
+        if not self._is_retired:
+            work = (self._campaign(), self._leases.listen(self._news.set))
+            self._tasks = [asyncio.create_task(it) for it in work]
 
     def look_again(self) -> None:
         for event in (self._news, *self._keepers.values()):
@@ -67,24 +73,36 @@ class Election:
 
     async def retire(self) -> None:
         """Take nothing more, and keep what is held."""
-        for task in self._tasks:
-            task.cancel()
+        self._is_retired = True
 
     async def leave(self) -> None:
-        """What is still at work keeps its Lease until that expires."""
-        await self.retire()
-        idle = [it for it in self.tenures.values() if not it.is_busy]
-        for tenure in idle:
-            tenure.end(is_given_up=True)
-        self.look_again()
-        with contextlib.suppress(TrimtabError, TimeoutError):
-            async with asyncio.timeout(_LEAVES_WITHIN):
-                if self._shown:
-                    await self._leases.withdraw()
-                while any(it.shard in self.tenures for it in idle):
-                    await asyncio.sleep(0.01)
-        for task in list(self._keepers):
-            task.cancel()
+        """Release each shard once nothing works on it. What is not done in a moment goes on."""
+        if self._leaving is None:
+            self._is_retired, self._leaving = True, asyncio.create_task(self._leave())
+            await asyncio.wait([self._leaving], timeout=_LEAVES_WITHIN)
+
+    async def has_left(self) -> None:
+        if self._leaving is not None:
+            await self._leaving
+
+    async def _leave(self) -> None:
+        async def give_up_all() -> None:
+            while self.tenures:
+                for tenure in (it for it in self.tenures.values() if not it.is_busy):
+                    tenure.end(is_given_up=True)
+                self.look_again()
+                await asyncio.sleep(0.02)
+
+        async def tidy() -> None:
+            # A step that was cut off might take a Lease after we have released the others.
+            async with self._stepping:
+                for task in self._tasks:
+                    task.cancel()
+            strays = map(self._leases.release, self._leases.unreleased - self.tenures.keys())
+            presence = [self._leases.withdraw()] if self._shown else []
+            await asyncio.gather(*strays, *presence, return_exceptions=True)
+
+        await asyncio.gather(give_up_all(), tidy())
 
     def title(self, shard: int) -> str:
         return "the lead" if self._own.shards == 1 else f"shard {shard}"
@@ -101,7 +119,9 @@ class Election:
 
     async def _try(self) -> None:
         try:
-            await self._step()
+            async with self._stepping:
+                if not self._is_retired:
+                    await self._step()
         except Exception as error:
             self._failures += 1
             self._rest = max(self._settings.retry_period, retry_after(error))
@@ -116,12 +136,11 @@ class Election:
 
     async def _step(self) -> None:
         own, leases = self._own, self._leases
-        # With one shard nothing is ever spread, so a standby has nothing to say.
-        if own.shards > 1 and clock() > self._shown + self._settings.retry_period / 2:
-            self._shown = clock()
-            await leases.show_presence()
+        me = Claim(own.identity, own.shards, None, self.is_impaired)
+        await self._show_presence()
         claims = await leases.claims()
-        todo = plan(own.identity, own.shards, claims, self.tenures)
+        self._is_sought = any(it.is_impaired and it.holder != own.identity for it in claims)
+        todo = plan(me, claims, self.tenures)
         for claim in claims:
             # The reply to taking it was lost, or its release failed.
             is_stray = claim.shard not in (*self.tenures, *todo.take)
@@ -131,8 +150,17 @@ class Election:
             await self._take(todo.take)
         self._shed(todo.shed)
         self._explain(todo.rival, claims)
-        if own.shards > 1:
-            await leases.sweep()
+        await leases.sweep()
+
+    async def _show_presence(self) -> None:
+        """With one shard, nobody needs to know of a standby until some replica is impaired."""
+        if self._own.shards > 1 or self.is_impaired or self._is_sought:
+            if clock() > self._shown + self._settings.retry_period / 2:
+                self._shown = clock()
+                await self._leases.show_presence(is_impaired=self.is_impaired)
+        elif self._shown:
+            await self._leases.withdraw()
+            self._shown = 0
 
     async def _take(self, shards: tuple[int, ...]) -> None:
         leases, until = self._leases, clock() + self._settings.renew_deadline
@@ -144,7 +172,7 @@ class Election:
         if won and rival_in(await leases.claims(), self._own.shards):
             await asyncio.gather(*map(leases.release, won))
             await asyncio.sleep(random.uniform(0, self._settings.retry_period))
-        elif won:
+        elif won and not self._is_retired:
             tenures = [Tenure(shard, until) for shard in sorted(won)]
             for tenure in tenures:
                 self.tenures[tenure.shard], alarm = tenure, asyncio.Event()
@@ -159,8 +187,9 @@ class Election:
     def _shed(self, count: int) -> None:
         staying = [it for it in self.tenures.values() if it.is_valid and not it.is_draining]
         count -= len(self.tenures) - len(staying)
-        movable = [it for it in staying if it.stays_until < clock()]
-        for tenure in sorted(movable, key=lambda it: len(it.tasks))[: max(0, count)]:
+        movable = [it for it in staying if max(it.stays_until, self.sheds_after) < clock()]
+        movable.sort(key=lambda it: (len(it.threads), len(it.tasks)))
+        for tenure in movable[: max(0, count)]:
             tenure.is_draining = True
             self._holder.drain(tenure)
 
@@ -181,14 +210,14 @@ class Election:
 
     async def _keep(self, tenure: Tenure, alarm: asyncio.Event) -> None:
         why = await self._renew(tenure, alarm)
-        if tenure.was_given_up:
-            logger.info("Gave up %s.", self.title(tenure.shard))
-        else:
+        if not tenure.was_given_up:
             logger.warning("Lost %s, and stopped its work. %s", self.title(tenure.shard), why)
             self._holder.drop(tenure)
             await self._see_it_stop(tenure)
         with contextlib.suppress(TrimtabError):
             await self._leases.release(tenure.shard)
+            if tenure.was_given_up:
+                logger.info("Gave up %s.", self.title(tenure.shard))
         del self.tenures[tenure.shard]
         self._news.set()
 

@@ -28,6 +28,7 @@ LEASES: Final = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 
 _FORMAT: Final = "leases.trimtab/format"
 _SHARDS: Final = "leases.trimtab/shards"
+_IMPAIRED: Final = "leases.trimtab/impaired"
 _OPERATOR: Final = "leases.trimtab/operator"
 # A replica counts for the spreading of shards until it has missed so many renewals.
 _MISSED: Final = 3
@@ -89,7 +90,7 @@ class Leases:
         }
         self._listed, self._asked = set(listed), asked
         return [
-            Claim(it.holder, _count(it.body), self._shard_in(name))
+            Claim(it.holder, _count(it.body), self._shard_in(name), _is_impaired(it.body))
             for name, it in self._seen.items()
             if it.holder and it.expiry > asked
         ]
@@ -124,9 +125,16 @@ class Leases:
 
     async def release(self, shard: int) -> None:
         await self._set_if_ours(shard, holderIdentity="", leaseDurationSeconds=1)
+        self._acquired.pop(shard, None)
 
-    async def show_presence(self) -> None:
+    @property
+    def unreleased(self) -> set[int]:
+        """The shards that may be ours, even if no reply has said so."""
+        return set(self._acquired)
+
+    async def show_presence(self, *, is_impaired: bool) -> None:
         lease = self._lease(self._presence, _MISSED * self._settings.retry_period)
+        lease["metadata"]["annotations"][_IMPAIRED] = str(is_impaired).lower()
         try:
             await self._send("PATCH", self._presence, lease, MERGE_PATCH)
         except NotFoundError:
@@ -213,6 +221,10 @@ def _holder(body: Json) -> str:
 
 def _version(body: Json) -> str:
     return str(body["metadata"]["resourceVersion"])
+
+
+def _is_impaired(body: Json) -> bool:
+    return (body["metadata"].get("annotations") or {}).get(_IMPAIRED) == "true"
 
 
 def _count(body: Json) -> int | None:

@@ -7,8 +7,10 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from trimtab.client.tenure import current_tenure
 from trimtab.core.settings import ExecutionSettings
 from trimtab.runtime.queue import Priority
 
@@ -44,6 +46,15 @@ class SideLoop:
             for task in tasks:
                 task.cancel()
             self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+
+
+class CountingExecutor(ThreadPoolExecutor):
+    """For `asyncio.to_thread`, whose work goes on after its task is cancelled."""
+
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        tenure = current_tenure.get()
+        counted = fn if tenure is None else tenure.counting_thread()(fn)
+        return super().submit(counted, *args, **kwargs)
 
 
 class Threads:

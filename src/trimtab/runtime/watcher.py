@@ -52,10 +52,15 @@ class Watcher:
         self._attempt: asyncio.Timeout | None = None
         # When the last whole list was asked for, and the time before which none will do.
         self._listed_at = self._lists_after = 0.0
+        self._failed_at = 0.0
 
     @property
     def place(self) -> tuple[str, str]:
         return self._collection.resource.name, self._collection.namespace or ""
+
+    def is_down_for(self, seconds: float) -> bool:
+        is_lasting = not self.has_listed or time.monotonic() > self._failed_at + seconds
+        return self._reported is not None and is_lasting
 
     async def catch_up(self) -> None:
         """Returns once the store has all that anyone had written before the call.
@@ -183,6 +188,7 @@ class Watcher:
 
     def _fail(self, error: Exception) -> float:
         self._failures += 1
+        self._failed_at = self._failed_at if self.problem else time.monotonic()
         self.problem = str(error) or type(error).__name__
         self.is_missing = isinstance(error, NotFoundError)
         if isinstance(error, ForbiddenError) and "cluster scope" in error.message:

@@ -178,7 +178,9 @@ class ControlPlane:
             )
 
     def _log_tail(self, name: str) -> str:
-        return "\n".join(self._path(f"{name}.log").read_text(errors="replace").splitlines()[-8:])
+        # Older servers follow an error with pages of usage.
+        text = self._path(f"{name}.log").read_text(errors="replace").partition("\nUsage:")[0]
+        return "\n".join(text.splitlines()[-8:])
 
     def _path(self, name: str) -> Path:
         if self._folder is None:
