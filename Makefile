@@ -14,7 +14,7 @@ demo: .venv/.dev
 # Each worker runs a control plane of its own, and mostly waits for it.
 test: .venv/.test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # Runs the scenarios under Kopf itself, records what it does, and compares Trimtab with that.
 compat: .venv/.test

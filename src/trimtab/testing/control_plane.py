@@ -1,10 +1,12 @@
 """A private etcd and kube-apiserver on loopback."""
 
 import contextlib
+import functools
 import http.client
 import json
 import os
 import random
+import re
 import secrets
 import socket
 import ssl
@@ -143,6 +145,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={self._path('accounts.key')}",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--disable-admission-plugins=ServiceAccount",
+            *(["--insecure-port=0"] if _opens_plain_port(self._binaries) else []),
             *self._apiserver_args,
         )
         deadline = time.monotonic() + _START_TIMEOUT
@@ -186,6 +189,15 @@ class ControlPlane:
         if self._folder is None:
             raise ControlPlaneError("The control plane is not running. Call start() first.")
         return self._folder / name
+
+
+@functools.cache
+def _opens_plain_port(binaries: Path) -> bool:
+    """Before 1.20, a server also answers on port 8080, to anyone."""
+    if not os.environ.get("KUBEBUILDER_ASSETS"):
+        return False
+    asked = subprocess.run([binaries / "kube-apiserver", "--version"], capture_output=True)
+    return re.search(rb"v1\.1?\d\.", asked.stdout) is not None
 
 
 def free_port() -> int:
