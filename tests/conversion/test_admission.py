@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 
 import pytest
 from support.lab import FINALIZER, manifest
@@ -63,8 +64,9 @@ def test_an_object_too_deep_to_compare_is_refused_with_the_cause(lab):
                 raise trimtab.AdmissionError("too small")
     """)
     until_denied(lab, manifest("Widget", "a", {"size": 0}))
-    deep = json.loads('{"a":' * 700 + "1" + "}" * 700)
-    body = json.dumps(manifest("Widget", "a", {"size": 1, "deep": deep}))
+    depth = 700 if sys.version_info < (3, 12) else 1200  # Those take fewer frames for a level.
+    body = json.dumps(manifest("Widget", "a", {"size": 1, "deep": "DEEP"}))
+    body = body.replace('"DEEP"', '{"a":' * depth + "1" + "}" * depth)
     with pytest.raises(trimtab.TrimtabError, match=r"nested too deeply"):
         lab.cluster.kubectl("create", "-f", "-", input=body)
 

@@ -8,8 +8,11 @@ from trimtab import TrimtabError
 from trimtab.testing import ControlPlane, binaries
 
 
-def test_it_is_kubernetes_1_34_on_loopback(cluster):
-    assert '"minor": "34"' in cluster.kubectl("get", "--raw", "/version")
+def test_it_is_kubernetes_1_34_or_the_users_own_on_loopback(cluster):
+    version = "v1.34."
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        version = subprocess.getoutput(f"'{assets}/kube-apiserver' --version").split()[-1]
+    assert f'"gitVersion": "{version}' in cluster.kubectl("get", "--raw", "/version")
     assert cluster.control_plane.url.startswith("https://127.0.0.1:")
 
 

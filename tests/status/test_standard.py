@@ -339,3 +339,20 @@ def test_a_timers_word_does_not_hold_for_a_generation_that_it_has_not_seen(shops
         lab.edit(shop, size=size)
         shops.wait(shop, phase, message=f"size {size}")
     assert not any(it.get("ready") for it in statuses_written(lab) if it["observedGeneration"] == 2)
+
+
+def test_two_daemons_that_end_in_the_same_moment_both_show(lab):
+    lab.run("""
+        trimtab.standard_status(*WIDGETS)
+        both = asyncio.Barrier(2)
+        for name in "ab":
+            @on.daemon(*WIDGETS, id=name)
+            async def fails():
+                await opened("go"); await both.wait()
+                raise trimtab.PermanentError("no")
+    """)
+    widget = lab.cluster.wait_for(lab.create(), lambda it: it["status"]["ready"])
+    lab.open("go")
+    lab.cluster.wait_for(widget, lambda it: it["status"]["phase"] == "Failed")
+    assert lab.operator.stop() == 0
+    assert "Traceback" not in lab.operator.log

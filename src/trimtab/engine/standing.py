@@ -55,6 +55,7 @@ class Standing:
         "_alarm",
         "_assess",
         "_began",
+        "_due",
         "_flush",
         "_flushing",
         "_is_message_newer",
@@ -113,6 +114,7 @@ class Standing:
         self._assess: Assess | None = None
         self._began: tuple[float, Assess] | None = None
         self._alarm: asyncio.TimerHandle | None = None
+        self._due = 0.0
         self._flushing: asyncio.Task[None] | None = None
         self._shown: Summary | None = None
         self._repairs, self._repaired_at = 0, 0.0
@@ -170,9 +172,10 @@ class Standing:
 
     def show_in(self, delay: float) -> None:
         loop = self._tracked.kind.services.loop
-        if self._alarm is None or self._alarm.when() > loop.time() + delay:
+        # For no delay, uvloop gives a handle that has no `when`.
+        if self._alarm is None or self._due > loop.time() + delay:
             self.stop()
-            self._alarm = loop.call_later(delay, self._ring)
+            self._alarm, self._due = loop.call_later(delay, self._ring), loop.time() + delay
 
     def show_if_changed(self) -> None:
         """After a timer's or a daemon's call. A mere message can wait its second."""
