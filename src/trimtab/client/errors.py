@@ -166,7 +166,8 @@ def hide_values(error: APIError) -> None:
     """The server quotes what it refuses, up to a whole Secret."""
 
     def hidden(text: str) -> str:
-        return _QUOTED_VALUE.sub(r"\1\2[redacted]", text)
+        # Older servers go on with a piece of the request.
+        return _QUOTED_VALUE.sub(r"\1\2[redacted]", text.partition(", error found in #")[0])
 
     error.message = hidden(error.message)
     error.args = (error.code, error.message)
