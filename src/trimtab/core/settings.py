@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from trimtab.core.errors import PermanentError, TrimtabError
+from trimtab.core.names import DNS_LABEL
 from trimtab.core.resources import Resource, parse_selector
 
 
@@ -96,6 +97,8 @@ class _Section:
 def _checked(path: str, value: Any, rules: Any) -> Any:
     if "choices" in rules and value not in rules["choices"]:
         raise SettingError(f"{path} is one of {rules['choices']}, not {value!r}.")
+    if "namespaces" in rules and value is not None:
+        return _namespace_names(path, value)
     is_unset = value is None or (rules.get("optional") and value in (0, "0"))
     value = rules.get("instead") if is_unset else value
     if "number" not in rules or (value is None and rules.get("optional")):
@@ -109,10 +112,19 @@ def _checked(path: str, value: Any, rules: Any) -> Any:
     return number
 
 
+def _namespace_names(path: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        names = tuple(value)
+        if all(isinstance(it, str) and DNS_LABEL.fullmatch(it) for it in names):
+            return names
+    raise SettingError(f'{path} is a list of namespaces, like ["kube-system"], not {value!r}.')
+
+
 @dataclass
 class AdmissionSettings(_Section):
     server: Any = None
     managed: str | None = None
+    exempt_namespaces: Iterable[str] | None = field(default=None, metadata={"namespaces": True})
 
 
 @dataclass
