@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING, Final
 
-from trimtab.core.pacing import Brake
+from trimtab.core.pacing import Brake, Repairs
 from trimtab.core.status import Trouble
 from trimtab.registry.handlers import Handler
 from trimtab.runtime.queue import Priority
@@ -34,6 +34,7 @@ class ReconcilerState:
         "fingerprint",
         "handler",
         "has_written",
+        "inherited",
         "is_due",
         "is_prompted",
         "is_routine",
@@ -42,6 +43,7 @@ class ReconcilerState:
         "key",
         "message",
         "postponed",
+        "repairs",
         "seen",
         "started",
         "tracked",
@@ -70,6 +72,10 @@ class ReconcilerState:
         self.seen: dict[str, str] = {}
         self.has_written, self.blame = False, HARDLY
         self.brake = Brake()
+        # The fields of its children that it has lately had to put back, if any.
+        self.repairs: Repairs | None = None
+        # For each `generateName` whose child an earlier parent made, that parent's UID.
+        self.inherited: dict[tuple[str, str | None, str], str] | None = None
         self._dirty: set[Child] | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._burst: tuple[float, asyncio.TimerHandle] | None = None

@@ -89,9 +89,11 @@ def _postpone(state: ReconcilerState, fingerprint: str, delay: float) -> None:
     state.postponed = fingerprint
     state.run_in(delay, Priority.FRESH)
     if state.brake.delay >= _WORTH_A_WARNING and state.tracked.kind.is_first((state.key, "loop")):
-        text = (
-            f"{state.handler} keeps waking itself, so it is slowed down. Look for a value that it "
-            "writes anew each time, or for another controller that undoes what it writes."
+        fight = state.repairs and state.repairs.fight(state.tracked.kind.services.loop.time())
+        text = f"{state.handler} keeps waking itself, so it is slowed down. " + (
+            fight
+            or "Look for a value that it writes anew each time, or for another controller that "
+            "undoes what it writes."
         )
         state.tracked.logger.warning("%s", text)
         state.tracked.post_warning("ReconcileLoop", text)
