@@ -1,10 +1,10 @@
 import json
 
 import pytest
-import yaml
 from hypothesis import given
 from support.strategies import mappings, text
 
+from trimtab.cli.yaml_io import as_yaml
 from trimtab.core.documents import MAX_BYTES, DocumentError, parse_documents, parse_manifests
 
 PLAIN = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n    two\n"
@@ -55,12 +55,21 @@ def test_scalars_mean_what_they_mean_to_kubectl():
     assert parse_documents(data, "f") == [expected | {"80": True, "s": "1e3"}]
 
 
+def test_commas_in_a_large_files_texts_are_no_values():
+    body = BODY | {"data": {"table": "1,2\n" * 2_100_000}}
+    assert parse_manifests(json.dumps(body).encode(), "f") == [body]
+    assert parse_manifests(f"---\n{json.dumps(body)}".encode(), "f") == [body]
+
+
 @given(mappings)
 def test_dumped_yaml_is_read_back(value):
-    assert text(parse_documents(yaml.safe_dump(value).encode(), "f")) == text([value])
+    assert text(parse_documents(as_yaml([value]).encode(), "f")) == text([value])
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
+MERGES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(40)
+)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +95,14 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for
         (b'{"a":' * 100_000, "nested over 100"),
         (b"a: &a [*a]", "contains itself"),
         (BOMB.encode(), "expands to over"),
+        # F39
+        (b"&a\n" + b"".join(b"k%d: {<<: *a}\n" % it for it in range(6000)), "contains itself"),
+        (MERGES.encode(), "expands to over"),
+        (b'{"a": [' + b"0," * 5_000_000 + b"0]}", "has over 2,000,000 values"),
+        (b"{}" * 3_000_000, "has over 2,000,000 values"),
+        (b"a: [" + b"0," * 2_100_000 + b"0]", "expands to over"),
+        (b"a: " + b"[" * 1_000_000 + b" " * 1_100_000, "nested over 100"),
+        (b"".join(b"%%TAG !a%d! x\n" % it for it in range(500)) + b"--- a", "over 100 %TAG"),
         (b"#" * (MAX_BYTES + 1), "larger than 16 MiB"),
         (b"just text", "Document 1 of f is not a mapping"),
         (b"kind: List\nitems: 5", "Document 1 of f"),

@@ -1,6 +1,5 @@
 """The YAML that commands read and print."""
 
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,9 +9,7 @@ from trimtab.client.files import read_file
 from trimtab.core.documents import MAX_BYTES, parse_manifests
 from trimtab.core.text import printable
 from trimtab.core.values import Json
-
-# What kubectl reads as a number or a boolean, though PyYAML would write it bare.
-_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?[\d._]+([eE][-+]?\d+)?|[-+]?0[oOxXbB][\da-fA-F_]+")
+from trimtab.core.yaml_scalars import read_scalar
 
 
 def as_yaml(documents: Iterable[Json]) -> str:
@@ -23,7 +20,8 @@ def as_yaml(documents: Iterable[Json]) -> str:
             return True
 
     def text(dumper: Dumper, value: str) -> Any:
-        is_odd = _AMBIGUOUS.fullmatch(value) or printable(value) != value
+        # PyYAML quotes only what it would misread itself, and kubectl has other rules.
+        is_odd = read_scalar(value) != value or printable(value) != value
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"' if is_odd else None)
 
     Dumper.add_representer(str, text)

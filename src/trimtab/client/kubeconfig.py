@@ -18,6 +18,14 @@ from trimtab.core.documents import DocumentError, parse_documents
 from trimtab.core.values import Json, scalar_text
 
 SERVICE_ACCOUNT: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+# Unquoted, the namespace `n` would be false, and the password `0123` would be 83.
+_TEXT_KEYS: Final = frozenset(
+    {
+        *("current-context", "name", "cluster", "user", "namespace", "tls-server-name"),
+        *("token", "tokenFile", "username", "password", "as", "as-uid", "as-groups"),
+        *("args", "value", "certificate-authority", "client-certificate", "client-key"),
+    }
+)
 
 
 def find_connection(
@@ -132,7 +140,7 @@ def _from_files(paths: list[Path], context: str | None, environ: Mapping[str, st
     is_empty = True
     for path in paths:
         for document in parse_documents(
-            read_file(path, "the kubeconfig"), f"The kubeconfig {path}"
+            read_file(path, "the kubeconfig"), f"The kubeconfig {path}", text_keys=_TEXT_KEYS
         ):
             is_empty = False
             if not isinstance(document, dict):

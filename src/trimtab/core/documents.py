@@ -3,17 +3,20 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, Final
 
 from trimtab.core.errors import TrimtabError
+from trimtab.core.json_size import exceeds_values
 from trimtab.core.values import MAX_DEPTH, Json, NotJsonError, to_json
 
 MAX_BYTES: Final = 16 * 2**20
 # Counted after aliases are expanded, since a small file can expand without bound.
 MAX_VALUES: Final = 2_000_000
+# The parser compares each of these with all the others.
+_MAX_TAG_DIRECTIVES: Final = 100
 
-_YAML = "tag:yaml.org,2002:"
+_TAG_DIRECTIVE = re.compile(r"[\r\n\x85\u2028\u2029]%TAG[ \t]")
 _BLANK = re.compile(r"\s*")
 # YAML takes a no-break space for a letter, so in an indent or after a key it moves the field.
 _FALSE_SPACE = re.compile(r"-?\xa0|[\w./-]+:\xa0")
@@ -24,16 +27,21 @@ class DocumentError(TrimtabError, ValueError):
     """Text that is not usable YAML. The message never quotes it, since it may hold secrets."""
 
 
-def parse_documents(data: bytes, source: str, *, once: str | None = None) -> list[Any]:
+def parse_documents(
+    data: bytes, source: str, *, once: str | None = None, text_keys: Container[str] = ()
+) -> list[Any]:
     """The documents that are not empty. `source` names the text in errors.
 
     As in kubectl, the last of two equal keys wins, except that `once` can't repeat at the top.
+    The values of `text_keys` stay as they are written, even if they look like numbers or booleans.
     """
     if len(data) > MAX_BYTES:
         raise DocumentError(f"{source} is larger than {MAX_BYTES // 2**20} MiB. Split it.")
     text = _decode(data, source)
+    if text.lstrip().startswith(("{", "[")) and exceeds_values(text.encode(), MAX_VALUES):
+        raise DocumentError(f"{source} has over {MAX_VALUES:,} values. Split it.")
     try:
-        documents = _as_json(text) or _as_yaml(text, source, once)
+        documents = _as_json(text) or _as_yaml(text, source, once, text_keys)
         return [to_json(each, "the document") for each in documents if each is not None]
     except RecursionError:
         raise DocumentError(f"{source} is nested over {MAX_DEPTH} levels deep.") from None
@@ -87,24 +95,18 @@ def _as_json(text: str) -> list[Any]:
     return documents if at == len(text) else []
 
 
-def _as_yaml(text: str, source: str, once: str | None) -> list[Any]:
+def _as_yaml(text: str, source: str, once: str | None, text_keys: Container[str]) -> list[Any]:
     import yaml
 
-    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-        def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-            # To Kubernetes, dates, `=` and `1:30` are strings, and `1e3` is a number.
-            tag = super().resolve(kind, value, implicit)
-            if kind is not yaml.ScalarNode or not implicit[0]:
-                return tag
-            if tag in (f"{_YAML}timestamp", f"{_YAML}value") or ":" in value:
-                return f"{_YAML}str"
-            return (
-                f"{_YAML}float" if re.fullmatch(r"[-+]?\d+(\.\d*)?[eE][-+]?\d{1,2}", value) else tag
-            )
+    from trimtab.core.yaml_values import TooManyValuesError, build_documents, parse_events
 
+    if len(_TAG_DIRECTIVE.findall(text)) > _MAX_TAG_DIRECTIVES:
+        raise DocumentError(f"{source} has over {_MAX_TAG_DIRECTIVES} %TAG lines. Remove them.")
     try:
-        _check_size(_without_slips(yaml.parse(text, Loader), source, once), source)
-        return list(yaml.load_all(text, Loader))
+        events = parse_events(text, MAX_VALUES)
+        return build_documents(_without_slips(events, source, once), MAX_VALUES, text_keys)
+    except TooManyValuesError:
+        raise DocumentError(f"{source} expands to over {MAX_VALUES:,} values. Split it.") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
@@ -114,17 +116,10 @@ def _as_yaml(text: str, source: str, once: str | None) -> list[Any]:
         if mark and (hint := _hint(text.splitlines()[: mark.line + 1])):
             problem += f" ({hint})"
         raise DocumentError(f"{source} is not valid YAML{place}: {problem}.") from None
-    except DocumentError:
-        raise
     except yaml.YAMLError:
         raise DocumentError(
             f"{source} is not valid YAML: it has a control character, such as a terminal's colour "
             "code. Remove it, and save the file as UTF-8."
-        ) from None
-    except (ValueError, LookupError, AttributeError):  # PyYAML's own, for `0x_` or `!!bool x`.
-        raise DocumentError(
-            f"{source} is not valid YAML: it has a malformed number, or a value that does not "
-            "fit its !!tag."
         ) from None
 
 
@@ -169,27 +164,3 @@ def _without_slips(events: Any, source: str, once: str | None) -> Iterator[Any]:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         yield event
-
-
-def _check_size(events: Any, source: str) -> None:
-    import yaml
-
-    total = 0
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in events:
-        if isinstance(event, yaml.AliasEvent):
-            total += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            total += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            sizes[anchor] = total - start
-        elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = 1 + len(event.value) // 64
-            total += sizes[event.anchor]
-        if len(opened) > MAX_DEPTH:
-            raise RecursionError
-        if total > MAX_VALUES:
-            raise DocumentError(f"{source} expands to over {MAX_VALUES:,} values. Split it.")
