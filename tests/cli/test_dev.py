@@ -34,6 +34,13 @@ def test_once_shows_each_step_and_the_final_table_in_a_pipe(project):
     ]
 
 
+def test_a_folder_of_manifests_is_applied(project):
+    """F54"""
+    (project / "edited.yaml").unlink()
+    code, output = trimtab("dev", "main.py", "--apply", ".", "--once", cwd=project)
+    assert (code, output.split()[-1]) == (0, '{"result":"Created"}'), output
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "options", "expected"),
     [

@@ -1,7 +1,9 @@
 """`trimtab wait` and `client.wait_ready`."""
 
+import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -137,3 +139,35 @@ def test_the_client_waits_too(shops, lab):
     with pytest.raises(ReadyTimeoutError, match="does not exist") as failure:
         client.wait_ready(manifest("Shop", "absent"), timeout=0.1)
     assert failure.value.body is None
+
+
+def test_a_folder_stands_for_its_manifests_as_in_kubectl(lab, tmp_path):
+    """F54"""
+    (deep := tmp_path / "app, v1" / "deep").mkdir(parents=True)
+    folder = deep.parent
+    files = {"a": folder / "a.yaml", "b": folder / "b.yml", "c": folder / "c.json"}
+    for name, file in (files | {"d": deep / "d.yaml"}).items():
+        lab.core("ConfigMap", name)
+        file.write_text(json.dumps(manifest("ConfigMap", name, None, "v1")))
+    (folder / "README.md").write_text("not: [a manifest")
+    (folder / "empty.yaml").touch()
+
+    def awaited(*arguments):
+        code, output = wait(lab, *arguments)
+        assert code == 0, output
+        return "".join(sorted(re.findall(r"configmap/(\w): Ready", output)))
+
+    assert awaited("-f", folder) == "abc"
+    assert awaited("-R", "-f", folder) == "abcd"
+    (tmp_path / "only" / "deep").mkdir(parents=True)
+    code, output = wait(lab, "-f", tmp_path / "only")
+    assert (code, "no .yaml, .yml or .json file" in output) == (1, True)
+    assert lab.cluster.apply(deep)["metadata"]["name"] == "d"
+
+
+def test_a_restored_status_of_a_later_generation_does_not_pass(shops, lab):
+    """F31"""
+    lab.edit(shops.create(), size=2)
+    restored = {"status": {"ready": True, "phase": "Complete", "observedGeneration": 5}}
+    lab.cluster.client.patch(Shop, "s", restored, subresource="status")
+    assert wait(lab, "shop/s", "--timeout", "0")[0] == 3

@@ -18,6 +18,7 @@ from trimtab.cli.dev_protocol import Launch, Loaded, Row, Served
 from trimtab.cli.dev_screen import Screen
 from trimtab.cli.loading import Program
 from trimtab.client.errors import APIError, UnknownResourceError
+from trimtab.client.manifest_files import SUFFIXES
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json
 from trimtab.runtime.store import is_later
@@ -256,9 +257,12 @@ class DevSession:
         roots = {file.absolute().parent for file in self._program.files} or {Path.cwd()}
 
         def folders() -> set[Path]:
-            return roots | {path.parent for path in (*self._sources.copy(), *self._manifests)}
+            paths = (*self._sources.copy(), *self._manifests)
+            return roots | {path if path.is_dir() else path.parent for path in paths}
 
         def on_edit(path: Path) -> None:
+            if path.parent in self._manifests and path.name.endswith(SUFFIXES):
+                self._events.put((None, path.parent))
             if path in self._manifests or (path.suffix == ".py" and path.name[0] != "."):
                 self._events.put((None, path))
 

@@ -112,7 +112,7 @@ def run(controls: Controls | None, /, **given: Any) -> None:
     multiple=True,
     metavar="YAML",
     type=click.Path(path_type=Path),
-    help="Apply this file. Repeat it for more: each is handled before the next is applied.",
+    help="Apply this file or folder. Repeat it for more: each is handled before the next.",
 )
 @click.option(
     "--once",
@@ -191,7 +191,7 @@ def crd(status_schema: bool, **given: Any) -> None:
     "--against",
     metavar="YAML",
     type=click.Path(path_type=Path, allow_dash=True),
-    help="Compare with the CRDs in this file, not with the cluster's.",
+    help="Compare with the CRDs in this file or folder, not with the cluster's.",
 )
 @cluster_options
 def check(against: Path | None, **given: Any) -> None:
@@ -230,8 +230,9 @@ def migrate(crd_name: str, dry_run: bool, concurrency: int, **given: Any) -> Non
     multiple=True,
     metavar="YAML",
     type=click.Path(path_type=Path, allow_dash=True),
-    help="Wait for the objects in this file. Repeat it for more.",
+    help="Wait for the objects in this file or folder. Repeat it for more.",
 )
+@click.option("-R", "--recursive", is_flag=True, help="With -f, read the folders in a folder too.")
 @click.option("-l", "--selector", help="Wait for the objects of KIND that have these labels.")
 @click.option("--all", "is_all", is_flag=True, help="Wait for every object of KIND.")
 @click.option("-n", "--namespace", help="The objects' namespace. Else the context's.")
@@ -245,7 +246,7 @@ def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
     if given["namespace"] and given["all_namespaces"]:
         raise click.UsageError("Give either -n or -A, not both.")
     selector = given["selector"] or ("" if given["is_all"] else None)
-    wanted = waiting.Wanted(words, files, selector, given["all_namespaces"])
+    wanted = waiting.Wanted(words, files, selector, given["all_namespaces"], given["recursive"])
     raise SystemExit(
         waiting.wait(client_of(given), wanted, waiting.parse_timeout(given["timeout"]))
     )

@@ -30,7 +30,7 @@ from trimtab.registry.handlers import OperatorRegistry
     multiple=True,
     metavar="YAML",
     type=click.Path(path_type=Path, allow_dash=True),
-    help="Include the hand-written CRDs in this file. Repeat it for more.",
+    help="Include the hand-written CRDs in this file or folder. Repeat it for more.",
 )
 def manifests(**given: Any) -> None:
     """Print the CRDs, RBAC, Deployment and webhooks for the operator in FILES."""

@@ -34,6 +34,7 @@ class Wanted:
     files: tuple[Path, ...]
     selector: str | None
     everywhere: bool
+    recursive: bool
 
     @property
     def is_by_kind(self) -> bool:
@@ -42,6 +43,8 @@ class Wanted:
     def named(self) -> list[tuple[str, str]]:
         """Each `KIND/NAME`, and each name after a `KIND`."""
         words = self.words
+        if self.recursive and not self.files:
+            raise click.UsageError("-R goes with -f and a folder.")
         if self.is_by_kind:
             if not words or any("/" in word for word in words) or self.files:
                 raise click.UsageError(
@@ -90,7 +93,7 @@ async def _targets(client: Client, wanted: Wanted) -> list[Target]:
         kinds = [kind for word in wanted.words for kind in word.split(",")]
         selection = {"labels": wanted.selector or "", "all_namespaces": wanted.everywhere}
         return [Target(await client._collection(kind, **selection)) for kind in kinds]  # type: ignore[arg-type]
-    bodies = [body for file in wanted.files for body in read_bodies(file)]
+    bodies = [it for path in wanted.files for it in read_bodies(path, recursive=wanted.recursive)]
     if not (named or bodies):
         raise TrimtabError(f"There is no object in {', '.join(map(str, wanted.files))}.")
     groups: dict[tuple[Resource, str | None], dict[str, None]] = {}

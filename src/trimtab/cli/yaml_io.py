@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trimtab.client.files import read_file
+from trimtab.client.manifest_files import read_manifests_at
 from trimtab.core.documents import MAX_BYTES, parse_manifests
 from trimtab.core.text import printable
 from trimtab.core.values import Json
@@ -28,11 +28,11 @@ def as_yaml(documents: Iterable[Json]) -> str:
     return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def read_bodies(path: Path) -> list[Json]:
-    """`-` is the standard input."""
+def read_bodies(path: Path, *, recursive: bool = False) -> list[Json]:
+    """Those in a file or a folder. `-` is the standard input."""
     if str(path) == "-":
         return parse_manifests(sys.stdin.buffer.read(MAX_BYTES + 1), "the standard input")
-    return parse_manifests(read_file(path, "the file"), str(path))
+    return read_manifests_at(path, recursive=recursive)
 
 
 def read_crds(path: Path) -> list[Json]:

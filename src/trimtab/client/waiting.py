@@ -9,7 +9,9 @@ import msgspec
 from trimtab.client.collection import Collection
 from trimtab.client.errors import NotReadyError, ReadyTimeoutError, UnreachableError
 from trimtab.client.following import follow
-from trimtab.core.readiness import Outlook, Readiness, readiness
+from trimtab.client.schemas import read_schema
+from trimtab.core.readiness import Outlook, Readiness, allows_status, readiness
+from trimtab.core.status import status_of
 from trimtab.core.values import Json
 
 
@@ -45,16 +47,20 @@ async def wait_until_ready(
     async def watch(number: int) -> None:
         target = targets[number]
         found: dict[tuple[str | None, str], Sighting] = {}
+        # The schema is read only once an object with no status makes it matter.
+        has_status: bool | None = None
         async with aclosing(follow(target.collection)) as batches:
             async for events in batches:
                 for event in events:
-                    metadata = event["object"]["metadata"]
-                    key = (metadata.get("namespace"), metadata["name"])
+                    body = event["object"]
+                    key = (body["metadata"].get("namespace"), body["metadata"]["name"])
                     if event["type"] == "DELETED":
                         found.pop(key, None)
                     elif not target.names or key[1] in target.names:
-                        title = _title(target.collection, *key)
-                        found[key] = Sighting(title, readiness(event["object"]), event["object"])
+                        if has_status is None and not status_of(body):
+                            has_status = await _has_status(target.collection)
+                        state = readiness(body, has_status=has_status is not False)
+                        found[key] = Sighting(_title(target.collection, *key), state, body)
                 seen[number] = list(_sightings(target, found))
                 news.set()
 
@@ -90,6 +96,12 @@ async def wait_until_ready(
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _has_status(collection: Collection) -> bool:
+    resource = collection.resource
+    schema = await read_schema(collection.transport, resource) if resource.is_custom else None
+    return allows_status(schema or {})
 
 
 def _is_over(sightings: list[Sighting]) -> bool:

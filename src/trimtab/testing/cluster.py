@@ -13,7 +13,7 @@ from typing import Any, Final, Self, TypeVar
 from trimtab.client.api import Client
 from trimtab.client.blocking import BlockingClient
 from trimtab.client.errors import NotFoundError, UnknownResourceError
-from trimtab.client.files import read_file
+from trimtab.client.manifest_files import read_manifests_at
 from trimtab.core.documents import DocumentError, parse_manifests
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json, same, to_json
@@ -61,7 +61,7 @@ class Cluster:
         self._loop.close()
 
     def apply(self, manifests: Manifests) -> Json:
-        """Apply a file, YAML text or a body, and return the last object as the server has it.
+        """Apply a file, a folder, YAML text or a body, and return the last object as stored.
 
         After a CRD, it waits until the kind is served.
         """
@@ -234,7 +234,7 @@ def read_manifests(manifests: Manifests) -> list[Json]:
         return [to_json(manifests, "body")]
     if isinstance(manifests, str) and ("\n" in manifests or manifests.startswith("{")):
         return parse_manifests(manifests.encode(), "the YAML text")
-    return parse_manifests(read_file(Path(manifests), "the file"), os.fspath(manifests))
+    return read_manifests_at(Path(manifests))
 
 
 def _address(body: Mapping[str, Any]) -> tuple[tuple[str, str], str]:
