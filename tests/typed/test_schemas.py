@@ -12,22 +12,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pydantic import Field
-from support.lab import GROUP, manifest, unique_kind
+from support.lab import manifest
+from support.models import model, resource
 
 import trimtab
 from trimtab import Immutable, InvalidError, ListMap, ListSet, Model, Quantity, Rule
-
-
-def resource(spec, status=None, **keywords):
-    annotations = {"spec": spec} | ({"status": status | None} if status else {})
-    namespace = {"__annotations__": annotations} | ({"status": None} if status else {})
-    return type(trimtab.CustomResource)(
-        unique_kind(), (trimtab.CustomResource,), namespace, group=GROUP, version="v1", **keywords
-    )
-
-
-def model(**fields):
-    return pydantic.create_model(unique_kind(), __base__=Model, **fields)
 
 
 class Colour(enum.StrEnum):

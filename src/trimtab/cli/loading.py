@@ -54,7 +54,7 @@ class Program(msgspec.Struct, frozen=True):
             _make_importable(Path.cwd())
             _guarded(module, importlib.import_module, module)
 
-    def crds(self, *, required: bool = True) -> list[Json]:
+    def crds(self, *, required: bool = True, to_install: bool = True) -> list[Json]:
         """Those of the classes that the imported code has declared."""
         if not (kinds := own_kinds()):
             if required and not get_default_registry()._has_webhooks:
@@ -65,7 +65,8 @@ class Program(msgspec.Struct, frozen=True):
             return []
         from trimtab.schema.crds import make_crd
 
-        crds, converters = list(map(make_crd, kinds)), get_default_registry()._converters_by_crd()
+        crds = [make_crd(versions, to_install=to_install) for versions in kinds]
+        converters = get_default_registry()._converters_by_crd()
         for crd in crds:
             check_routes(crd, converters.get(crd["metadata"]["name"]))
         return crds
@@ -74,7 +75,7 @@ class Program(msgspec.Struct, frozen=True):
         """`options` are the rest of the Config."""
         self.import_code()
         if any(versions[1:] for versions in map(list, own_kinds())):
-            self.crds()  # For its check of the converters.
+            self.crds(to_install=False)  # For its check of the converters.
         if not (get_default_registry()._handlers or get_default_registry()._converters):
             raise TrimtabError(
                 f"{self} declares no handler. Add one, "

@@ -60,6 +60,14 @@ def enum_of(schema: Json) -> list[Any] | None:
     return next((it["enum"] for it in holders if "enum" in it), None)
 
 
+def with_text_checks(schema: Json) -> Json:
+    """With the pattern and format that stand in an `anyOf`, beside a pattern of exceptions."""
+    match schema.get("anyOf"):
+        case [dict(checks), {"pattern": _}] if checks.keys() <= {"pattern", "format"}:
+            return checks | schema
+    return schema
+
+
 def prune(value: Any, schema: Json, *, mistyped: bool = False) -> Any:
     """What the server keeps of a value. With `mistyped`, less the fields of another type."""
     if schema is OPEN:

@@ -1,18 +1,21 @@
 """Makes the CustomResourceDefinition of a kind's classes."""
 
+import contextlib
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from trimtab.core.errors import DeclarationError
 from trimtab.core.names import check_group, check_name, plural_of
-from trimtab.core.schemas import schema_at
+from trimtab.core.schemas import INT_OR_STRING, field_schema, schema_at
+from trimtab.core.text import printable, shorten
 from trimtab.core.values import Json, clone
 from trimtab.schema.definitions import Definition, ResourceClass, definition_of
 from trimtab.schema.generator import json_schema
 from trimtab.schema.markers import Column, Scale
 from trimtab.schema.models import CustomResource, StandardStatus
-from trimtab.schema.structural import structural, with_own_defaults
+from trimtab.schema.structural import Remarks, structural, with_own_defaults
 
 _ENVELOPE: Final = {
     "apiVersion": {"type": "string"},
@@ -28,8 +31,11 @@ _AGE: Final = Column("Age", "metadata.creationTimestamp", type="date")
 _MESSAGE: Final = Column("Message", "status.message", wide=True)
 _PLAIN_PATH = re.compile(r"[\w-]+(\.[\w-]+)*")
 
+logger = logging.getLogger("trimtab.app")
 
-def make_crd(versions: Mapping[str, ResourceClass]) -> Json:
+
+def make_crd(versions: Mapping[str, ResourceClass], *, to_install: bool = True) -> Json:
+    """Unless it is `to_install`, nothing is said of what the server would make of its schemas."""
     definitions = [definition_of(model) for model in versions.values()]
     group, kind = definitions[0].group, definitions[0].kind
     try:
@@ -55,7 +61,9 @@ def make_crd(versions: Mapping[str, ResourceClass]) -> Json:
                 "group": group,
                 "names": {key: value for key, value in names.items() if value},
                 "scope": scope,
-                "versions": [_version(it, name == storage) for name, it in versions.items()],
+                "versions": [
+                    _version(it, name == storage, to_install) for name, it in versions.items()
+                ],
             },
         }
     )
@@ -92,14 +100,16 @@ def _storage(definitions: list[Definition]) -> str:
     return chosen[0]
 
 
-def _version(model: ResourceClass, is_storage: bool) -> Json:
+def _version(model: ResourceClass, is_storage: bool, to_install: bool) -> Json:
     definition = definition_of(model)
     version: Json = {"name": definition.version, "served": definition.served, "storage": is_storage}
     if definition.deprecated:
         version["deprecated"] = True
         if isinstance(definition.deprecated, str):
-            version["deprecationWarning"] = definition.deprecated
-    schema = resource_schema(model)
+            version["deprecationWarning"] = shorten(printable(definition.deprecated), 256)
+    schema = resource_schema(model, remarks := Remarks())
+    if to_install:
+        _announce(model, schema, remarks)
     try:
         subresources: Json = {"status": {}} if "status" in schema["properties"] else {}
         if definition.scale:
@@ -112,9 +122,41 @@ def _version(model: ResourceClass, is_storage: bool) -> Json:
     return version | {"schema": {"openAPIV3Schema": schema}}
 
 
-def resource_schema(model: ResourceClass) -> Json:
+def _announce(model: ResourceClass, schema: Json, remarks: Remarks) -> None:
+    if remarks.refusals:
+        raise DeclarationError(f"Class {model.__name__}: {remarks.refusals[0]}.")
+    with contextlib.suppress(DeclarationError):  # Then there is no telling what it writes.
+        written = structural(json_schema(model, "serialization"))
+        written["properties"] |= _ENVELOPE
+        remarks.warnings += _unwritable(written, schema, "")
+    for warning in remarks.warnings:
+        logger.warning("Class %s: %s.", model.__name__, warning)
+
+
+def _unwritable(written: Json, read: Json | None, path: str) -> Iterator[str]:
+    """The fields that a serializer writes in a shape which the server does not keep."""
+    if read is None:
+        yield f"{path} is written, but the server would drop it. Give it one name with alias="
+        return
+    taken = {read.get("type"), *(("integer", "string") if INT_OR_STRING in read else ())} - {None}
+    if taken and written.get("type") not in {None, *taken, *(["integer"] * ("number" in taken))}:
+        yield (
+            f"{path} is written as {written['type']}, which the server would refuse, since the "
+            "model reads another type. Mark it Annotated[..., trimtab.Schemaless]"
+        )
+        return
+    for name, field in written.get("properties", {}).items() if taken else ():
+        yield from _unwritable(field, field_schema(read, name), f"{path}.{name}".lstrip("."))
+    for key, step in (("items", "[]"), ("additionalProperties", ".*")):
+        if key in written and key in read:
+            yield from _unwritable(written[key], read[key], path + step)
+
+
+def resource_schema(model: ResourceClass, remarks: Remarks | None = None) -> Json:
+    scale = definition_of(model).scale
+    needed = f"{scale.spec} {scale.status} {scale.selector or ''}" if scale else ""
     try:
-        schema = structural(json_schema(model))
+        schema = structural(json_schema(model), remarks, needed)
         properties = schema["properties"] = schema["properties"] | _ENVELOPE
         if "status" in properties and model._has_standard_status():
             properties["status"] = _status(properties["status"])

@@ -1,15 +1,19 @@
 """pydantic's JSON Schema for a model, with notes on what only the Python side knows."""
 
+import dataclasses
 import enum
 import math
 import re
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, Final
+from itertools import chain
+from typing import Any, Final, Literal
 
 from pydantic import (
     BaseModel,
     PydanticUndefinedAnnotation,
     PydanticUserError,
+    Secret,
     SecretBytes,
     SecretStr,
 )
@@ -19,19 +23,30 @@ from trimtab.core.errors import DeclarationError
 from trimtab.core.schemas import RULES
 from trimtab.core.values import Json
 from trimtab.schema.dumping import dump
-from trimtab.schema.markers import KEEP_UNKNOWN, PROBLEM, WIRE_NAMES
+from trimtab.schema.markers import (
+    ALIASES,
+    BYTES,
+    DEFAULT_MODEL,
+    ENCODED,
+    KEEP_UNKNOWN,
+    MODEL,
+    PROBLEM,
+    PYTHON_PATTERN,
+    STRIPPED,
+    WIRE_NAMES,
+)
 from trimtab.schema.models import Model
 from trimtab.schema.reading import is_model
-
-# The default is a model with nothing set, so the server may as well fill in its fields.
-DEFAULTS_TO_EMPTY: Final = "x-trimtab-defaults-to-empty"
+from trimtab.schema.scalars import type_of_values
 
 _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s"}
 
 
-def json_schema(model: type[BaseModel]) -> Json:
+def json_schema(
+    model: type[BaseModel], mode: Literal["validation", "serialization"] = "validation"
+) -> Json:
     try:
-        return model.model_json_schema(by_alias=True, schema_generator=_Generator)
+        return model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         reason = error.message.strip().split("\n")[0]
         raise DeclarationError(f"pydantic can't describe it: {reason.rstrip('.')}") from None
@@ -56,32 +71,49 @@ class _Generator(GenerateJsonSchema):
             flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
             flags += "x" if pattern.flags & re.VERBOSE else ""
             result["pattern"] = f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
+        engine = schema.get("regex_engine", self._config.regex_engine)
+        if pattern and (isinstance(pattern, re.Pattern) or engine == "python-re"):
+            result[PYTHON_PATTERN] = True
+        if schema.get("strip_whitespace", self._config.str_strip_whitespace):
+            result[STRIPPED] = True
         return result
+
+    def bytes_schema(self, schema: Any) -> Json:
+        is_encoded = self._config.val_json_bytes != "utf8"
+        return super().bytes_schema(schema) | {BYTES: True, ENCODED: is_encoded}
+
+    def json_schema(self, schema: Any) -> Json:
+        return {"type": "string"}  # A `pydantic.Json` is written as a text too.
 
     def datetime_schema(self, schema: Any) -> Json:
         is_naive = schema.get("tz_constraint") == "naive"  # The server's format needs a zone.
         return {"type": "string"} if is_naive else super().datetime_schema(schema)
 
     def enum_schema(self, schema: Any) -> Json:
-        is_flag = issubclass(schema["cls"], enum.Flag)  # Its members combine.
-        return {"type": "integer"} if is_flag else super().enum_schema(schema)
+        kind = schema["cls"]
+        if issubclass(kind, enum.Flag):  # Its members combine.
+            return {"type": "integer"}
+        result = super().enum_schema(schema)
+        if kind._missing_.__func__ is not vars(enum.Enum)["_missing_"].__func__:
+            # It finds members for other values too.
+            result |= type_of_values(result.pop("enum"))
+        return result
 
     def default_schema(self, schema: Any) -> Json:
         result, default = super().default_schema(schema), schema.get("default")
-        if isinstance(default, SecretStr | SecretBytes) or (
-            isinstance(default, float) and not math.isfinite(default)
-        ):
+        if any(map(_is_unprintable, _leaves(default))):
             result.pop("default", None)  # The model fills it in.
         elif isinstance(default, datetime) and not default.tzinfo and "date-time" in str(result):
             result[PROBLEM] = "has a default with no time zone. Give it one, or use NaiveDatetime"
         # Other factories may give a new value each time, which a CRD can't.
-        return (
-            result | {DEFAULTS_TO_EMPTY: True}
-            if is_model(schema.get("default_factory"))
-            else result
-        )
+        factory = schema.get("default_factory")
+        return result | {DEFAULT_MODEL: id(factory)} if is_model(factory) else result
 
     def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, list | tuple):
+            return [self.encode_default(it) for it in dft]
+        if isinstance(dft, dict) and all(type(key) is str for key in dft):
+            return {key: self.encode_default(it) for key, it in dft.items()}
         return dump(dft) if isinstance(dft, BaseModel) else super().encode_default(dft)
 
     def model_schema(self, schema: Any) -> Json:
@@ -90,15 +122,17 @@ class _Generator(GenerateJsonSchema):
             result.pop("additionalProperties", None)
         if issubclass(model, Model) and model.__rules__:
             result[RULES] = [*result.get(RULES, ()), *(it._as_json() for it in model.__rules__)]
-        return result
+        return result | {MODEL: id(model)}
 
     def model_fields_schema(self, schema: Any) -> Json:
         result = super().model_fields_schema(schema)
         properties, names = result["properties"], {}
+        aliases = _aliases(schema["fields"], properties)
         for name, field in schema["fields"].items():
             names[name] = field.get("serialization_alias", name)
             read_as = field.get("validation_alias", name)
-            if names[name] not in properties and not field.get("serialization_exclude"):
+            is_read = names[name] in properties or [names[name]] in chain(*aliases.values())
+            if not is_read and not field.get("serialization_exclude"):
                 properties[read_as if isinstance(read_as, str) else name] = {
                     PROBLEM: f"is written as {names[name]!r}, which the server would drop. Give "
                     "it one name with Field(alias=...), and no SkipJsonSchema"
@@ -106,4 +140,50 @@ class _Generator(GenerateJsonSchema):
         for field in schema.get("computed_fields", ()):
             wire_name = field.get("alias", field["property_name"])
             properties[wire_name] = self.generate_inner(field["return_schema"])
-        return result | {WIRE_NAMES: names}
+        return result | {WIRE_NAMES: names, ALIASES: aliases}
+
+    def dataclass_args_schema(self, schema: Any) -> Json:
+        result = super().dataclass_args_schema(schema)
+        fields = {it["name"]: it for it in schema["fields"]}
+        return result | {ALIASES: _aliases(fields, result["properties"])}
+
+    def typed_dict_schema(self, schema: Any) -> Json:
+        result = super().typed_dict_schema(schema)
+        return result | {ALIASES: _aliases(schema["fields"], result["properties"])}
+
+
+def _paths(name: str, field: Json) -> list[list[Any]]:
+    """Where the model looks for a field, in order."""
+    alias = field.get("validation_alias", name)
+    if isinstance(alias, str):
+        return [[alias]]
+    return alias if isinstance(alias[0], list) else [alias]
+
+
+def _aliases(fields: Json, properties: Json) -> dict[str, list[list[Any]]]:
+    """pydantic lists a field once: under its first plain alias, or else its name."""
+    found = {}
+    for name, field in fields.items():
+        paths = _paths(name, field)
+        listed = next((it[0] for it in paths if len(it) == 1), name)
+        if listed in properties and (others := [it for it in paths if it != [listed]]):
+            found[listed] = others
+    return found
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, it.name) for it in dataclasses.fields(value)]
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def _is_unprintable(value: Any) -> bool:
+    """Anyone may read a CRD, and JSON has no infinity."""
+    is_secret = isinstance(value, Secret | SecretStr | SecretBytes)
+    return is_secret or (isinstance(value, float) and not math.isfinite(value))

@@ -12,6 +12,16 @@ from trimtab.core.values import Json
 IMMUTABLE: Final = "x-trimtab-immutable"
 PROBLEM: Final = "x-trimtab-problem"
 WIRE_NAMES: Final = "x-trimtab-wire-names"
+# By field, the other names that the model reads it by, and the paths into other fields.
+ALIASES: Final = "x-trimtab-aliases"
+# Which model a schema is of, and which one a field's `default_factory` is.
+MODEL: Final = "x-trimtab-model"
+DEFAULT_MODEL: Final = "x-trimtab-default-model"
+# Of a text: its pattern is for Python's `re`; the model strips it; it decodes it; it counts bytes.
+PYTHON_PATTERN: Final = "x-trimtab-python-pattern"
+STRIPPED: Final = "x-trimtab-stripped"
+ENCODED: Final = "x-trimtab-encoded"
+BYTES: Final = "x-trimtab-bytes"
 
 
 class _Inherited(str):
@@ -46,9 +56,12 @@ class Rule:
             raise DeclarationError(f"a Rule's reason= is one of {', '.join(_REASONS)}")
 
     def _as_json(self) -> Json:
+        # The server wants a message to be one line, and a rule of several lines to have one.
+        is_long = len(self.rule.strip().splitlines()) > 1
+        message = (self.message or "").strip() or (f"failed rule: {self.rule}" if is_long else "")
         keys = {
             "rule": self.rule,
-            "message": self.message,
+            "message": " ".join(line.strip() for line in message.splitlines()),
             "messageExpression": self.message_expression,
             "fieldPath": self.field_path,
             "reason": self.reason,

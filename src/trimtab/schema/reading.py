@@ -6,7 +6,8 @@ import typing
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Annotated, Any, Final, TypeVar
 
-from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
+from pydantic import AliasChoices, BaseModel, RootModel, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from trimtab.core.errors import ModelError
 from trimtab.core.text import shorten
@@ -76,13 +77,22 @@ def salvage(model: type[_M], body: Mapping[str, Any]) -> _M:
         model.model_rebuild()
     values, rest = {}, dict(body)
     for name, field in model.__pydantic_fields__.items():
-        value = rest.pop(field.serialization_alias or name, rest.pop(name, MISSING))
+        value = rest.pop(key_in(rest, name, field), rest.pop(name, MISSING))
         if value is not MISSING:
             values[name] = _salvage_value(field.annotation, value)
     made = model.model_construct(**values)
     if made.__pydantic_extra__ is not None:
         made.__pydantic_extra__.update(rest)
     return made
+
+
+def key_in(value: Mapping[str, Any], name: str, field: FieldInfo) -> str:
+    """The alias that a field has in `value`, or else the one that it is written under."""
+    if isinstance(field.validation_alias, AliasChoices):
+        for choice in field.validation_alias.choices:
+            if isinstance(choice, str) and choice in value:
+                return choice
+    return field.serialization_alias or name
 
 
 def _salvage_value(annotation: Any, value: Any) -> Any:
@@ -116,7 +126,7 @@ def likeliest(models: list[type[BaseModel]], value: Mapping[str, Any]) -> type[B
 def _likeness(model: type[BaseModel], value: Mapping[str, Any]) -> int:
     score = 0
     for name, field in model.__pydantic_fields__.items():
-        if (key := field.serialization_alias or name) in value:
+        if (key := key_in(value, name, field)) in value:
             is_literal = typing.get_origin(field.annotation) is typing.Literal
             score += 100 if is_literal and value[key] in typing.get_args(field.annotation) else 1
     return score

@@ -1,10 +1,12 @@
 """JSON Schema's checks of single values, as the API server spells and understands them."""
 
+import math
 from typing import Any, Final
 
 from trimtab.core.schemas import INT_OR_STRING, PRESERVE
 from trimtab.core.values import Json
 from trimtab.schema.go_patterns import is_go_pattern
+from trimtab.schema.markers import BYTES, ENCODED, PYTHON_PATTERN, STRIPPED
 
 # The server's `duration`, `byte` and `email` refuse values that pydantic writes.
 _FORMATS: Final = frozenset(
@@ -16,15 +18,27 @@ _TYPES: Final = {str: "string", bool: "boolean", int: "integer", float: "number"
 
 
 def scalar_checks(node: Json) -> Json:
-    checks: Json = {key: node[key] for key in ("minLength", "maxLength") if key in node}
+    """With the notes on a text that `leniency` goes by."""
+    checks = counts(node, "Length")
+    checks |= {key: True for key in (ENCODED, PYTHON_PATTERN, STRIPPED) if node.get(key)}
     if (name := _RENAMED_FORMATS.get(node.get("format", ""), node.get("format"))) in _FORMATS:
         checks["format"] = name
-    if "pattern" in node and is_go_pattern(node["pattern"]):
+    if node.get(BYTES):  # One character may be several bytes.
+        checks.pop("minLength", None)
+    if name in ("base64", "base64url"):  # A pattern would be of the decoded text.
+        checks[ENCODED] = True
+    elif "pattern" in node and is_go_pattern(node["pattern"], is_python=PYTHON_PATTERN in checks):
         checks["pattern"] = node["pattern"]
-    # The server cuts a fraction down to 0 when the value is whole, and then refuses it.
-    if "multipleOf" in node and node["multipleOf"] == int(node["multipleOf"]):
-        checks["multipleOf"] = node["multipleOf"]
+    # The server keeps the step as a float, and misjudges fractions and large floats by it.
+    step = node.get("multipleOf", 0)
+    if 0 < step < 2**53 and step == int(step) and node.get("type") != "number":
+        checks["multipleOf"] = step
     return checks | _bound(node, "minimum", 1) | _bound(node, "maximum", -1)
+
+
+def counts(node: Json, unit: str) -> Json:
+    """Its bounds on the number of `Items`, say, less those that overflow on the server."""
+    return {key: node[key] for key in (f"min{unit}", f"max{unit}") if node.get(key, 2**63) < 2**63}
 
 
 def _bound(node: Json, key: str, sign: int) -> Json:
@@ -40,6 +54,12 @@ def _bound(node: Json, key: str, sign: int) -> Json:
     # For a whole value it drops the bound's fraction, so that 0 would not be less than 0.5.
     is_cut = value != int(value) and sign * value < 0
     return {key: value, flag: True} if is_open and not is_cut else {key: value}
+
+
+def one_of(values: list[Any]) -> Json:
+    """JSON has no infinity, so no object could have that value."""
+    values = [it for it in values if not isinstance(it, float) or math.isfinite(it)]
+    return type_of_values(values) | {"enum": values}
 
 
 def type_of_values(values: list[Any]) -> Json:

@@ -4,24 +4,40 @@ It never prunes or refuses what the model holds. What the server can't check is 
 so to the model.
 """
 
+import math
 import re
-from dataclasses import dataclass, replace
-from typing import Final
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
 
 from trimtab.core.errors import DeclarationError
-from trimtab.core.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, RULES
+from trimtab.core.schemas import (
+    INT_OR_STRING,
+    LIST_KEYS,
+    LIST_TYPE,
+    PRESERVE,
+    RULES,
+    field_schema,
+    schema_at,
+)
 from trimtab.core.values import MISSING, Json, canonical
-from trimtab.schema.generator import DEFAULTS_TO_EMPTY
-from trimtab.schema.markers import IMMUTABLE, PROBLEM, WIRE_NAMES
-from trimtab.schema.scalars import allow_null, scalar_checks, type_of_values
+from trimtab.schema import cel
+from trimtab.schema.defaults import fits
+from trimtab.schema.leniency import lenient
+from trimtab.schema.markers import ALIASES, DEFAULT_MODEL, IMMUTABLE, MODEL, PROBLEM, WIRE_NAMES
+from trimtab.schema.scalars import allow_null, counts, one_of, scalar_checks
 
 _SCALARS: Final = ("string", "integer", "number", "boolean")
 _NULL: Final = {"type": "null"}
-_CEL_RESERVED: Final = frozenset(
-    "true false null in as break const continue else for function if import let loop package "  # noqa: SIM905
-    "namespace return var void while".split()
-)
-_CEL_ESCAPES: Final = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
+
+
+@dataclass(slots=True)
+class Remarks:
+    """What only matters to someone who installs the schema. A converter works all the same."""
+
+    # Why the server would refuse it.
+    refusals: list[str] = field(default_factory=list)
+    # Where it takes less than the model does.
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +47,16 @@ class _Place:
     inside: tuple[str, ...] = ()
     # The list, if any, in which the server can't tell which old item a new one is.
     plain_list: str | None = None
+    # The most values that one object may have here.
+    copies: float = 1
+    # The rules, list keys and paths around it. The server needs the fields that they name.
+    mentions: str = ""
+
+    def repeated(self, most: int | None) -> "_Place":
+        return replace(self, copies=math.inf if most is None else self.copies * max(most, 1))
+
+    def mentioning(self, *texts: str) -> "_Place":
+        return replace(self, mentions=" ".join((self.mentions, *texts)))
 
     def field(self, name: str) -> "_Place":
         return replace(self, path=f"{self.path}.{name}".lstrip("."))
@@ -39,8 +65,10 @@ class _Place:
         return DeclarationError(f"{self.path or 'it'} {text}")
 
 
-def structural(schema: Json) -> Json:
-    return _Converter(schema.get("$defs", {})).convert(schema, _Place())
+def structural(schema: Json, remarks: Remarks | None = None, needed: str = "") -> Json:
+    """`needed` has the paths of fields that the server itself reads, as for `kubectl scale`."""
+    converter = _Converter(schema.get("$defs", {}), remarks or Remarks())
+    return lenient(converter.convert(schema, _Place(mentions=needed)))
 
 
 def with_own_defaults(schema: Json) -> Json:
@@ -51,33 +79,42 @@ def with_own_defaults(schema: Json) -> Json:
 
 
 class _Converter:
-    def __init__(self, definitions: Json) -> None:
+    def __init__(self, definitions: Json, remarks: Remarks) -> None:
         self._definitions = definitions
+        self._remarks = remarks
 
     def convert(self, node: Json, place: _Place) -> Json:
         """IMMUTABLE stays on the result, for the parent to act on."""
         node, place, is_nullable = self._flatten(node, place)
         if PROBLEM in node:
             raise place.error(node[PROBLEM])
-        schema = self._shape(node, place)
+        rules = list(node.get(RULES, ()))
+        schema = self._shape(node, place.mentioning(*(it["rule"] for it in rules)))
         if LIST_TYPE in node and schema.get("type") != "array":
             raise place.error("is not a list, so it takes neither ListMap nor ListSet")
         if node.get("description"):
             schema = {"description": node["description"]} | schema
-        rules = list(node.get(RULES, ()))
         if node.get(IMMUTABLE):
             rules.append({"rule": "self == oldSelf", "message": "is immutable"})
             schema[IMMUTABLE] = True
         if rules:
             _check_rules(rules, schema, place)
+            if why := _refusal_of_rules(schema, place):
+                self._remarks.refusals.append(f"{place.path} {why}")
             schema[RULES] = [*schema.get(RULES, ()), *rules]
         default = node.get("default", MISSING)
         if is_nullable or schema.get("nullable") or (PRESERVE in schema and "type" not in schema):
             schema = allow_null(schema, absence_is_null=default is None)
         if default is not MISSING and default is not None:
             is_set = schema.get(LIST_TYPE) == "set" and node.get("uniqueItems")
-            schema["default"] = sorted(default, key=canonical) if is_set else default
-        elif node.get(DEFAULTS_TO_EMPTY) and not schema.get("required"):
+            if fits(default, schema):
+                schema["default"] = sorted(default, key=canonical) if is_set else default
+            else:
+                self._remarks.warnings.append(
+                    f"{place.path} has a default that is not valid for it, so only the model fills "
+                    "it in, and the server refuses it if it is written. Use None or a valid value"
+                )
+        elif _defaults_to_empty(node) and not schema.get("required"):
             schema = with_own_defaults(schema)
         return schema
 
@@ -117,7 +154,7 @@ class _Converter:
         if "anyOf" in node:
             return _union([self.convert(member, place) for member in node["anyOf"]], node)
         if node.get("enum"):
-            return type_of_values(node["enum"]) | {"enum": node["enum"]}
+            return one_of(node["enum"])
         if node.get(INT_OR_STRING):
             return {INT_OR_STRING: True} | scalar_checks(node)
         if node.get("type") in _SCALARS:
@@ -131,21 +168,21 @@ class _Converter:
     def _array(self, node: Json, place: _Place) -> Json:
         is_map = node.get(LIST_TYPE) == "map"
         within = replace(
-            place,
+            place.repeated(node.get("maxItems")),
             path=f"{place.path}[]",
             plain_list=place.plain_list or (None if is_map else place.path),
         )
         members = [*node.get("prefixItems", ()), *([node["items"]] if "items" in node else ())]
         item = members[0] if len(members) == 1 else {"anyOf": members or [{}]}
+        names = self._flatten(item, within)[0].get(WIRE_NAMES, {}) if is_map else {}
+        keys = [names.get(key, key) for key in node.get(LIST_KEYS, ())]
+        within = within.mentioning(*(cel.identifier(it) or it for it in keys))
         items = self.convert(item if isinstance(item, dict) else {}, within)
         items.pop(IMMUTABLE, None)
-        schema = {"type": "array", "items": items}
-        schema |= {key: node[key] for key in ("minItems", "maxItems") if key in node}
+        schema = {"type": "array", "items": items} | counts(node, "Items")
         may_be_set = _is_scalar(items) and not items.get("nullable")
         if is_map:
-            names = self._flatten(item, within)[0].get(WIRE_NAMES, {})
-            keys = [_list_key(names.get(key, key), items, place) for key in node[LIST_KEYS]]
-            schema |= {LIST_TYPE: "map", LIST_KEYS: keys}
+            schema |= {LIST_TYPE: "map", LIST_KEYS: [_list_key(it, items, place) for it in keys]}
         elif node.get(LIST_TYPE) == "set" and not may_be_set:
             raise place.error("is a ListSet, so its items must be scalars. For models, use ListMap")
         elif LIST_TYPE in node or (node.get("uniqueItems") and may_be_set):
@@ -168,17 +205,47 @@ class _Converter:
             ]
             schema |= {"properties": properties, "required": required, RULES: rules}
             schema[PRESERVE] = others not in (None, False) or node.get(PRESERVE)
+            for name, paths in node.get(ALIASES, {}).items():
+                self._add_aliases(schema, name, paths, place)
         else:
             patterned = list(node.get("patternProperties", {}).values())
             value = patterned[0] if patterned else others if isinstance(others, dict) else {}
-            values = self.convert(value, place.field("*"))
+            values = self.convert(value, place.field("*").repeated(node.get("maxProperties")))
             values.pop(IMMUTABLE, None)
             is_free = values.keys() <= {PRESERVE, "nullable"}
             schema |= {PRESERVE: True} if is_free else {"additionalProperties": values}
-        for key in ("minProperties", "maxProperties", "x-kubernetes-map-type"):
+        schema |= counts(node, "Properties")
+        for key in ("x-kubernetes-map-type", "x-kubernetes-embedded-resource"):
             schema[key] = node.get(key)
-        schema["x-kubernetes-embedded-resource"] = node.get("x-kubernetes-embedded-resource")
         return {key: it for key, it in schema.items() if it or (it == 0 and it is not False)}
+
+    def _add_aliases(self, schema: Json, name: str, paths: list[list[Any]], place: _Place) -> None:
+        """Keep a field under its other names too, or say that the server won't."""
+        properties, path = schema["properties"], place.field(name).path
+        if cel.mentions(place.mentions, name) or "oldSelf" in str(properties[name]):
+            spelled = " or ".join(".".join(map(str, it)) for it in paths)
+            self._remarks.warnings.append(
+                f"{path} can't be given as {spelled}, since the server needs it under one name: "
+                "for a rule, Immutable, a ListMap's key or scale=. Drop the other aliases"
+            )
+            return
+        # A default under one name would hide a value under another, so the model fills it in.
+        properties[name].pop("default", None)
+        schema["required"] = [it for it in schema["required"] if it != name]
+        for first, *inner in paths:
+            known = field_schema(schema, first)
+            if known is None:
+                properties[first] = {PRESERVE: True} if inner else properties[name]
+            elif inner and "items" not in known and schema_at(known, tuple(inner)) is None:
+                self._remarks.warnings.append(
+                    f"{path} can't be given as {'.'.join(map(str, [first, *inner]))}, which the "
+                    f"server would drop. Add that field to the model of {first}"
+                )
+
+
+def _defaults_to_empty(node: Json) -> bool:
+    """Its default is its own model with nothing set, so the server may as well fill that in."""
+    return DEFAULT_MODEL in node and node[DEFAULT_MODEL] == node.get(MODEL)
 
 
 def _is_scalar(schema: Json) -> bool:
@@ -194,8 +261,7 @@ def _union(members: list[Json], node: Json) -> Json:
     if all(it == bare[0] for it in bare):
         schema = bare[0]
     elif all("enum" in it for it in bare):
-        values = list({canonical(v): v for it in bare for v in it["enum"]}.values())
-        schema = type_of_values(values) | {"enum": values}
+        schema = one_of(list({canonical(v): v for it in bare for v in it["enum"]}.values()))
     elif types == {"integer", "number"}:
         schema = {"type": "number"}
     elif len(types) == 1 and types <= {*_SCALARS}:
@@ -236,9 +302,9 @@ def _list_key(key: str, items: Json, place: _Place) -> str:
         raise place.error(
             f"has no field {key!r} for its ListMap. There are: {', '.join(properties)}"
         )
-    field = properties[key]
-    is_always_there = key in items.get("required", ()) or "default" in field
-    if not _is_scalar(field) or not is_always_there or field.get("nullable"):
+    schema = properties[key]
+    is_always_there = key in items.get("required", ()) or "default" in schema
+    if not _is_scalar(schema) or not is_always_there or schema.get("nullable"):
         raise place.error(
             f"has the ListMap key {key!r}, which must be a string, number or boolean that is "
             "never None"
@@ -256,11 +322,20 @@ def _check_rules(rules: list[Json], schema: Json, place: _Place) -> None:
         )
 
 
+def _refusal_of_rules(schema: Json, place: _Place) -> str | None:
+    if not cel.has_typed_items(schema):
+        return "has items of no one type, so the server can't try a rule on it. Give them a type"
+    if IMMUTABLE in schema and cel.is_too_costly_to_compare(schema, place.copies):
+        return (
+            "is Immutable, but so long and so often repeated that the server won't compare it. "
+            "Give a Field(max_length=...) to it, and to the lists and mappings that it is in"
+        )
+    return None
+
+
 def _presence_rule(name: str, parent: _Place) -> Json:
     """A rule on a field is not tried when the field comes or goes."""
-    if not re.fullmatch(r"[A-Za-z_./-][A-Za-z0-9_./-]*", name):
+    if (escaped := cel.identifier(name)) is None:
         raise parent.field(name).error("can't be named in a rule. Make it required, or rename it")
-    escaped = re.sub(r"__|[./-]", lambda match: _CEL_ESCAPES[match[0]], name)
-    escaped = f"__{name}__" if name in _CEL_RESERVED else escaped
     rule = f"has(self.{escaped}) == has(oldSelf.{escaped})"
     return {"rule": rule, "message": f"{name} is immutable"}

@@ -7,7 +7,14 @@ from typing import Any, Final
 from hypothesis import strategies as st
 
 from trimtab.core.quantities import PATTERN
-from trimtab.core.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, enum_of
+from trimtab.core.schemas import (
+    INT_OR_STRING,
+    LIST_KEYS,
+    LIST_TYPE,
+    PRESERVE,
+    enum_of,
+    with_text_checks,
+)
 from trimtab.core.values import Json, canonical
 
 _LARGEST: Final = 2**31 - 1
@@ -58,6 +65,7 @@ def values_of(schema: Json) -> st.SearchStrategy[Any]:
 
 
 def _texts(schema: Json) -> st.SearchStrategy[str]:
+    schema = with_text_checks(schema)
     shortest, longest = schema.get("minLength", 0), schema.get("maxLength", _LARGEST)
     if schema.get("pattern") == PATTERN:
         return _QUANTITIES

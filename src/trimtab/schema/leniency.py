@@ -1,0 +1,52 @@
+"""Lets through the texts that a model takes, but that the server's check of them would refuse.
+
+The check moves into an `anyOf`, beside patterns for those texts. So the server still refuses
+ordinary mistakes, and the model judges the rest.
+"""
+
+from typing import Final
+
+from trimtab.core.schemas import RULES
+from trimtab.core.values import Json
+from trimtab.schema import cel
+from trimtab.schema.go_patterns import misjudged_texts
+from trimtab.schema.markers import ENCODED, PYTHON_PATTERN, STRIPPED
+
+# By format, what pydantic takes and the server does not.
+_OTHER_SPELLINGS: Final = {
+    # The server wants what an HTTP request could ask for: no `s3://bucket#key`, no lone `%`.
+    "uri": ":",
+    # With a zone.
+    "ipv6": ":.*%",
+    # A lone address, a mask like 255.0.0.0, or a zone.
+    "cidr": r"^[0-9a-fA-F]*[.:][0-9a-fA-F.:]*(/[0-9]+\.[0-9.]+|%.+)?$",
+    **dict.fromkeys(("uuid", "uuid3", "uuid4", "uuid5"), r"^(urn:uuid:|\{)"),
+}
+_PADDED: Final = r"^[^!-~]|[^!-~]$"
+
+
+def lenient(schema: Json, outer_rules: str = "", *, is_ruled: bool = False) -> Json:
+    """The whole schema so loosened, and without the notes that it goes by."""
+    schema, is_ruled = dict(schema), is_ruled or RULES in schema
+    rules = " ".join((outer_rules, *(it["rule"] for it in schema.get(RULES, ()))))
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            schema[key] = lenient(schema[key], rules, is_ruled=is_ruled)
+    if "properties" in schema:
+        schema["properties"] = {
+            name: lenient(it, rules, is_ruled=cel.mentions(rules, name))
+            for name, it in schema["properties"].items()
+        }
+
+    is_python, is_stripped = schema.pop(PYTHON_PATTERN, False), schema.pop(STRIPPED, False)
+    # The model counts another text than the one that is sent. But the server prices a CEL rule by
+    # this bound, and without it might refuse the CRD.
+    if (schema.pop(ENCODED, False) or is_stripped) and not is_ruled:
+        schema.pop("maxLength", None)
+    others = [_OTHER_SPELLINGS[name]] if (name := schema.get("format")) in _OTHER_SPELLINGS else []
+    checks = {"format": schema.pop("format")} if others else {}
+    if "pattern" in schema:
+        texts = misjudged_texts(schema["pattern"], is_python=is_python) + [_PADDED] * is_stripped
+        if texts:
+            checks["pattern"], others = schema.pop("pattern"), others + texts
+    return schema | {"anyOf": [checks, {"pattern": "|".join(others)}]} if others else schema

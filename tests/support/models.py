@@ -1,0 +1,18 @@
+"""Makes models and typed resources whose names no other test has."""
+
+import pydantic
+from support.lab import GROUP, unique_kind
+
+import trimtab
+
+
+def resource(spec, status=None, **keywords):
+    annotations = {"spec": spec} | ({"status": status | None} if status else {})
+    namespace = {"__annotations__": annotations} | ({"status": None} if status else {})
+    return type(trimtab.CustomResource)(
+        unique_kind(), (trimtab.CustomResource,), namespace, group=GROUP, version="v1", **keywords
+    )
+
+
+def model(**fields):
+    return pydantic.create_model(unique_kind(), __base__=trimtab.Model, **fields)
