@@ -3,6 +3,7 @@
 import http.server
 import threading
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support.lab import Health
 
@@ -58,33 +59,80 @@ def test_metrics_count_what_happened_and_name_no_object(lab):
     ]
 
 
-def test_spans_nest_and_reach_an_otlp_collector(lab):
-    spans = []
+@pytest.fixture
+def collector():
+    """It has the `spans` that it got, their `services`, and the `env` that points at it."""
 
     class Collector(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             batch = ExportTraceServiceRequest.FromString(
                 self.rfile.read(int(self.headers["Content-Length"]))
             )
-            spans.extend(
-                span
-                for it in batch.resource_spans
-                for scope in it.scope_spans
-                for span in scope.spans
-            )
+            for it in batch.resource_spans:
+                about = {each.key: each.value.string_value for each in it.resource.attributes}
+                server.services.add(about["service.name"])
+                server.spans.extend(span for scope in it.scope_spans for span in scope.spans)
             self.send_response(200)
             self.end_headers()
 
     with http.server.HTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = lab.environment() | {
+        server.spans, server.services = [], set()
+        server.env = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "NO_PROXY": "127.0.0.1",
         }
-        operator = lab.cluster.run_operator(lab.source(OPERATOR), env=env)
-        lab.cluster.wait_for(lab.create(name="bad"), lambda it: it["status"]["phase"] == "Failed")
-        assert operator.stop() == 0
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
         server.shutdown()
+
+
+def run_traced(lab, env, names=("bad",)):
+    """The log of an operator that has handled objects of those names, and has exited."""
+    operator = lab.cluster.run_operator(lab.source(OPERATOR), env=lab.environment() | env)
+    for body in [lab.create(name=name) for name in names]:
+        lab.cluster.wait_for(body, lambda it: it["status"]["phase"] in ("Complete", "Failed"))
+    assert operator.stop() == 0
+    assert "Traceback" not in operator.log
+    return operator.log
+
+
+@pytest.mark.parametrize(
+    ("variables", "logged"),
+    [
+        ({"OTEL_TRACES_EXPORTER": "None"}, ""),
+        ({"OTEL_SDK_DISABLED": "TRUE", "OTEL_TRACES_EXPORTER": "otlp"}, ""),
+        ({"OTEL_TRACES_EXPORTER": "console"}, '"name": "handler created"'),
+        ({"OTEL_BSP_MAX_QUEUE_SIZE": "-1"}, "No spans are sent. Check the OTEL_* variables"),
+    ],
+    ids=["none", "disabled", "console", "bad value"],
+)
+def test_f56_opentelemetrys_variables_keep_spans_from_the_endpoint(
+    lab, collector, variables, logged
+):
+    assert logged in run_traced(lab, collector.env | variables)
+    assert collector.spans == []
+
+
+def test_f56_a_sampler_keeps_traces_whole_and_what_is_not_installed_is_named(lab, collector):
+    variables = {
+        "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
+        "OTEL_TRACES_SAMPLER_ARG": "0.5",
+        "OTEL_TRACES_EXPORTER": "pigeon, otlp",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json",
+        "OTEL_RESOURCE_ATTRIBUTES": "k8s.service.name=other",
+    }
+    log = run_traced(lab, collector.env | variables, [f"good-{it}" for it in range(40)])
+    assert "names 'pigeon', which is not installed" in log
+    assert "nothing installed speaks 'http/json'" in log
+    assert collector.services == {"default"}
+    handlers = [it for it in collector.spans if it.name == "handler created"]
+    assert 0 < len(handlers) < 40
+    assert {it.parent_span_id for it in handlers} <= {it.span_id for it in collector.spans}
+
+
+def test_spans_nest_and_reach_an_otlp_collector(lab, collector):
+    run_traced(lab, collector.env)
+    spans = collector.spans
     by_id = {it.span_id: it for it in spans}
     request = next(it for it in spans if "/configmaps" in str(it.attributes))
     handler = by_id[request.parent_span_id]

@@ -7,8 +7,12 @@ import sys
 from typing import Any, Final
 
 from trimtab.core.meter import End, Work
+from trimtab.core.text import printable
 
 _ENDPOINTS: Final = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_PROTOCOLS: Final = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+# Packages offer their exporters under this group of entry points.
+_EXPORTERS: Final = "opentelemetry_traces_exporter"
 _ATTRIBUTES: Final = {
     "pass": ("trimtab.resource", "trimtab.object"),
     "handler": ("trimtab.resource", "trimtab.handler", "trimtab.object"),
@@ -25,6 +29,8 @@ class Tracing:
 
         self._context, self._trace = context, trace
         self._tracer = provider.get_tracer("trimtab")
+        # Those that have begun and not ended. One that the sampler left out can't tell that itself.
+        self._open: set[Any] = set()
 
     def begin(self, work: Work, labels: tuple[str, ...], subject: str) -> End:
         trace, is_request = self._trace, work == "request"
@@ -36,6 +42,7 @@ class Tracing:
             attributes=dict(zip(_ATTRIBUTES[work], (*labels, subject), strict=True)),
         )
         token = self._context.attach(trace.set_span_in_context(span))
+        self._open.add(span)
 
         def end(outcome: str) -> None:
             # Errors' messages stay out, since they may quote what a handler read.
@@ -46,12 +53,14 @@ class Tracing:
             if outcome in _FAILURES or (outcome.isdecimal() and int(outcome) >= 400):
                 span.set_status(trace.StatusCode.ERROR)
             self._context.detach(token)
+            self._open.discard(span)
             span.end()
 
         return end
 
     def _is_under_way(self) -> bool:
-        return self._trace.get_current_span().is_recording()
+        span = self._trace.get_current_span()
+        return span.is_recording() or span in self._open
 
 
 def find_tracing(name: str, stack: contextlib.AsyncExitStack) -> Tracing | None:
@@ -60,28 +69,69 @@ def find_tracing(name: str, stack: contextlib.AsyncExitStack) -> Tracing | None:
         provider = trace.get_tracer_provider()
         if not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
             return Tracing(provider)
-    if not any(map(os.environ.get, _ENDPOINTS)):
+    if not (exporters := _wanted_exporters()):
         return None
     try:
-        provider = _exporting_provider(name)
+        provider = _exporting_provider(name, exporters)
     except ImportError:
-        logger.warning("An OTLP endpoint is set, but spans need Trimtab's extra `otel`.")
+        logger.warning("OTEL_* variables ask for spans, but those need Trimtab's extra `otel`.")
+        return None
+    except Exception as error:  # The SDK and its plugins raise what they like over a bad value.
+        logger.warning("No spans are sent. Check the OTEL_* variables: %s", printable(str(error)))
         return None
     stack.callback(provider.force_flush, 2000)
     return Tracing(provider)
 
 
-def _exporting_provider(name: str) -> Any:
+def _variable(name: str) -> str:
+    """OpenTelemetry reads its choices in any case, and an empty one as unset."""
+    return os.environ.get(name, "").strip().lower()
+
+
+def _wanted_exporters() -> list[str]:
+    """OpenTelemetry's default is `otlp`, to localhost. Here it takes an endpoint to get that."""
+    names = [name for it in _variable("OTEL_TRACES_EXPORTER").split(",") if (name := it.strip())]
+    if _variable("OTEL_SDK_DISABLED") == "true" or "none" in names:
+        return []
+    return list(dict.fromkeys(names)) or (["otlp"] if any(map(_variable, _ENDPOINTS)) else [])
+
+
+def _exporting_provider(name: str, exporters: list[str]) -> Any:
     from opentelemetry import trace
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    is_named = os.environ.get("OTEL_SERVICE_NAME") or "service.name" in os.environ.get(
-        "OTEL_RESOURCE_ATTRIBUTES", ""
-    )
+    is_named = OTELResourceDetector().detect().attributes.get("service.name")
     provider = TracerProvider(resource=Resource.create({} if is_named else {"service.name": name}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    for exporter in filter(None, map(_exporter, exporters)):
+        provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     return provider
+
+
+def _exporter(name: str) -> Any:
+    """None, with a warning, if no installed package offers it."""
+    from importlib.metadata import entry_points
+
+    offered = entry_points(group=_EXPORTERS)
+    if name == "otlp":
+        protocol = next(filter(None, map(_variable, _PROTOCOLS)), "http/protobuf")
+        name = "otlp_proto_http"
+        if protocol == "grpc" and "otlp_proto_grpc" in offered.names:
+            name = "otlp_proto_grpc"
+        elif protocol != "http/protobuf":
+            logger.warning(
+                "Spans are sent as http/protobuf, since nothing installed speaks %r. For grpc, "
+                "install opentelemetry-exporter-otlp-proto-grpc.",
+                protocol,
+            )
+        if name not in offered.names:
+            raise ImportError(name)
+    if name not in offered.names:
+        known = ", ".join(sorted({"none", "otlp", *offered.names}))
+        logger.warning(
+            "OTEL_TRACES_EXPORTER names %r, which is not installed. There are: %s.", name, known
+        )
+        return None
+    return offered[name].load()()
