@@ -1,11 +1,18 @@
-"""Ties objects to their owner: dicts, the `kubernetes` packages' models, and pykube's objects."""
+"""Ties objects to their owner: dicts, typed resources, and other clients' models."""
 
 import importlib
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
+from trimtab.core.bodies import (
+    KubernetesObject,
+    body_of,
+    each_object,
+    is_client_model,
+    is_pydantic_model,
+)
 from trimtab.core.paths import FieldSpec
 from trimtab.core.values import MISSING, Json
 from trimtab.engine.calls import current_call
@@ -17,25 +24,30 @@ class _Metadata:
     """One way to edit `metadata`, whichever kind of object has it."""
 
     def __init__(self, obj: Any) -> None:
-        self._models: Any = None
+        # Makes an owner reference of the sort that the holder's list has, from Python's names.
+        self._reference_class: Any = None
         if isinstance(obj, MutableMapping):
             self._holder = obj.setdefault("metadata", {})
-        elif _is_model(obj) and hasattr(obj, "metadata"):
-            package = next(it for it in type(obj).__mro__ if "attribute_map" in vars(it)).__module__
-            self._models = importlib.import_module(f"{package.partition('.')[0]}.client")
-            if obj.metadata is None:
-                obj.metadata = self._models.V1ObjectMeta()
-            self._holder = obj.metadata
-        else:
+            return
+        if not ((is_client_model(obj) or is_pydantic_model(obj)) and hasattr(obj, "metadata")):
             raise TypeError(f"A {type(obj).__name__} has no metadata. Give a dict, or a model.")
+        metadata_class, self._reference_class = _classes_for(obj)
+        # Assigned even if it is there, so that pydantic counts it among the fields that were set.
+        obj.metadata = metadata_class() if obj.metadata is None else obj.metadata
+        self._holder = obj.metadata
 
     def get(self, key: str) -> Any:
         holder = self._holder
-        return holder.get(key) if isinstance(holder, Mapping) else getattr(holder, _snake(key))
+        if isinstance(holder, Mapping):
+            return holder.get(key)
+        value = getattr(holder, _snake(key))
+        return (value or None) if is_pydantic_model(holder) else value
 
     def put(self, key: str, value: Any) -> None:
         if not isinstance(self._holder, MutableMapping):
-            setattr(self._holder, _snake(key), value)
+            # Our `ObjectMeta` has an empty text for a name that is missing.
+            is_nameless = key == "name" and value is None and is_pydantic_model(self._holder)
+            setattr(self._holder, _snake(key), "" if is_nameless else value)
         elif value is None and key != "namespace":
             self._holder.pop(key, None)
         else:
@@ -44,10 +56,22 @@ class _Metadata:
     def reference(self, fields: Json) -> Any:
         if isinstance(self._holder, Mapping):
             return fields
-        return self._models.V1OwnerReference(**{_snake(key): it for key, it in fields.items()})
+        return self._reference_class(**{_snake(key): it for key, it in fields.items()})
 
 
-def build_object_reference(body: Mapping[str, Any]) -> Json:
+def _classes_for(model: Any) -> tuple[Any, Any]:
+    """Those of its metadata, and of an owner reference in that."""
+    if is_pydantic_model(model):
+        from trimtab.schema.models import ObjectMeta, OwnerReference
+
+        return ObjectMeta, OwnerReference
+    package = next(it for it in type(model).__mro__ if "attribute_map" in vars(it)).__module__
+    models = importlib.import_module(f"{package.partition('.')[0]}.client")
+    return models.V1ObjectMeta, models.V1OwnerReference
+
+
+def build_object_reference(body: KubernetesObject) -> Json:
+    body = body_of(body)
     metadata = body.get("metadata", {})
     found = {key: body.get(key) for key in ("apiVersion", "kind")}
     found |= {key: metadata.get(key) for key in ("name", "uid", "namespace")}
@@ -55,7 +79,7 @@ def build_object_reference(body: Mapping[str, Any]) -> Json:
 
 
 def build_owner_reference(
-    body: Mapping[str, Any],
+    body: KubernetesObject,
     *,
     controller: bool | None = True,
     block_owner_deletion: bool | None = True,
@@ -67,7 +91,7 @@ def build_owner_reference(
 
 def append_owner_reference(
     objs: Any,
-    owner: Mapping[str, Any] | None = None,
+    owner: KubernetesObject | None = None,
     *,
     controller: bool | None = True,
     block_owner_deletion: bool | None = True,
@@ -76,15 +100,15 @@ def append_owner_reference(
     fields = build_owner_reference(
         _owner(owner), controller=controller, block_owner_deletion=block_owner_deletion
     )
-    for metadata in map(_Metadata, _each(objs)):
+    for metadata in map(_Metadata, each_object(objs)):
         present = metadata.get("ownerReferences") or []
         if fields["uid"] not in map(_uid, present):
             metadata.put("ownerReferences", [*present, metadata.reference(dict(fields))])
 
 
-def remove_owner_reference(objs: Any, owner: Mapping[str, Any] | None = None) -> None:
+def remove_owner_reference(objs: Any, owner: KubernetesObject | None = None) -> None:
     uid = _owner(owner)["metadata"]["uid"]
-    for metadata in map(_Metadata, _each(objs)):
+    for metadata in map(_Metadata, each_object(objs)):
         present = metadata.get("ownerReferences") or ()
         metadata.put("ownerReferences", [it for it in present if _uid(it) != uid])
 
@@ -103,8 +127,8 @@ def label(
         forced = force
     labels = _owner(None).get("metadata", {}).get("labels", {}) if labels is MISSING else labels
     paths = [nested] if isinstance(nested, str) else list(nested or ())
-    for obj in _each(objs):
-        for part in (obj, *(it for path in paths for it in _each(_follow(obj, path)))):
+    for obj in each_object(objs):
+        for part in (obj, *(it for path in paths for it in each_object(_follow(obj, path)))):
             metadata = _Metadata(part)
             present = dict(metadata.get("labels") or {})
             metadata.put("labels", {**present, **labels, **({} if forced else present)})
@@ -112,7 +136,7 @@ def label(
 
 def adopt(
     objs: Any,
-    owner: Mapping[str, Any] | None = None,
+    owner: KubernetesObject | None = None,
     *,
     forced: bool = False,
     strict: bool = False,
@@ -122,7 +146,7 @@ def adopt(
 
     The name is a `generateName` unless `strict`. With `forced`, the owner's values win.
     """
-    owner, objs = _owner(owner), list(_each(objs))
+    owner, objs = _owner(owner), list(each_object(objs))
     own = owner.get("metadata", {})
     if own.get("name") is None:
         raise LookupError("The owner has no name to give.")
@@ -136,7 +160,7 @@ def harmonize_naming(
     objs: Any, name: Any = MISSING, *, forced: bool = False, strict: bool = False
 ) -> None:
     name = _owner(None)["metadata"]["name"] if name is MISSING else name
-    for metadata in map(_Metadata, _each(objs)):
+    for metadata in map(_Metadata, each_object(objs)):
         if forced or (metadata.get("name"), metadata.get("generateName")) == (None, None):
             metadata.put("name", name if strict else None)
             metadata.put("generateName", None if strict else f"{name}-")
@@ -144,38 +168,24 @@ def harmonize_naming(
 
 def adjust_namespace(objs: Any, namespace: Any = MISSING, *, forced: bool = False) -> None:
     namespace = _owner(None)["metadata"].get("namespace") if namespace is MISSING else namespace
-    for metadata in map(_Metadata, _each(objs)):
+    for metadata in map(_Metadata, each_object(objs)):
         if forced or metadata.get("namespace") is None:
             metadata.put("namespace", namespace)
 
 
-def _owner(given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+def _owner(given: KubernetesObject | None) -> Mapping[str, Any]:
     if given is not None:
-        return given
+        return body_of(given)
     body = getattr(current_call.get(None), "body", None)
     if body is None:
         raise LookupError("Outside an object's handler, name the owner with owner=.")
     return body() if callable(body) else body  # type: ignore[no-any-return]
 
 
-def _each(objs: Any) -> Iterator[Any]:
-    if isinstance(getattr(objs, "obj", None), dict):  # One of pykube's.
-        yield objs.obj
-    elif isinstance(objs, Iterable) and not (isinstance(objs, Mapping | str) or _is_model(objs)):
-        for obj in objs:
-            yield from _each(obj)
-    elif objs is not None:
-        yield objs
-
-
 def _follow(obj: Any, path: FieldSpec | None) -> Any:
     for key in path.split(".") if isinstance(path, str) else path or ():
         obj = obj.get(key) if isinstance(obj, Mapping) else getattr(obj, _snake(str(key)), None)
     return obj
-
-
-def _is_model(obj: Any) -> bool:
-    return hasattr(type(obj), "attribute_map")
 
 
 def _uid(reference: Any) -> Any:

@@ -13,7 +13,10 @@ from trimtab.schema.markers import Column, Rule, Scale
 if TYPE_CHECKING:
     from trimtab.schema.models import CustomResource
 
-ResourceClass = type["CustomResource"]
+    ResourceClass = type[CustomResource]
+else:
+    # Importing that class takes pydantic, and `typing.get_type_hints` could not resolve its name.
+    ResourceClass = type[Any]
 
 
 class Keywords(TypedDict, total=False):

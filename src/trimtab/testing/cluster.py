@@ -14,6 +14,7 @@ from trimtab.client.api import Client
 from trimtab.client.blocking import BlockingClient
 from trimtab.client.errors import NotFoundError, UnknownResourceError
 from trimtab.client.manifest_files import read_manifests_at
+from trimtab.core.bodies import KubernetesObject, body_of
 from trimtab.core.documents import DocumentError, parse_manifests
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json, same, to_json
@@ -26,7 +27,7 @@ _T = TypeVar("_T")
 _TIMEOUT: Final = 30.0
 _LOG_LINES: Final = 60
 
-Manifests = str | os.PathLike[str] | Mapping[str, Any]
+Manifests = str | os.PathLike[str] | KubernetesObject
 
 
 class WaitTimeoutError(TrimtabError, AssertionError):
@@ -34,7 +35,7 @@ class WaitTimeoutError(TrimtabError, AssertionError):
 
 
 class Cluster:
-    """Objects are named by their bodies, as `apply` returns them."""
+    """Objects are named by their bodies, as `apply` returns them, or by typed objects."""
 
     def __init__(self, control_plane: ControlPlane, namespace: str = "default") -> None:
         self.control_plane = control_plane
@@ -70,21 +71,19 @@ class Cluster:
             raise DocumentError(f"There is no object to apply in {manifests!r}.")
         return [self._apply(body) for body in bodies][-1]
 
-    def get(self, body: Mapping[str, Any]) -> Json | None:
+    def get(self, body: KubernetesObject) -> Json | None:
         """The object of that kind and name as it is now, or None."""
         try:
-            return self.client.get(*_address(body), namespace=body["metadata"].get("namespace"))
+            return self.client.get(*_address(body), namespace=_namespace(body))
         except NotFoundError:
             return None
 
-    def patch(self, body: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
-        return self.client.patch(
-            *_address(body), patch, namespace=body["metadata"].get("namespace")
-        )
+    def patch(self, body: KubernetesObject, patch: Mapping[str, Any]) -> Json:
+        return self.client.patch(*_address(body), patch, namespace=_namespace(body))
 
-    def delete(self, body: Mapping[str, Any]) -> None:
+    def delete(self, body: KubernetesObject) -> None:
         """Start the deletion. Finalizers may hold the object; see `wait_gone`."""
-        self.client.delete(*_address(body), namespace=body["metadata"].get("namespace"))
+        self.client.delete(*_address(body), namespace=_namespace(body))
 
     def kubectl(self, *arguments: str | os.PathLike[str], input: str | None = None) -> str:
         plane = self.control_plane
@@ -138,7 +137,7 @@ class Cluster:
 
     def wait_for(
         self,
-        body: Mapping[str, Any],
+        body: KubernetesObject,
         condition: Callable[[Json], object] | None = None,
         *,
         status: Mapping[str, Any] | None = None,
@@ -167,7 +166,7 @@ class Cluster:
             goal = "meet the condition" if condition else "exist"
         return self._wait(check, lambda: self._describe(body, goal), timeout)
 
-    def wait_gone(self, body: Mapping[str, Any], *, timeout: float = _TIMEOUT) -> None:
+    def wait_gone(self, body: KubernetesObject, *, timeout: float = _TIMEOUT) -> None:
         __tracebackhide__ = True
         self._wait(lambda: self.get(body) is None, lambda: self._describe(body, "go"), timeout)
 
@@ -183,10 +182,11 @@ class Cluster:
             pause = min(pause * 1.3, 0.1)
         return result
 
-    def _describe(self, body: Mapping[str, Any], goal: str) -> str:
+    def _describe(self, body: KubernetesObject, goal: str) -> str:
         import yaml
 
-        title, current = f"{body['kind']} {body['metadata']['name']} to {goal}", self.get(body)
+        (_, kind), name = _address(body)
+        title, current = f"{kind} {name} to {goal}", self.get(body)
         if current is None:
             return f"{title}. It does not exist."
         current["metadata"].pop("managedFields", None)
@@ -230,12 +230,18 @@ class Cluster:
 
 
 def read_manifests(manifests: Manifests) -> list[Json]:
-    if isinstance(manifests, Mapping):
-        return [to_json(manifests, "body")]
+    if not isinstance(manifests, str | os.PathLike):
+        return [to_json(body_of(manifests), "body")]
     if isinstance(manifests, str) and ("\n" in manifests or manifests.startswith("{")):
         return parse_manifests(manifests.encode(), "the YAML text")
     return read_manifests_at(Path(manifests))
 
 
-def _address(body: Mapping[str, Any]) -> tuple[tuple[str, str], str]:
+def _address(obj: KubernetesObject) -> tuple[tuple[str, str], str]:
+    body = body_of(obj)
     return (body["apiVersion"], body["kind"]), body["metadata"]["name"]
+
+
+def _namespace(obj: KubernetesObject) -> str | None:
+    namespace: str | None = body_of(obj)["metadata"].get("namespace")
+    return namespace
