@@ -11,7 +11,7 @@ from trimtab.core.bodies import (
     body_of,
     each_object,
     is_client_model,
-    is_pydantic_model,
+    is_typed,
 )
 from trimtab.core.paths import FieldSpec
 from trimtab.core.values import MISSING, Json
@@ -29,7 +29,7 @@ class _Metadata:
         if isinstance(obj, MutableMapping):
             self._holder = obj.setdefault("metadata", {})
             return
-        if not ((is_client_model(obj) or is_pydantic_model(obj)) and hasattr(obj, "metadata")):
+        if not ((is_client_model(obj) or is_typed(obj)) and hasattr(obj, "metadata")):
             raise TypeError(f"A {type(obj).__name__} has no metadata. Give a dict, or a model.")
         metadata_class, self._reference_class = _classes_for(obj)
         # Assigned even if it is there, so that pydantic counts it among the fields that were set.
@@ -41,12 +41,12 @@ class _Metadata:
         if isinstance(holder, Mapping):
             return holder.get(key)
         value = getattr(holder, _snake(key))
-        return (value or None) if is_pydantic_model(holder) else value
+        return (value or None) if is_typed(holder) else value
 
     def put(self, key: str, value: Any) -> None:
         if not isinstance(self._holder, MutableMapping):
             # Our `ObjectMeta` has an empty text for a name that is missing.
-            is_nameless = key == "name" and value is None and is_pydantic_model(self._holder)
+            is_nameless = key == "name" and value is None and is_typed(self._holder)
             setattr(self._holder, _snake(key), "" if is_nameless else value)
         elif value is None and key != "namespace":
             self._holder.pop(key, None)
@@ -61,7 +61,7 @@ class _Metadata:
 
 def _classes_for(model: Any) -> tuple[Any, Any]:
     """Those of its metadata, and of an owner reference in that."""
-    if is_pydantic_model(model):
+    if is_typed(model):
         from trimtab.schema.models import ObjectMeta, OwnerReference
 
         return ObjectMeta, OwnerReference

@@ -15,9 +15,9 @@ class HasMetadata(Protocol):
 KubernetesObject = Mapping[str, Any] | HasMetadata
 
 
-def is_pydantic_model(obj: Any) -> bool:
-    """Such as a typed resource. This does not import pydantic."""
-    return hasattr(type(obj), "__pydantic_fields__")
+def is_typed(obj: Any) -> bool:
+    """A typed resource or a part of one. Not a client's model, which may be pydantic's too."""
+    return hasattr(type(obj), "__pydantic_fields__") and not is_client_model(obj)
 
 
 def is_client_model(obj: Any) -> bool:
@@ -28,7 +28,7 @@ def is_client_model(obj: Any) -> bool:
 def each_object(objs: Any) -> Iterator[Any]:
     """Those in `objs`, which is None, one object, or any nesting of lists of them."""
     # These can be iterated over too, but are no lists.
-    if isinstance(objs, Mapping | str) or is_pydantic_model(objs) or is_client_model(objs):
+    if isinstance(objs, Mapping | str) or is_typed(objs) or is_client_model(objs):
         yield objs
     elif _is_pykubes(objs):
         yield objs.obj
@@ -41,7 +41,7 @@ def each_object(objs: Any) -> Iterator[Any]:
 
 def body_of(obj: Any) -> Mapping[str, Any]:
     """A `KubernetesObject` as the wire has it. A mapping, or what reads like one, is not copied."""
-    if is_pydantic_model(obj) or is_client_model(obj):
+    if is_typed(obj) or is_client_model(obj):
         obj = to_json(obj, "the object")
     elif _is_pykubes(obj):
         obj = obj.obj
