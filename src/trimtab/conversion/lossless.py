@@ -3,20 +3,18 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Final
 
+from trimtab.conversion.hidden_edits import HiderSearch, OutOfTrialsError
 from trimtab.conversion.reviews import ConversionError, title_of
 from trimtab.conversion.steps import Draft, Step, UntypedStep
 from trimtab.core import kept
 from trimtab.core.errors import TrimtabError
-from trimtab.core.losses import Restorer, find_loss, lost_paths
+from trimtab.core.losses import Restorer, find_loss, lost_paths, mark
+from trimtab.core.paths import Keys
 from trimtab.core.routes import Hop
 from trimtab.core.schemas import ENVELOPE, content_of, prune
 from trimtab.core.state import ANNOTATIONS_LIMIT
 from trimtab.core.values import Json
-
-# Each takes a conversion to find out whether it contradicts an edit.
-_MOST_TRIALS: Final = 200
 
 logger = logging.getLogger("trimtab.conversion")
 
@@ -108,8 +106,7 @@ class ObjectConversion:
             return converted
         loss = await self._loss(draft, converted, hop)
         if loss is not None and waiting is not None:
-            converted = await self._let_edits_win(draft, plain, converted, waiting, hop)
-            loss = await self._loss(draft, converted, hop)
+            converted, loss = await self._let_edits_win(draft, plain, waiting, loss, hop)
         if loss is not None and step.is_lossless:
             self._losses[source] = loss
         return converted
@@ -140,33 +137,39 @@ class ObjectConversion:
         return find_loss(original.content, content, self._graph.schema(source))
 
     async def _let_edits_win(
-        self, original: Draft, plain: Draft, restored: Draft, waiting: Json, hop: Hop
-    ) -> Draft:
-        """A kept piece is left out if, on the next read, it would override what was written."""
-        anyway = set(lost_paths(await self._loss(original, plain, hop)))
+        self, original: Draft, plain: Draft, waiting: Json, loss: Json, hop: Hop
+    ) -> tuple[Draft, Json | None]:
+        """A kept value is left out if, on the next read, it would override what was written.
 
-        async def is_faithful(candidate: Draft) -> bool:
-            return anyway.issuperset(lost_paths(await self._loss(original, candidate, hop)))
+        `loss` is that of `original` with all of `waiting` put back.
+        """
 
-        def keeping(allows: Callable[[int], bool]) -> tuple[Draft, int]:
+        def keeping(allows: Callable[[Keys, Json], bool]) -> Draft:
             restorer = Restorer(is_partial=plain.is_partial, allows=allows)
-            draft = self._restored(plain, waiting, self._graph.schema(hop[1]), restorer)
-            return draft, restorer.pieces
+            return self._restored(plain, waiting, self._graph.schema(hop[1]), restorer)
 
-        if await is_faithful(restored):
-            return restored
-        # By halves, since a long list may have thousands of pieces and few of them in the way.
-        allowed: set[int] = set()
-        _, count = keeping(bool)  # Any choice will do, to count the pieces.
-        untried, trials = [range(count)], 0
-        while untried and trials < _MOST_TRIALS:
-            pieces, trials = untried.pop(), trials + 1
-            if await is_faithful(keeping(allowed.union(pieces).__contains__)[0]):
-                allowed.update(pieces)
-            elif (half := len(pieces) // 2) > 0:
-                untried += [pieces[half:], pieces[:half]]
-        # Nothing is dropped on suspicion alone.
-        return keeping(allowed.union(*untried).__contains__)[0]
+        values: dict[Keys, Json] = {}
+        restored = keeping(lambda path, own: values.setdefault(path, own) is own)
+        plain_loss = await self._loss(original, plain, hop)
+        anyway = set(lost_paths(plain_loss))
+        if anyway.issuperset(lost_paths(loss)):
+            return restored, loss
+        losses = {frozenset(values): loss, frozenset(): plain_loss}
+
+        async def trial(paths: frozenset[Keys]) -> set[Keys]:
+            if paths not in losses:
+                losses[paths] = await self._loss(original, keeping(lambda it, _: it in paths), hop)
+            return set(lost_paths(losses[paths])) - anyway
+
+        marks = {path: mark(own) for path, own in values.items()}
+        search = HiderSearch(marks, trial, original.content, plain.content)
+        try:
+            await search.run()
+        except OutOfTrialsError:
+            self._warn(f"holds too many values to try, so some may hide an edit made at {hop[0]}")
+        allowed = frozenset(values.keys() - search.hiders)
+        await trial(allowed)
+        return keeping(lambda it, _: it in allowed), losses[allowed]
 
     def _annotated(self, metadata: Json, target: str) -> Json:
         # A manifest that is being applied may not have been validated yet.

@@ -14,7 +14,7 @@ now. A loss is stored, so its shape is part of the format that `docs/conversion.
 """
 
 import hashlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any, Final
 
@@ -149,15 +149,18 @@ def _distinctive(signatures: list[str]) -> dict[str, int]:
 
 
 class Restorer:
-    """An edit wins. `allows` is asked about each piece in turn, by its number."""
+    """An edit wins. `allows` is asked about each kept value, with its path and its loss."""
 
-    def __init__(self, *, is_partial: bool, allows: Callable[[int], bool] | None = None) -> None:
+    def __init__(
+        self, *, is_partial: bool, allows: Callable[[Keys, Json], bool] = lambda *_: True
+    ) -> None:
         # In a partial object, that a field is absent is no edit.
         self._is_partial = is_partial
         self._allows = allows
-        self.pieces = 0
 
-    def restore(self, value: Any, loss: Json, schema: Json, *, is_new: bool = False) -> Any:
+    def restore(
+        self, value: Any, loss: Json, schema: Json, at: Keys = (), *, is_new: bool = False
+    ) -> Any:
         """`is_new`: the round trip used to drop its parent, so a default here is no edit."""
         if "in" not in loss:
             if value is MISSING:
@@ -165,29 +168,26 @@ class Restorer:
             else:
                 is_default = is_new and _is_default(value, schema)
                 is_unedited = is_default or loss.get("back") == mark(value)
-            return loss.get("was", MISSING) if is_unedited and self._may_restore() else value
+            return loss.get("was", MISSING) if is_unedited and self._allows(at, loss) else value
         kind = list if "ids" in loss else dict
         is_made = value is MISSING and ("new" in loss or self._is_partial)
         if not (is_made or isinstance(value, kind)):
             return value
         start = kind() if is_made else value
-        restored = (self._items if kind is list else self._fields)(start, loss, schema)
+        restored = (self._items if kind is list else self._fields)(start, loss, schema, at)
         return MISSING if is_made and not restored else restored
 
-    def _may_restore(self) -> bool:
-        self.pieces += 1
-        return self._allows is None or self._allows(self.pieces - 1)
-
-    def _fields(self, value: Any, loss: Json, schema: Json) -> Any:
+    def _fields(self, value: Any, loss: Json, schema: Json, at: Keys) -> Any:
         value, is_new = dict(value), "new" in loss
         for key, inner in loss["in"].items():
             known = field_schema(schema, key) or _NO_SCHEMA
-            value[key] = self.restore(value.get(key, MISSING), inner, known, is_new=is_new)
+            now = value.get(key, MISSING)
+            value[key] = self.restore(now, inner, known, (*at, key), is_new=is_new)
             if value[key] is MISSING:
                 del value[key]
         return value
 
-    def _items(self, value: Any, loss: Json, schema: Json) -> Any:
+    def _items(self, value: Any, loss: Json, schema: Json, at: Keys) -> Any:
         ids, rule = loss["ids"], tuple(loss.get("by", ()))
         if rule:
             places = dict(zip(ids, range(len(ids)), strict=True))
@@ -202,8 +202,8 @@ class Restorer:
         items, known = list(value), schema.get("items", _NO_SCHEMA)
         for index, origin in enumerate(origins):
             if (inner := loss["in"].get(str(origin))) is not None:
-                items[index] = self.restore(items[index], inner, known)
-        if "from" not in loss or not self._may_restore():
+                items[index] = self.restore(items[index], inner, known, (*at, str(index)))
+        if "from" not in loss or not self._allows(at, loss):
             return items
         # Each with its place in the original. A new item follows its neighbour.
         placed, last = [], -1
@@ -214,11 +214,14 @@ class Restorer:
         if kept == sorted(kept):
             placed.sort(key=lambda pair: pair[0])
         present = {identity_of(item, rule) for item in items} if "by" in loss else set()
-        for place, item in loss["more"]:
-            if identity_of(item, rule) not in present:
-                after = next((n for n, it in enumerate(placed) if it[0] > place), len(placed))
-                placed.insert(after, (place, item))
-        return [item for _, item in placed]
+        # Each dropped item goes before the first one that stood after it.
+        dropped = deque(it for it in loss["more"] if identity_of(it[1], rule) not in present)
+        merged = []
+        for place, item in placed:
+            while dropped and dropped[0][0] < place:
+                merged.append(dropped.popleft()[1])
+            merged.append(item)
+        return merged + [item for _, item in dropped]
 
 
 def lost_paths(loss: Json | None, at: Keys = ()) -> Iterator[Keys]:
