@@ -131,6 +131,9 @@ def test_it_answers_while_the_loop_is_blocked_and_refuses_what_is_no_review(flee
     path = urlsplit(config["url"]).path
     for target, body, headers, code in (
         (path, b"", {"Content-Length": str(2**30)}, 413),
+        # F39: decoded, this would take gigabytes.
+        (path, b'{"request":{"objects":[' + b"[]," * 10 * 2**20 + b"[]]}}", {}, 413),
+        (path, b'{"text":"' + b"[]," * 2**20 + b'"}', {}, 200),
         (path, b"nonsense", {}, 400),
         (path, b"[" * 100_000, {}, 400),
         ("/other", b"{}", {}, 404),

@@ -9,6 +9,7 @@ import msgspec
 
 from trimtab.core.errors import TrimtabError
 from trimtab.core.values import to_json
+from trimtab.webhooks.address import listening_host
 
 
 class Endpoint(msgspec.Struct, frozen=True):
@@ -58,7 +59,7 @@ async def serve_health(endpoint: Endpoint, checks: Checks) -> AsyncIterator[None
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, endpoint.host, endpoint.port).start()
+            await web.TCPSite(runner, listening_host(endpoint.host), endpoint.port).start()
         except OSError as error:
             raise TrimtabError(
                 f"Can't listen on {endpoint.host}:{endpoint.port}: {error.strerror}. "

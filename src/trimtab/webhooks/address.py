@@ -63,6 +63,13 @@ def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
+def listening_host(host: str | None) -> str | None:
+    """None for a wildcard: that is every interface, in each address family that the host has."""
+    # A pod in an IPv6 cluster has no IPv4 address, at which anyone could reach 0.0.0.0.
+    is_ipv6_cluster = ":" in os.environ.get("KUBERNETES_SERVICE_HOST", "")
+    return None if host in ("*", "::") or (host == "0.0.0.0" and is_ipv6_cluster) else host
+
+
 def find_address(options: WebhookOptions, operator: str, namespace: str) -> Address:
     if options.url and options.service:
         raise TrimtabError("Give either --webhook-url or --webhook-service, not both.")

@@ -9,10 +9,14 @@ from typing import Any, Final
 from aiohttp import web
 
 from trimtab.core.errors import TrimtabError
+from trimtab.core.json_size import exceeds_values
 from trimtab.core.values import MAX_DEPTH, Json, decode, encode
+from trimtab.webhooks.address import listening_host
 
 # The API server takes objects of up to 3 MiB, and a review holds one or two.
 MAX_BODY: Final = 32 * 2**20
+# It stores up to 1.5 MiB of an object, in which a value takes two bytes or more.
+MAX_VALUES: Final = 2_000_000
 
 _HEADERS: Final = {"Content-Type": "application/json"}
 
@@ -40,6 +44,7 @@ class Server:
 
     async def start(self, host: str | None, port: int) -> int:
         """Returns the port, since 0 stands for any."""
+        host = listening_host(host)
         if self.context is not None:
             self.context.sni_callback = self._choose
         if not port:  # Or each address of the host would get another.
@@ -85,12 +90,23 @@ class Server:
 
 async def _read(request: web.BaseRequest) -> Any:
     stream, data, size = request.content, bytearray(), request.content_length or 0
+    next_count = MAX_VALUES
     while size <= MAX_BODY and not stream.at_eof():
         data += stream.read_nowait() or await stream.readany()
         size = len(data)
+        # Each time that it has doubled, so that a flood of values is not even read to its end.
+        if size >= next_count:
+            _check_values(data)
+            next_count = 2 * size
     if size > MAX_BODY:
         raise RefusedError(413, f"A review may have up to {MAX_BODY // 2**20} MiB.")
+    _check_values(data)
     try:
         return decode(data)
     except ValueError as error:
         raise RefusedError(400, f"The body is not JSON: {error}") from None
+
+
+def _check_values(data: bytearray) -> None:
+    if exceeds_values(data, MAX_VALUES):
+        raise RefusedError(413, f"A review may hold up to {MAX_VALUES:,} values.")
