@@ -97,7 +97,7 @@ def test_handlers_deny_warn_and_mutate_with_kopfs_arguments(lab):
                 raise trimtab.AdmissionError("size must be positive", code=422)
             if spec["size"] == 1:
                 raise KeyError("oops")
-            warnings.append("widgets are old")
+            warnings.extend(["widgets are old", "use\\r\\n\\tgadgets\\n", "\\x1b[31mnow\\x85\\udc80"])
     """)
     until_denied(lab, manifest("Widget", "w", {"size": 0}))
     widget = lab.create()
@@ -116,8 +116,10 @@ def test_handlers_deny_warn_and_mutate_with_kopfs_arguments(lab):
         ("DELETE", [True, False], []),
     ]
     body = json.dumps(manifest("Widget", "w"))
-    with pytest.raises(trimtab.TrimtabError, match="widgets are old"):
+    with pytest.raises(trimtab.TrimtabError, match="widgets are old") as warned:
         lab.cluster.kubectl("create", "--warnings-as-errors", "-f", "-", input=body)
+    # F56: the API server drops a warning that has a control character.
+    assert "Warning: use gadgets\nWarning: \\x1b[31mnow \\udc80\n" in str(warned.value)
 
     assert lab.operator.stop() == 0
     assert lab.cluster.client.list(VALIDATING) == []

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -14,6 +15,7 @@ from trimtab import Client
 from trimtab.deploy.catalogue import built_in
 from trimtab.testing import Cluster, ControlPlane
 from trimtab.testing.control_plane import free_port
+from trimtab.webhooks.address import listening_host
 
 EXAMPLES = ROOT / "examples"
 MIXED = """
@@ -252,3 +254,32 @@ async def test_the_built_in_resources_are_as_the_server_says(plane):
         ]
     known = {it.name: gist(it) for it in built_in()}
     assert {it.name: known.get(it.name) for it in served} == {it.name: gist(it) for it in served}
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_its_disruption_budget_lets_one_pod_go_at_a_time(plane, tmp_path, replicas):
+    """F46"""
+    (file := tmp_path / "main.py").write_text(MIXED)
+    found = documents(printed(file, "--name", "b", "-n", "default", "--replicas", replicas))
+    budget, deployment = (found[it, "default"] for it in ("PodDisruptionBudget", "Deployment"))
+    with Cluster(plane) as cluster:
+        stored = cluster.apply(budget)["spec"]
+    assert stored == {
+        "selector": deployment["spec"]["selector"],
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+
+
+def test_its_probes_and_webhooks_listen_in_every_address_family(tmp_path, monkeypatch):
+    """F50. To listen on None is to do so in each family. Tests don't, as they stay on loopback."""
+    (file := tmp_path / "main.py").write_text(MIXED)
+    pod = documents(printed(file, "--name", "b"))["Deployment", "b-system"]["spec"]["template"]
+    [url] = (it for it in pod["spec"]["containers"][0]["args"] if it.startswith("--liveness="))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "10.0.0.1")
+    assert listening_host(urlsplit(url.partition("=")[2]).hostname) is None
+    hosts = ("::", "0.0.0.0", "::1", "localhost")
+    assert list(map(listening_host, hosts)) == [None, *hosts[1:]]
+    # As the first release's manifests have it.
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "fd00::1")
+    assert list(map(listening_host, hosts)) == [None, None, *hosts[2:]]

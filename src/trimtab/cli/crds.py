@@ -7,7 +7,7 @@ from trimtab.core.errors import TrimtabError
 from trimtab.core.values import Json
 from trimtab.registry.handlers import get_default_registry
 from trimtab.webhooks.address import WebhookOptions, find_address
-from trimtab.webhooks.converting import with_webhook
+from trimtab.webhooks.converting import with_placeholder, with_webhook, without_webhook
 
 
 def printed(crds: list[Json], webhooks: WebhookOptions) -> str:
@@ -17,14 +17,17 @@ def printed(crds: list[Json], webhooks: WebhookOptions) -> str:
         raise TrimtabError(f"It declares no typed resource{' with converters' * bool(crds)}.")
     if webhooks.service and "/" not in webhooks.service:
         raise TrimtabError("Name the Service's namespace too: --webhook-service NAMESPACE/NAME.")
-    for crd in own:
-        name = crd["metadata"]["name"]
-        if webhooks != WebhookOptions():
+    for crd in crds:
+        if crd not in own:
+            crd.update(without_webhook(crd) if crd["spec"]["versions"][1:] else {})
+        elif webhooks != WebhookOptions():
             crd.update(with_webhook(crd, find_address(webhooks, operator="", namespace="")))
         else:
+            crd.update(with_placeholder(crd))
             click.echo(
-                f"# {name} has no conversion webhook until its operator starts. To put one in, "
-                "add --webhook-service or --webhook-url.",
+                f"# Once {crd['metadata']['name']} is applied, its conversions fail until its "
+                "operator puts in its address. To print that, add --webhook-service or "
+                "--webhook-url.",
                 err=True,
             )
     return as_yaml(crds)

@@ -17,7 +17,8 @@ from trimtab.core.values import Json
 from trimtab.runtime.clock import pause
 from trimtab.webhooks.address import Address
 from trimtab.webhooks.admission import Hook, HookContext
-from trimtab.webhooks.configurations import ADMISSION_ROLES, Configuration, hook_path, hooks_of
+from trimtab.webhooks.configurations import Configuration, configurations_for
+from trimtab.webhooks.hooks import ADMISSION_ROLES, hook_path, hooks_of
 from trimtab.webhooks.https import RefusedError
 
 _LOOKS_AGAIN: Final = 5.0
@@ -43,19 +44,18 @@ class OwnServer:
             for name, own in hooks_of(handlers, role).items():
                 path = hook_path(role, name).removeprefix("/")
                 self._hooks[path] = self._hooks[own[0].id] = Hook(own, context)
-        managed = self._settings.managed
-        self._configurations = [
-            Configuration(it, handlers, managed, config.namespaces)
-            for it in ADMISSION_ROLES
-            if managed
-        ]
+        self._configurations: list[Configuration] = []
         self._config: Mapping[str, Any] | None = None
         self._news = asyncio.Event()
         self._written: dict[Configuration, list[Json]] = {}
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        server = self._settings.server
+        server, config = self._settings.server, self._operator.config
+        if managed := self._settings.managed:
+            self._configurations = await configurations_for(
+                self._client, config.registry._handlers, managed, config.namespaces
+            )
         async with contextlib.AsyncExitStack() as stack:
             if hasattr(server, "__aenter__"):
                 server = await stack.enter_async_context(server)

@@ -19,12 +19,10 @@ from trimtab.webhooks.address import (
     find_address,
     object_name,
 )
-from trimtab.webhooks.configurations import (
-    ADMISSION_ROLES,
-    Configuration,
-    configuration_name,
-)
-from trimtab.webhooks.converting import with_webhook
+from trimtab.webhooks.configurations import Configuration, configuration_name
+from trimtab.webhooks.converting import with_webhook, without_webhook
+from trimtab.webhooks.exemptions import Exemptions
+from trimtab.webhooks.hooks import ADMISSION_ROLES
 
 _RBAC: Final = "rbac.authorization.k8s.io"
 _HEALTH_PORT: Final = 8080
@@ -63,10 +61,12 @@ def all_objects(own: Installation, registry: OperatorRegistry, crds: Sequence[Js
     namespace_metadata = {"metadata": {"name": own.namespace, "labels": own.labels | level}}
     return [
         *([namespace | namespace_metadata] if own.makes_namespace else []),
-        *(_wired(own, registry, crd) for crd in crds),
         own.make("v1", "ServiceAccount", own.name, own.namespace),
+        # Before the CRDs, so that old pods have lost the right to put a dropped webhook back.
         *_roles(own, rules),
+        *(_wired(own, registry, crd) for crd in crds),
         *webhooks,
+        _disruption_budget(own),
         _deployment(own, has_webhooks=registry._has_webhooks),
     ]
 
@@ -78,7 +78,7 @@ def _address(own: Installation) -> Address:
 
 def _wired(own: Installation, registry: OperatorRegistry, crd: Json) -> Json:
     is_converted = crd["metadata"]["name"] in registry._converters_by_crd()
-    return with_webhook(crd, _address(own)) if is_converted else crd
+    return with_webhook(crd, _address(own)) if is_converted else without_webhook(crd)
 
 
 def _roles(own: Installation, rules: Rules) -> Iterator[Json]:
@@ -106,20 +106,12 @@ def _webhooks(
     service = {"spec": {"selector": own.labels, "ports": ports}}
     yield own.make("v1", "Service", name, own.namespace) | service
     if converted := registry._converters_by_crd():
-        rules.allow(None, CRDS, ("get", "patch"), names=converted)
+        rules.allow(None, CRDS, ("get", "list", "watch", "patch"), names=converted)
     served = Namespaces((own.namespace,) if own.serves_own_namespace else ())
     for role in ADMISSION_ROLES:
         handlers = [it for it in registry._handlers if it.role is role]
-        # A hook on a built-in kind could keep the operator's own first pod from starting.
-        early = [
-            it
-            for it in handlers
-            if it.selector
-            and all(each.is_custom for each in it.selector.select(catalogue.resources))
-        ]
-        configuration = Configuration(
-            role, early, configuration_name(own.name, own.namespace), served
-        )
+        title = configuration_name(own.name, own.namespace)
+        configuration = Configuration(role, handlers, title, served, Exemptions())
         resource, names = configuration.resource, [configuration.name]
         # With no hook, it removes what an earlier version of the operator left.
         rules.allow(None, resource, ("get", "patch" if handlers else "delete"), names=names)
@@ -127,9 +119,21 @@ def _webhooks(
             rules.allow(None, resource, ["delete"], names=names)
             rules.allow(None, resource, ["create"])
         if handlers:
-            hooks = configuration.webhooks(catalogue.resources, address, b"", only_persistent=False)
             head = own.make(resource.api_version, resource.kind, configuration.name, None)
-            yield head | ({"webhooks": hooks} if hooks else {})
+            content = configuration.manifest(catalogue.resources, address)
+            yield head | content | {"metadata": head["metadata"] | content["metadata"]}
+
+
+def _disruption_budget(own: Installation) -> Json:
+    """Unlike `minAvailable`, this never blocks a drain for good: not with one replica, and not
+    with pods that are broken anyway.
+    """
+    spec = {
+        "selector": {"matchLabels": own.labels},
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return own.make("policy/v1", "PodDisruptionBudget", own.name, own.namespace) | {"spec": spec}
 
 
 def _deployment(own: Installation, *, has_webhooks: bool) -> Json:
@@ -147,7 +151,7 @@ def _deployment(own: Installation, *, has_webhooks: bool) -> Json:
             f"--name={own.name}",
             f"--namespace={own.namespace}" if own.serves_own_namespace else "--all-namespaces",
             f"--shards={own.shards}" if own.shards > 1 else "--leader-elect",
-            f"--liveness=http://0.0.0.0:{_HEALTH_PORT}/healthz",
+            f"--liveness=http://*:{_HEALTH_PORT}/healthz",
         ],
         "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
         "startupProbe": probe("/healthz", periodSeconds=2, failureThreshold=60),

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
@@ -16,7 +17,7 @@ from trimtab.core.essence import without_bookkeeping
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.patches import carry_over, changes
 from trimtab.core.resources import Resource
-from trimtab.core.text import shorten
+from trimtab.core.text import printable, shorten
 from trimtab.core.values import MISSING, Json, clone, encode, same, to_json
 from trimtab.core.views import Body, Memo
 from trimtab.engine import filters
@@ -28,12 +29,13 @@ from trimtab.engine.services import Kind, Services
 from trimtab.engine.tracked import Tracked
 from trimtab.registry.handlers import Handler, Role
 from trimtab.runtime.workers import Turn
-from trimtab.webhooks.configurations import operations_of
+from trimtab.webhooks.hooks import operations_of
 from trimtab.webhooks.https import RefusedError
 from trimtab.webhooks.reviews import request_of
 
 _AWAITS_STARTUP: Final = 8.0
 _MAX_MESSAGE: Final = 2000
+_BREAK: Final = re.compile(r"[^\S ]\s*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +140,7 @@ class _Admission:
     def response(self) -> Json:
         response = {"uid": self._request["uid"], "allowed": self._denial is None}
         if self._warnings:
-            response["warnings"] = [shorten(str(it), _MAX_MESSAGE) for it in self._warnings]
+            response["warnings"] = [_as_warning(str(it)) for it in self._warnings]
         if self._denial is not None:
             response["status"] = self._denial
         elif self._new is not None and (
@@ -238,6 +240,11 @@ class _Admission:
             message,
             exc_info=trace_of(error),
         )
+
+
+def _as_warning(text: str) -> str:
+    """It travels in an HTTP header, so the API server drops one with a control character."""
+    return shorten(printable(_BREAK.sub(" ", text).strip()), _MAX_MESSAGE)
 
 
 def _takes(handler: Handler, argument: str) -> bool:

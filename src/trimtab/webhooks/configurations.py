@@ -1,96 +1,106 @@
-"""Keeps the operator's validating or mutating webhook configuration."""
+"""Keeps the operator's validating or mutating webhook configuration.
 
+During a rollout, pods of two versions keep the same one. Whichever came last has the say, be it
+an applied manifest or a pod that starts, and two annotations tell the others so.
+"""
+
+import contextlib
 import logging
-import re
 from collections.abc import Sequence
 from typing import Final
 
 from trimtab.client.api import Client
 from trimtab.client.errors import ForbiddenError, NotFoundError
-from trimtab.core.labels import ABSENT, PRESENT, is_legal
+from trimtab.core.errors import TrimtabError
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource
 from trimtab.core.values import Json, canonical
 from trimtab.registry.handlers import Handler, Role
 from trimtab.webhooks.address import Address, short_hash
+from trimtab.webhooks.exemptions import Exemptions, Scope
+from trimtab.webhooks.hooks import (
+    ADMISSION_ROLES,
+    entry_fields,
+    hook_path,
+    hooks_of,
+    operations_of,
+    rules_by_scope,
+)
+from trimtab.webhooks.ownership import disown, is_shared
 from trimtab.webhooks.trust import is_same_place, trusts
 
-# In the order in which the API server calls them.
-ADMISSION_ROLES: Final = (Role.MUTATE, Role.VALIDATE)
 _KINDS: Final = {
     Role.VALIDATE: "ValidatingWebhookConfiguration",
     Role.MUTATE: "MutatingWebhookConfiguration",
 }
-# Tells a configuration that lacks a hook from one that another version of the operator wrote.
+# A pod writes this hash of its entries. It tells a configuration that lacks a hook from one that
+# another version of the operator wrote.
 _EDITION: Final = "webhooks.trimtab/edition"
+# The manifests carry this hash of the handlers that they were printed for.
+_REVISION: Final = "webhooks.trimtab/revision"
 
 logger = logging.getLogger("trimtab.webhooks")
-
-
-def hooks_of(handlers: Sequence[Handler], role: Role) -> dict[str, list[Handler]]:
-    """By a name that is legal in a URL and in a configuration. One id is one hook."""
-    hooks: dict[str, list[Handler]] = {}
-    for handler in (it for it in handlers if it.role is role):
-        name = re.sub(r"[^a-z0-9]+", "-", handler.id.lower())[:50].strip("-")
-        name = name if name == handler.id.replace("_", "-") else f"{name}-{short_hash(handler.id)}"
-        hooks.setdefault(name.lstrip("-"), []).append(handler)
-    return hooks
-
-
-def hook_path(role: Role, name: str) -> str:
-    return f"/{role}/{name}"
 
 
 def configuration_name(operator: str, namespace: str) -> str:
     return f"{operator}.{namespace}.trimtab"
 
 
-def operations_of(handler: Handler) -> list[str]:
-    """There is nothing to mutate in a deletion, so a mutating handler must ask for it."""
-    every = ["*"] if handler.role is Role.VALIDATE else ["CREATE", "UPDATE", "CONNECT"]
-    return list(handler.admission.operations) or every
+async def configurations_for(
+    client: Client, handlers: Sequence[Handler], name: str, namespaces: Namespaces
+) -> list["Configuration"]:
+    """The mutating one and the validating one. The log is told what they leave out."""
+    settings = client._transport.settings.admission
+    exemptions = Exemptions.of(settings, client.namespace, namespaces.names)
+    both = [Configuration(it, handlers, name, namespaces, exemptions) for it in ADMISSION_ROLES]
+    if any(it.role in ADMISSION_ROLES for it in handlers):
+        with contextlib.suppress(TrimtabError):  # The first attempt to write them reports it.
+            await client._discovery.refresh()
+    scopes = [scope for it in both for scope in it.scopes(client._discovery.resources)]
+    if (text := exemptions.describe(scopes)) is not None:
+        logger.info("%s", text)
+    return both
 
 
 class Configuration:
     def __init__(
-        self, role: Role, handlers: Sequence[Handler], name: str, namespaces: Namespaces
+        self,
+        role: Role,
+        handlers: Sequence[Handler],
+        name: str,
+        namespaces: Namespaces,
+        exemptions: Exemptions,
     ) -> None:
         kind = _KINDS[role]
         self.resource = Resource(
             "admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, namespaced=False
         )
-        self._role, self.name, self._namespaces = role, name, namespaces
-        self._hooks = hooks_of(handlers, role)
-        self._written: list[Json] | None = None
+        self._role, self.name, self._served = role, name, namespaces.names
+        self._hooks, self._exemptions = hooks_of(handlers, role), exemptions
+        self._revision = _revision_of(self._hooks)
+        # The edition that this process last wanted, or None before its first look.
+        self._edition: str | None = None
+        # The revisions of the manifests at that first look and at the latest.
+        self._first_applied: str | None = None
+        self._last_applied: str | None = None
+        self._has_found_leftover = False
 
-    async def wire(self, client: Client, address: Address, authorities: bytes) -> str | None:
-        """What is in the way, if anything."""
-        if not self._hooks:
-            await self._remove_leftover(client)
-            return None
-        discovery = client._discovery
-        await discovery.refresh()
-        wanted = [self._webhook(name, discovery.resources, address) for name in self._hooks]
-        edition, present = short_hash(canonical(wanted).decode()), await self._read(client)
-        hooks = (present or {}).get("webhooks") or []
-        found = ((present or {}).get("metadata", {}).get("annotations") or {}).get(_EDITION)
-        is_theirs = wanted == self._written and found not in (None, edition)
-        if not is_theirs and not (found == edition and _covers(hooks, wanted)):
-            bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in hooks}
-            hooks = [_trusting(it, bundles.get(it["name"])) for it in wanted]
-            found = edition
-        if not all(trusts(it["clientConfig"], authorities) for it in hooks):
-            hooks = [
-                _trusting(it, address.client_config("", authorities)["caBundle"]) for it in hooks
-            ]
-        if present is None or hooks is not present.get("webhooks"):
-            await self._write(client, present, hooks, found)
-        self._written = wanted
-        selectors = (it.selector for hook in self._hooks.values() for it in hook if it.selector)
-        missing = (
-            it for it in selectors if it.names_one_kind and not it.select(discovery.resources)
-        )
-        return next((f"{discovery.explain(it)} Waiting for it." for it in missing), None)
+    def manifest(self, resources: list[Resource], address: Address) -> Json:
+        """The annotations and the entries that `trimtab manifests` prints.
+
+        A hook on a built-in kind could keep the operator's first pod from starting, and one on
+        a kind that is not known here would have its rules emptied by every apply. The operator
+        adds those.
+        """
+
+        def is_early(handler: Handler) -> bool:
+            kinds = handler.selector.select(resources) if handler.selector else []
+            return bool(kinds) and all(it.is_custom for it in kinds)
+
+        early = [name for name, own in self._hooks.items() if all(map(is_early, own))]
+        hooks = [it for name in early for it in self._entries(name, resources, address)]
+        metadata = {"annotations": {_REVISION: self._revision}}
+        return {"metadata": metadata} | ({"webhooks": hooks} if hooks else {})
 
     def webhooks(
         self,
@@ -102,40 +112,91 @@ class Configuration:
     ) -> list[Json]:
         bundle = address.client_config("", authorities).get("caBundle")
         return [
-            _trusting(self._webhook(name, resources, address), bundle)
+            _trusting(entry, bundle)
             for name, handlers in self._hooks.items()
             if not only_persistent or any(it.admission.persistent for it in handlers)
+            for entry in self._entries(name, resources, address)
         ]
+
+    def scopes(self, resources: list[Resource]) -> list[Scope]:
+        return [it for name in self._hooks for it in self._rules(name, resources)]
+
+    async def wire(self, client: Client, address: Address, authorities: bytes) -> str | None:
+        """What is in the way, if anything."""
+        if not self._hooks:
+            await self._remove_leftover(client)
+            return None
+        discovery = client._discovery
+        await discovery.refresh()
+        wanted = self.webhooks(discovery.resources, address, b"", only_persistent=False)
+        edition, present = short_hash(canonical(wanted).decode()), await self._read(client)
+        hooks = stored = (present or {}).get("webhooks") or []
+        found = stored_edition = _annotation(present, _EDITION)
+        applied = _annotation(present, _REVISION) if present else self._last_applied
+        if self._edition is None:
+            self._first_applied = self._last_applied = applied
+        is_newly_applied = applied != self._last_applied
+        is_superseded = applied not in (self._revision, self._first_applied)
+        is_later_pods = edition == self._edition and found not in (None, edition)
+        has_say = not is_superseded and (is_newly_applied or not is_later_pods)
+        if has_say and not (found == edition and _covers(hooks, wanted)):
+            bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in hooks}
+            hooks, found = [_trusting(it, bundles.get(it["name"])) for it in wanted], edition
+        elif is_superseded and is_newly_applied:
+            logger.info("%s was applied for another version, whose pods now keep it.", self.name)
+            # Pods of that version that already run take it over once our edition is gone.
+            found = None if found == self._edition else found
+        if not all(trusts(it["clientConfig"], authorities) for it in hooks):
+            bundle = address.client_config("", authorities)["caBundle"]
+            hooks = [_trusting(it, bundle) for it in hooks]
+        if (present or has_say) and (hooks is not stored or found != stored_edition):
+            present = await self._write(client, present, hooks, found)
+        if present is not None:
+            await disown(client, self.resource, present, "webhooks")
+        self._edition, self._last_applied = edition, applied
+        selectors = (it.selector for hook in self._hooks.values() for it in hook if it.selector)
+        missing = (
+            it for it in selectors if it.names_one_kind and not it.select(discovery.resources)
+        )
+        return next((f"{discovery.explain(it)} Waiting for it." for it in missing), None)
 
     async def withdraw(self, client: Client, address: Address) -> None:
         """Behind a Service, another replica answers. At a URL, a dead hook would block its kind."""
-        passing = {
-            self._hook_name(name): address.client_config(hook_path(self._role, name), None)
+        passing = [
+            address.client_config(hook_path(self._role, name), None)
             for name, handlers in self._hooks.items()
             if not any(
                 address.url is None if it.admission.persistent is None else it.admission.persistent
                 for it in handlers
             )
-        }
-        if passing and (present := await self._read(client)) is not None:
-            kept = [
-                it
-                for it in present.get("webhooks") or ()
-                if not is_same_place(it["clientConfig"], passing.get(it["name"], {}))
-            ]
-            if not kept:
-                await client.delete(self.resource, self.name, missing_ok=True)
-            elif kept != present["webhooks"]:
-                await self._write(client, present, kept, None)
+        ]
+        # An old pod that restarted during a rollout has taken the configuration from the new
+        # ones. They take it back once its edition is gone.
+        is_borrowed = self._last_applied not in (None, self._revision)
+        if not (passing or is_borrowed) or (present := await self._read(client)) is None:
+            return
+        stored = present.get("webhooks") or []
+        kept = [
+            it for it in stored if not any(is_same_place(it["clientConfig"], o) for o in passing)
+        ]
+        if passing and not kept:
+            await client.delete(self.resource, self.name, missing_ok=True)
+        elif kept != stored or (is_borrowed and _annotation(present, _EDITION) == self._edition):
+            written = await self._write(client, present, kept, None)
+            await disown(client, self.resource, written, "webhooks")
 
     async def _remove_leftover(self, client: Client) -> None:
-        if self._written is None:
+        """Again, if an old pod makes it anew, but not if a rollback's manifests do."""
+        is_first = self._edition is None
+        if is_first or self._has_found_leftover:
             try:
-                if await self._read(client) is not None:
+                present = await self._read(client)
+                if present is not None and (is_first or not is_shared(present)):
                     await client.delete(self.resource, self.name, missing_ok=True)
+                    self._has_found_leftover = True
             except ForbiddenError:  # Then it can't have made one either.
-                pass
-            self._written = []
+                self._has_found_leftover = False
+            self._edition = ""
 
     async def _read(self, client: Client) -> Json | None:
         try:
@@ -145,66 +206,49 @@ class Configuration:
 
     async def _write(
         self, client: Client, present: Json | None, hooks: list[Json], edition: str | None
-    ) -> None:
-        metadata: Json = {"name": self.name, "annotations": {_EDITION: edition}}
+    ) -> Json:
+        body: Json = {"metadata": {"name": self.name, "annotations": {_EDITION: edition}}}
         if present is None:
+            if self._last_applied:  # Or the other replicas would take it for a rollback's.
+                body["metadata"]["annotations"][_REVISION] = self._last_applied
             head = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
-            await client.create(head | {"metadata": metadata, "webhooks": hooks})
+            written = await client.create(head | body | {"webhooks": hooks})
         else:
-            metadata["resourceVersion"] = present["metadata"]["resourceVersion"]
-            await client.patch(self.resource, self.name, {"metadata": metadata, "webhooks": hooks})
+            body["metadata"]["resourceVersion"] = present["metadata"]["resourceVersion"]
+            written = await client.patch(self.resource, self.name, body | {"webhooks": hooks})
         logger.info("Updated the %s %s.", self.resource.kind, self.name)
+        return written
 
-    def _hook_name(self, name: str) -> str:
-        return f"{name}.{self.name}"
+    def _rules(self, name: str, resources: list[Resource]) -> dict[Scope, list[Json]]:
+        return rules_by_scope(self._hooks[name], resources, self._served, self._exemptions)
 
-    def _webhook(self, name: str, resources: list[Resource], address: Address) -> Json:
-        handlers = self._hooks[name]
-        options = [it.admission for it in handlers]
-        rules = [
+    def _entries(self, name: str, resources: list[Resource], address: Address) -> list[Json]:
+        """Mostly one. Selectors and the failure policy hold for all the rules of an entry."""
+        return [
             {
-                "apiGroups": [resource.group],
-                "apiVersions": [resource.version],
-                "operations": operations_of(handler),
-                "resources": [pattern],
-                "scope": "*",
+                "name": f"{name}.{scope.name}.{self.name}" if number else f"{name}.{self.name}",
+                "clientConfig": address.client_config(hook_path(self._role, name), None),
+                "rules": rules,
+                **entry_fields(self._hooks[name], scope),
             }
-            for handler in handlers
-            if handler.selector
-            for resource in handler.selector.select(resources)
-            for pattern in _patterns(resource.plural, handler.admission.subresource)
+            for number, (scope, rules) in enumerate(self._rules(name, resources).items())
         ]
-        first, *others = (it.filters.labels for it in handlers)
-        labels = [
-            _expression(key, test)
-            for key, test in first.items()
-            if is_legal(key, test) and all(it.get(key) == test for it in others)
+
+
+def _revision_of(hooks: dict[str, list[Handler]]) -> str:
+    """Only what the code declares counts, since the manifests are printed without a cluster."""
+    declared = {
+        name: [
+            entry_fields(handlers, Scope("", None)),
+            *([str(it.selector), operations_of(it), it.admission.subresource] for it in handlers),
         ]
-        names = self._namespaces.names
-        served = [_expression("kubernetes.io/metadata.name", *names)] if names else []
-        return {
-            "name": self._hook_name(name),
-            "admissionReviewVersions": ["v1"],
-            "clientConfig": address.client_config(hook_path(self._role, name), None),
-            "failurePolicy": "Ignore" if all(it.ignore_failures for it in options) else "Fail",
-            "sideEffects": "NoneOnDryRun" if any(it.side_effects for it in options) else "None",
-            "matchPolicy": "Equivalent",
-            "timeoutSeconds": 30,
-            "rules": rules,
-            "objectSelector": {"matchExpressions": labels} if labels else {},
-            "namespaceSelector": {"matchExpressions": served} if served else {},
-        }
+        for name, handlers in hooks.items()
+    }
+    return short_hash(canonical(declared).decode())
 
 
-def _patterns(plural: str, subresource: str | None) -> list[str]:
-    own = [plural] if subresource in (None, "*") else []
-    return own + ([f"{plural}/{subresource}"] if subresource else [])
-
-
-def _expression(key: str, *values: object) -> Json:
-    if values[0] is PRESENT or values[0] is ABSENT:
-        return {"key": key, "operator": "Exists" if values[0] is PRESENT else "DoesNotExist"}
-    return {"key": key, "operator": "In", "values": list(values)}
+def _annotation(body: Json | None, key: str) -> str | None:
+    return (body["metadata"].get("annotations") or {}).get(key) if body else None
 
 
 def _covers(hooks: list[Json], wanted: list[Json]) -> bool:

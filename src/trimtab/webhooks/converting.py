@@ -15,12 +15,17 @@ from trimtab.core.schemas import served_versions, storage_version
 from trimtab.core.values import Json
 from trimtab.runtime.threads import Threads
 from trimtab.webhooks.address import Address
+from trimtab.webhooks.ownership import disown
 from trimtab.webhooks.trust import is_same_place, trusts
 
 # A plain function runs on the server's loop, since a thread would cost more than it does.
 # After a call that took this long, it runs in threads for a while.
 _SLOW: Final = 0.1
 _SLOW_FOR: Final = 60.0
+# Tells the pods of a version that still has converters not to put their webhook back.
+_NO_WEBHOOK: Final = "conversion.trimtab/webhook"
+# No such Service exists, so conversions fail with this name in their error.
+_PLACEHOLDER: Final = {"namespace": "kube-system", "name": "its-operator-has-not-started"}
 
 logger = logging.getLogger("trimtab.webhooks")
 
@@ -38,6 +43,27 @@ def _stanza(crd_name: str, address: Address, authorities: bytes | None) -> Json:
 def with_webhook(crd: Json, address: Address, authorities: bytes | None = None) -> Json:
     conversion = _stanza(crd["metadata"]["name"], address, authorities)
     return crd | {"spec": crd["spec"] | {"conversion": conversion}}
+
+
+def with_placeholder(crd: Json) -> Json:
+    """For when the address is not known. With no webhook, writes would be stored unconverted."""
+    crd = with_webhook(crd, Address("", (None, 0), service=_PLACEHOLDER | {"port": 443}))
+    # Applied over an operator's URL, it must remove that, since only one of the two is allowed.
+    crd["spec"]["conversion"]["webhook"]["clientConfig"]["url"] = None
+    return crd
+
+
+def without_webhook(crd: Json) -> Json:
+    """Marks a CRD that is meant to have none. One that names its own is left as it is."""
+    if _client_config(crd):
+        return crd
+    annotations = (crd["metadata"].get("annotations") or {}) | {_NO_WEBHOOK: "none"}
+    return crd | {"metadata": crd["metadata"] | {"annotations": annotations}}
+
+
+def _client_config(crd: Json) -> Json:
+    webhook = (crd["spec"].get("conversion") or {}).get("webhook") or {}
+    return webhook.get("clientConfig") or {}
 
 
 def check_routes(crd: Json, converter: Converter | None, also: Iterable[str] = ()) -> None:
@@ -75,6 +101,9 @@ class Conversion:
         self._generation: object = None
         self._is_wired = False
 
+    def __str__(self) -> str:
+        return f"conversion of {self.crd_name}"
+
     async def answer(self, review: Any, _: object) -> Json:
         converter, began = self._converter, time.monotonic()
         if began < self._slow_until:
@@ -93,11 +122,14 @@ class Conversion:
         if generation != self._generation:
             self._converter._use_crd(crd)
             self._generation = generation
+        config = _client_config(crd)
+        if not config and self._is_unwanted(crd):
+            return None
         wanted = _stanza(self.crd_name, address, authorities)
-        config = (crd["spec"].get("conversion", {}).get("webhook") or {}).get("clientConfig")
         ours = wanted["webhook"]["clientConfig"]
+        is_placeholder = _PLACEHOLDER.items() <= (config.get("service") or {}).items()
         # Later on, another address is a newer replica's, and no mistake to correct.
-        if config and (self._is_wired or is_same_place(config, ours)):
+        if config and not is_placeholder and (self._is_wired or is_same_place(config, ours)):
             is_right = trusts(config, authorities)
             wanted["webhook"]["clientConfig"] = config | (
                 {} if is_right else {"caBundle": ours["caBundle"]}
@@ -107,13 +139,22 @@ class Conversion:
             wanted["webhook"]["clientConfig"] = {"url": None, "service": None} | ours
         if not is_right:
             unchanged = {"resourceVersion": crd["metadata"]["resourceVersion"]}
-            await client.patch(
+            crd = await client.patch(
                 CRDS, self.crd_name, {"metadata": unchanged, "spec": {"conversion": wanted}}
             )
             logger.info("Updated the conversion webhook of %s.", self.crd_name)
+        await disown(client, CRDS, crd, "spec", "conversion")
         self._is_wired = True
         try:
             check_routes(crd, self._converter, crd["status"].get("storedVersions") or ())
         except TrimtabError as error:
             return str(error)
         return None
+
+    def _is_unwanted(self, crd: Json) -> bool:
+        """Whether a CRD with no webhook is that of a version that has dropped its converters."""
+        is_marked = (crd["metadata"].get("annotations") or {}).get(_NO_WEBHOOK) == "none"
+        versions = [_shape(it.get("schema")) for it in crd["spec"]["versions"]]
+        # Whatever the mark says, versions that differ lose data without a webhook.
+        are_alike = all(it == versions[0] for it in versions)
+        return (is_marked and are_alike) or (self._is_wired and len(versions) == 1)

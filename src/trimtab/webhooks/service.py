@@ -7,14 +7,19 @@ waiting for us.
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Final
 
 from msgspec.structs import replace
 
+from trimtab.client.collection import Collection
 from trimtab.client.errors import ConflictError, ForbiddenError
+from trimtab.client.following import follow
+from trimtab.client.schemas import CRDS
 from trimtab.core.errors import TrimtabError
+from trimtab.core.labels import field_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.values import Json
 from trimtab.core.views import Memo
@@ -31,13 +36,8 @@ from trimtab.webhooks.certificate_sources import (
     server_context,
 )
 from trimtab.webhooks.certificates import Material
-from trimtab.webhooks.configurations import (
-    ADMISSION_ROLES,
-    Configuration,
-    configuration_name,
-    hook_path,
-    hooks_of,
-)
+from trimtab.webhooks.configurations import Configuration, configuration_name, configurations_for
+from trimtab.webhooks.hooks import ADMISSION_ROLES, hook_path, hooks_of
 from trimtab.webhooks.https import Answer, Server
 
 # Seconds between looks at the certificate and the wiring.
@@ -46,6 +46,9 @@ _OTHERWISE: Final = 5.0
 # For API servers to load a new `caBundle`.
 _SPREADS_IN: Final = 1.0
 _RACES: Final = 5
+
+_Part = converting.Conversion | Configuration
+
 logger = logging.getLogger("trimtab.webhooks")
 
 
@@ -82,8 +85,8 @@ class Webhooks:
         )
         self._material = Material()
         self._server: Server | None = None
-        self._maintaining: asyncio.Task[None] | None = None
-        self._wiring = asyncio.Lock()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._wiring: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.problems: dict[str, str] = {}
 
     @property
@@ -104,7 +107,7 @@ class Webhooks:
         ]
 
     async def wire_conversions(self) -> None:
-        await self._side.run(self._wire(is_start=True))
+        await self._side.run(self._wire_conversions())
 
     async def admit(self) -> None:
         """Once the startup handlers have run."""
@@ -130,8 +133,33 @@ class Webhooks:
         self._material = await self._source.current()
         server = Server(routes.get, server_context(self._material))
         await server.start(*self.address.listen)
-        self._server, self._maintaining = server, asyncio.create_task(self._maintain())
+        self._server = server
+        self._tasks.append(asyncio.create_task(self._maintain()))
         logger.info("Serving webhooks at %s.", self.address)
+
+    async def _wire_conversions(self) -> None:
+        await self._wire(is_start=True)
+        self._tasks += (asyncio.create_task(self._watch_crd(it)) for it in self._conversions)
+
+    async def _watch_crd(self, conversion: converting.Conversion) -> None:
+        """While a CRD has no webhook, writes are stored unconverted, so that can't wait."""
+        by_name = field_selector({"metadata.name": conversion.crd_name})
+        crds = Collection(self._client._transport, CRDS, fields=by_name)
+        while True:
+            try:
+                async with contextlib.aclosing(follow(crds)) as batches:
+                    async for _ in batches:
+                        await self._wire_part(str(conversion), conversion)
+            except ForbiddenError:
+                logger.warning(
+                    "Without the rights to list and watch the CRD %s, its webhook is repaired "
+                    "only every %g s. `trimtab manifests` prints a role that has them.",
+                    *(conversion.crd_name, _OTHERWISE),
+                )
+                return
+            except TrimtabError as error:
+                logger.debug("Can't watch the CRD %s for now: %s", conversion.crd_name, error)
+                await asyncio.sleep(_WHILE_TROUBLED)
 
     async def _admit(self) -> None:
         managed = self._client._transport.settings.admission.managed
@@ -139,9 +167,7 @@ class Webhooks:
             self._context.own.identity.name, self._client.namespace
         )
         handlers, namespaces = self._setup.registry._handlers, self._setup.namespaces
-        self._configurations = [
-            Configuration(it, handlers, name, namespaces) for it in ADMISSION_ROLES
-        ]
+        self._configurations = await configurations_for(self._client, handlers, name, namespaces)
         await self._wire(is_start=True)
 
     async def _maintain(self) -> None:
@@ -168,22 +194,25 @@ class Webhooks:
             logger.debug("The webhooks have a new certificate.")
 
     async def _wire(self, *, is_start: bool = False) -> None:
-        parts: dict[str, Any] = {f"conversion of {it.crd_name}": it for it in self._conversions}
+        parts: dict[str, _Part] = {str(it): it for it in self._conversions}
         if self._configurations:
             parts |= zip(
                 ("mutating webhooks", "validating webhooks"), self._configurations, strict=True
             )
-        async with self._wiring:
-            for title, part in parts.items():
-                try:
-                    self._note(title, await self._wire_one(part))
-                except TrimtabError as error:
-                    # Unwired, a conversion would lose data, and a validation let anything in.
-                    if is_start and isinstance(error, ForbiddenError):
-                        raise TrimtabError(f"Can't set up the {title}: {error}") from None
-                    self._note(title, f"Can't set up the {title}; will keep trying. {error}")
+        for title, part in parts.items():
+            await self._wire_part(title, part, is_start=is_start)
 
-    async def _wire_one(self, part: converting.Conversion | Configuration) -> str | None:
+    async def _wire_part(self, title: str, part: _Part, *, is_start: bool = False) -> None:
+        async with self._wiring[title]:
+            try:
+                self._note(title, await self._wire_one(part))
+            except TrimtabError as error:
+                # Unwired, a conversion would lose data, and a validation let anything in.
+                if is_start and isinstance(error, ForbiddenError):
+                    raise TrimtabError(f"Can't set up the {title}: {error}") from None
+                self._note(title, f"Can't set up the {title}; will keep trying. {error}")
+
+    async def _wire_one(self, part: _Part) -> str | None:
         for _ in range(_RACES - 1):
             with contextlib.suppress(ConflictError):
                 return await part.wire(self._client, self.address, self._material.authorities)
@@ -197,8 +226,8 @@ class Webhooks:
         self.problems = others | ({} if problem is None else {title: problem})
 
     async def _stop(self) -> None:
-        if self._maintaining is not None:
-            self._maintaining.cancel()
+        for task in self._tasks:
+            task.cancel()
         try:
             async with asyncio.timeout(2):
                 for configuration in self._configurations:

@@ -1,0 +1,43 @@
+"""Gives up the ownership of what the operator writes into objects that a manifest applies.
+
+With server-side apply, a field that the operator owns makes the next manifest conflict if it
+differs, and outlives its parent, so that a leftover `caBundle` gets a CRD refused. A field that
+nobody owns stays until a manifest sets it or drops its parent.
+"""
+
+from typing import Final
+
+from trimtab.client.api import Client
+from trimtab.core import managed_fields
+from trimtab.core.resources import Resource
+from trimtab.core.values import Json
+
+# The server names the manager of a patch after the client's User-Agent.
+_MANAGER: Final = "trimtab"
+
+
+def is_shared(body: Json) -> bool:
+    """Whether someone else has written to it, other than to its status."""
+    entries = body["metadata"].get("managedFields") or ()
+    return any(not _is_ours(it) and not it.get("subresource") for it in entries)
+
+
+async def disown(client: Client, resource: Resource, body: Json, *keys: str) -> None:
+    """All at and under those keys. It takes a write of its own, since a write owns its changes."""
+    metadata, prefix = body["metadata"], tuple(f"f:{it}" for it in keys)
+    entries, has_changed = [], False
+    for entry in metadata["managedFields"] if is_shared(body) else ():
+        owned = list(managed_fields.owned(entry.get("fieldsV1") or {})) if _is_ours(entry) else []
+        kept = [path for path in owned if path[: len(prefix)] != prefix]
+        if kept == owned:
+            entries.append(entry)
+        else:
+            has_changed = True
+            entries += [entry | {"fieldsV1": managed_fields.as_fields(kept)}] if kept else []
+    if has_changed:
+        edit = {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}
+        await client.patch(resource, metadata["name"], {"metadata": edit})
+
+
+def _is_ours(entry: Json) -> bool:
+    return (entry.get("manager"), entry.get("operation")) == (_MANAGER, "Update")
