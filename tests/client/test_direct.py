@@ -181,3 +181,30 @@ def test_a_large_reply_is_whole_when_the_server_closes_tls_right_after_it(run, t
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
         assert run(fetch()) == sizes
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+@pytest.mark.parametrize("ending", ["close", "abort"])
+def test_a_gateway_that_hangs_up_right_after_the_handshake_is_a_lost_connection(
+    run, ending, tmp_path
+):
+    (tmp_path / "pem").write_bytes(b"".join(self_signed(["127.0.0.1"], None)))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "pem")
+    login = Credentials((), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), 0)
+    login.tls.load_verify_locations(tmp_path / "pem")
+    # Only up to TLS 1.2 can the end arrive together with the handshake's last message.
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+
+    async def fetch():
+        server = await asyncio.start_server(
+            lambda _, writer: getattr(writer.transport, ending)(), "127.0.0.1", 0, ssl=context
+        )
+        with contextlib.closing(server):
+            url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            route = DirectRoute(url, OperatorSettings())
+            for send in [route.exchange, route.open] * 5:
+                with pytest.raises(OSError):
+                    await send(READ, login)
+
+    run(fetch())

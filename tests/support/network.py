@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
@@ -11,7 +12,7 @@ from cryptography.x509.oid import NameOID
 
 
 class Certificate:
-    def __init__(self, name, group="none", issuer=None):
+    def __init__(self, name, group="none", issuer=None, *, has_key_id=False, address=None):
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name(
             [
@@ -28,6 +29,18 @@ class Certificate:
             now - timedelta(hours=1),
             now + timedelta(days=1),
         ).add_extension(x509.BasicConstraints(issuer is None, None), critical=True)
+        self._has_key_id = has_key_id
+        extensions = []
+        if has_key_id:
+            extensions += [x509.SubjectKeyIdentifier.from_public_key(self._key.public_key())]
+        if issuer and issuer._has_key_id:
+            key = issuer._key.public_key()
+            extensions += [x509.AuthorityKeyIdentifier.from_issuer_public_key(key)]
+        if address:
+            names = [x509.IPAddress(ipaddress.ip_address(address))]
+            extensions += [x509.SubjectAlternativeName(names)]
+        for extension in extensions:
+            builder = builder.add_extension(extension, critical=False)
         pem = serialization.Encoding.PEM
         self.pem = builder.sign(signer._key, hashes.SHA256()).public_bytes(pem)
         self.key = self._key.private_bytes(

@@ -130,7 +130,8 @@ class Relay:
         if isinstance(verdict, web.StreamResponse):
             seen.code = verdict.status
             return verdict
-        url = URL(self.plane.url + request.raw_path.removeprefix(self.prefix), encoded=True)
+        target = request.rel_url.raw_path_qs.removeprefix(self.prefix)
+        url = URL(self.plane.url + target, encoded=True)
         transport = request.transport
         try:
             async with await self._forward(seen, url) as upstream:

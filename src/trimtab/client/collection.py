@@ -5,10 +5,10 @@ from contextlib import aclosing
 
 import msgspec
 
-from trimtab.client.errors import from_reply
+from trimtab.client.errors import ReplyTooLargeError, from_reply
 from trimtab.client.requests import Request
 from trimtab.client.transport import Transport
-from trimtab.client.wire import Header, Page, parse_event, parse_header, parse_page
+from trimtab.client.wire import GarbledError, Header, Page, parse_event, parse_header, parse_page
 from trimtab.core.labels import field_selector
 from trimtab.core.resources import Resource
 
@@ -32,16 +32,22 @@ class Collection(msgspec.Struct, frozen=True):
         self, size: int | None = None, max_retries: int | None = None
     ) -> AsyncGenerator[Page, None]:
         """Raises GoneError if the snapshot expires on the way; start over then."""
-        token = None
+        size = size or self.transport.settings.watching.chunk_size
+        token, earlier_tokens = None, set[str | None]()
         while True:
-            params = {
-                "limit": size or self.transport.settings.watching.chunk_size,
-                "continue": token,
-            }
-            page = parse_page(
-                (await self.transport.send(self._request(max_retries, **params))).data
-            )
+            request = self._request(max_retries, limit=size, **{"continue": token})
+            try:
+                page = parse_page((await self.transport.send(request)).data)
+            except ReplyTooLargeError:
+                if size == 1:
+                    raise
+                # From the default size, one step gives a page that the largest objects fit in.
+                size = max(1, size // 16)
+                continue
+            earlier_tokens.add(token)
             token = page.metadata.token
+            if token and token in earlier_tokens:
+                raise GarbledError("a list leads to the same page again")
             yield page
             if not token:
                 return
@@ -51,7 +57,10 @@ class Collection(msgspec.Struct, frozen=True):
         return parse_page(reply.data).metadata.version
 
     async def events(self, since: str) -> AsyncGenerator[list[RawEvent], None]:
-        """One watch request, bookmarks included. The first batch is empty."""
+        """One watch request, bookmarks included. The first batch is empty.
+
+        Raises WatchClosedError if it is closed by anything but the server's orderly end.
+        """
         timeout = self.transport.settings.watching.server_timeout
         request = self._request(
             0,

@@ -18,7 +18,8 @@ class ExecPlugin:
     env: Mapping[str, str] = field(repr=False)
     api_version: str
     install_hint: str = ""
-    needs_terminal: bool = False
+    # Whether it may use the terminal: "Never", "IfAvailable" or "Always".
+    interactive_mode: str = "IfAvailable"
     # What the plugin is told about the cluster, if it asks.
     cluster: Json | None = None
 

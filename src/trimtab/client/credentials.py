@@ -1,30 +1,29 @@
 """Keeps credentials fresh: re-reads files, and reruns exec plugins when their answer expires.
 
-A login that fails is an error. It never falls back to an anonymous request.
+A login that fails is an error. It never falls back to an anonymous request. Only a file
+that has become unusable is not: it is likely being replaced, so its last content serves meanwhile.
 """
 
 import asyncio
+import contextlib
+import functools
 import logging
 import math
-import os
 import ssl
-import sys
 import time
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
-from trimtab.client.connection import Connection, ExecPlugin
+from trimtab.client.connection import Connection
 from trimtab.client.errors import ConfigError
+from trimtab.client.plugins import run_plugin
 from trimtab.client.proxies import is_loopback
-from trimtab.client.tls import make_context, read_pem
-from trimtab.core.text import shorten
-from trimtab.core.values import Json, decode, encode
+from trimtab.client.tls import make_context, namesakes, read_pem
 
 _REREAD_FILES: Final = 30.0
-_PLUGIN_TIMEOUT: Final = 120.0
 # After a failure or a 401, requests share one new attempt for this long.
 _QUIET: Final = 1.0
 
@@ -39,13 +38,33 @@ class Credentials:
     made: float = field(default_factory=time.time)
 
 
+class _Trust:
+    """The TLS contexts for one client certificate and one bundle of authorities."""
+
+    def __init__(self, connection: Connection, client: tuple[bytes, bytes] | None) -> None:
+        self.connection, self.client = connection, client
+        # The one that the server was last verified with.
+        self.context = self._whole = make_context(connection, client)
+
+    @functools.cached_property
+    def choices(self) -> list[ssl.SSLContext]:
+        """The whole bundle's, and one for each authority that OpenSSL may overlook in it."""
+        bundle = self.connection.authority
+        singles = namesakes(bundle) if isinstance(bundle, bytes) else []
+        connections = (replace(self.connection, authority=it) for it in singles)
+        return [self._whole, *(make_context(it, self.client) for it in connections)]
+
+
 class Authenticator:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._lock = asyncio.Lock()
         self._current: Credentials | None = None
         self._failure: tuple[float, str] = (0, "")
-        self._tls: tuple[object, ssl.SSLContext] | None = None
+        self._trust: _Trust | None = None
+        self._authorization = connection.login.authorization
+        # Why files were unusable at the last look.
+        self._file_problems: list[str] = []
         url = urlsplit(connection.server)
         self._private = url.scheme == "https" or is_loopback(url.hostname or "")
         if not self._private:
@@ -73,25 +92,29 @@ class Authenticator:
         earliest = credentials.made + _QUIET if self._connection.login.plugin else 0
         credentials.good_until = min(credentials.good_until, earliest)
 
+    def alternatives(self, credentials: Credentials) -> Iterator[Credentials]:
+        """What to try in turn when these could not verify the server."""
+        for context in self._trust.choices if self._trust else ():
+            if context is not credentials.tls:
+                yield replace(credentials, tls=context)
+
+    def prefer(self, credentials: Credentials) -> None:
+        """One of the alternatives has verified the server."""
+        if self._trust and self._current and credentials.tls in self._trust.choices:
+            self._trust.context = credentials.tls
+            self._current = replace(self._current, tls=credentials.tls)
+
     async def _load(self) -> Credentials:
-        login = self._connection.login
-        authorization, client, good_until = login.authorization, None, math.inf
+        login, client, good_until = self._connection.login, None, math.inf
+        problems: list[str] = []
         if login.token_file is not None:
-            token = read_pem(login.token_file, "the token file").decode("utf-8-sig", "replace")
-            if not token.strip():
-                raise ConfigError(f"The token file {login.token_file} is empty.")
-            authorization = f"Bearer {token.strip()}"
-        if login.certificate and login.key:
-            certificate = read_pem(login.certificate, "the client certificate")
-            client = (certificate, read_pem(login.key, "the client key"))
-        if login.plugin is not None and authorization is None and client is None:
-            status, good_until = await _run_plugin(login.plugin)
-            authorization = f"Bearer {status['token']}" if status.get("token") else None
-            if status.get("clientCertificateData"):
-                client = (
-                    status["clientCertificateData"].encode(),
-                    status["clientKeyData"].encode(),
-                )
+            with _falling_back(problems, can=self._authorization is not None):
+                self._authorization = f"Bearer {_read_token(login.token_file)}"
+        authorization = self._authorization
+        if login.plugin is not None and authorization is None and not login.certificate:
+            status, expiry = await run_plugin(login.plugin)
+            authorization, client = status.token and f"Bearer {status.token}", status.client
+            good_until = _renewal_time(expiry)
         elif login.token_file or isinstance(login.certificate, Path):
             good_until = time.time() + _REREAD_FILES
         if authorization and not (authorization.isascii() and authorization.isprintable()):
@@ -102,66 +125,49 @@ class Authenticator:
         headers = login.impersonation
         if authorization and self._private:
             headers = (("Authorization", authorization), *headers)
-        return Credentials(headers, self._context(client), good_until)
+        with _falling_back(problems, can=self._trust is not None and client is None):
+            self._read_trust(client)
+        assert self._trust is not None
+        for problem in set(problems) - set(self._file_problems):
+            logger.warning("%s Going on with what was last read.", problem)
+        self._file_problems = problems
+        if problems and login.plugin is None:
+            good_until = time.time() + _QUIET
+        return Credentials(headers, self._trust.context, good_until)
 
-    def _context(self, client: tuple[bytes, bytes] | None) -> ssl.SSLContext:
+    def _read_trust(self, client: tuple[bytes, bytes] | None) -> None:
+        connection, login, trust = self._connection, self._connection.login, self._trust
+        if login.certificate and login.key:
+            certificate = read_pem(login.certificate, "the client certificate")
+            client = (certificate, read_pem(login.key, "the client key"))
+        if connection.authority is not None:
+            bundle = read_pem(connection.authority, "the certificate authority")
+            connection = replace(connection, authority=bundle)
         # Pooled connections belong to their context, so a new one is made only for new files.
-        authority = self._connection.authority
-        inputs = (client, authority and read_pem(authority, "the certificate authority"))
-        if self._tls is None or self._tls[0] != inputs:
-            self._tls = (inputs, make_context(self._connection, client))
-        return self._tls[1]
+        if trust is None or (trust.connection, trust.client) != (connection, client):
+            self._trust = _Trust(connection, client)
 
 
-async def _run_plugin(plugin: ExecPlugin) -> tuple[Json, float]:
-    """The credential's status, and the time until which to use it."""
-    title = f"The credential plugin {plugin.command!r}"
-    if plugin.needs_terminal and not sys.stdin.isatty():
-        raise ConfigError(f"{title} needs a terminal (interactiveMode: Always), and there is none.")
-    spec = {"interactive": plugin.needs_terminal} | (
-        {"cluster": plugin.cluster} if plugin.cluster else {}
-    )
-    info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+@contextlib.contextmanager
+def _falling_back(problems: list[str], *, can: bool) -> Iterator[None]:
     try:
-        process = await asyncio.create_subprocess_exec(
-            plugin.command,
-            *plugin.args,
-            env={**os.environ, **plugin.env, "KUBERNETES_EXEC_INFO": encode(info).decode()},
-            stdin=None if plugin.needs_terminal else asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=None if plugin.needs_terminal else asyncio.subprocess.PIPE,
-        )
-    except OSError as error:
-        hint = plugin.install_hint.strip() or "Install it, or correct `command` in the kubeconfig."
-        raise ConfigError(f"{title} can't be run: {error.strerror}. {hint}") from None
-    try:
-        async with asyncio.timeout(_PLUGIN_TIMEOUT):
-            output, complaints = await process.communicate()
-    except TimeoutError:
-        raise ConfigError(f"{title} gave no answer in {_PLUGIN_TIMEOUT:g} s.") from None
-    finally:
-        if process.returncode is None:
-            process.kill()
-    if process.returncode != 0:
-        why = shorten((complaints or b"").decode(errors="replace").strip(), 500) or "no message"
-        raise ConfigError(f"{title} failed with exit code {process.returncode}: {why}")
-    try:
-        return _parse_credential(output)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ConfigError(
-            f"{title} did not print an ExecCredential with a token, or a certificate and a key. "
-            "Run it by hand to see why."
-        ) from None
+        yield
+    except ConfigError as error:
+        if not can:
+            raise
+        problems.append(str(error))
 
 
-def _parse_credential(output: bytes) -> tuple[Json, float]:
-    status = decode(output)["status"]
-    has_certificate = status.get("clientCertificateData") and status["clientKeyData"]
-    if not (status.get("token") or has_certificate):
-        raise ValueError
-    if not status.get("expirationTimestamp"):
-        return status, math.inf
+def _read_token(file: Path) -> str:
+    token = read_pem(file, "the token file").decode("utf-8-sig", "replace").strip()
+    if not token:
+        raise ConfigError(f"The token file {file} is empty.")
+    return token
+
+
+def _renewal_time(expiry: float | None) -> float:
+    """A little early, so that no request leaves with a token that dies on the way."""
+    if expiry is None:
+        return math.inf
     now = time.time()
-    left = datetime.fromisoformat(status["expirationTimestamp"]).timestamp() - now
-    # Renew a little early, so that no request leaves with a token that dies on the way.
-    return status, now + max(_QUIET, left - min(10.0, left / 5))
+    return now + max(_QUIET, expiry - now - min(10.0, (expiry - now) / 5))

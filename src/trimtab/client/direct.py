@@ -5,19 +5,29 @@ importing it costs more than all the rest of a start. So it serves only `proxied
 """
 
 import asyncio
+import copy
 import ipaddress
 import math
+import select
 import socket
 import ssl
+import traceback
 import weakref
-import zlib
 from typing import Final, cast
 from urllib.parse import quote, urlsplit
 
 import httptools
 
 from trimtab.client.credentials import Credentials
-from trimtab.client.requests import NotConnectedError, Reply, Request
+from trimtab.client.replies import (
+    HEADERS_TOO_LARGE,
+    MAX_HEADERS,
+    MAX_REPLY,
+    TOO_LARGE,
+    check_length,
+    unpacked,
+)
+from trimtab.client.requests import BadReplyError, NotConnectedError, OverLimitError, Reply, Request
 from trimtab.client.tenure import check_tenure
 from trimtab.core.settings import OperatorSettings
 
@@ -37,9 +47,10 @@ class _Connection(asyncio.Protocol):
         self.is_usable = True
         self.deadline = math.inf
         self._loop = asyncio.get_running_loop()
-        self._parser = httptools.HttpResponseParser(self)
-        self._chunks: list[bytes] = []
-        self._unread = 0
+        self._body = bytearray()
+        # Bytes that have arrived: for this reply, and since the last piece of its body.
+        self._received = self._overhead = 0
+        self._is_paused = False
         self._is_complete = True
         self._error: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -49,14 +60,17 @@ class _Connection(asyncio.Protocol):
         self._limits: tuple[float, float] | None = None
 
     def send(self, message: bytes, timeout: float | None) -> None:
+        if self._error is not None or self._transport.is_closing():
+            raise NotConnectedError from ConnectionResetError("the connection was closed")
         self.reply, self._is_complete = Reply(), False
+        self._received = self._overhead = 0
         self.expire_at(self._loop.time() + (timeout or math.inf))
         self._transport.write(message)
 
     async def read_all(self) -> Reply:
         while not self._is_complete:
             await self._news()
-        self.reply.data, self._chunks = b"".join(self._chunks), []
+        self.reply.data, self._body = bytes(self._body), bytearray()
         return self.reply
 
     async def begin_stream(self, silence: float | None) -> None:
@@ -65,13 +79,23 @@ class _Connection(asyncio.Protocol):
             await self._more_of_stream()
 
     async def read(self) -> bytes:
-        while not (self._chunks or self._is_complete):
+        while not (self._body or self._is_complete):
             await self._more_of_stream()
-        data, self._chunks = b"".join(self._chunks), []
-        if self._unread > _MAX_UNREAD and self.is_usable:
+        data, self._body = bytes(self._body), bytearray()
+        if self._is_paused and self.is_usable:
+            self._is_paused = False
             self._transport.resume_reading()
-        self._unread = 0
         return data
+
+    def has_unread_input(self) -> bool:
+        """On an idle connection, that is its closing, of which a busy loop has yet to hear."""
+        if self._transport.is_closing():
+            return True
+        if not hasattr(select, "poll"):
+            return False
+        poll = select.poll()
+        poll.register(self._transport.get_extra_info("socket"), select.POLLIN)
+        return bool(poll.poll(0))
 
     def expire_at(self, deadline: float) -> None:
         """The alarm is moved only when it rings, which saves a timer for each request."""
@@ -83,11 +107,17 @@ class _Connection(asyncio.Protocol):
             self._alarm, self._alarm_at = self._loop.call_later(delay, self._ring), deadline
 
     def close(self, error: OSError | None = None) -> None:
+        if self._error is not None:
+            return
         self.is_usable = False
-        self._error = self._error or error or ConnectionResetError("the connection was closed")
+        # Only a copy is kept, and raised, since a traceback would lead back to this object.
+        self._error = copy.copy(error) or ConnectionResetError("the connection was closed")
         self._transport.abort()
         if self._alarm is not None:
             self._alarm.cancel()
+        # Each of these refers to this object, and the garbage collector seldom runs.
+        del self._transport, self._parser
+        self._alarm = None
         self._wake()
 
     async def _more_of_stream(self) -> None:
@@ -100,7 +130,7 @@ class _Connection(asyncio.Protocol):
 
     def _news(self) -> asyncio.Future[None]:
         if self._error is not None:
-            raise self._error
+            raise copy.copy(self._error)
         self._waiter = self._loop.create_future()
         return self._waiter
 
@@ -119,24 +149,50 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._parser = httptools.HttpResponseParser(self)
+        tls_layer = getattr(transport, "_ssl_protocol", None)
+        self._socket_transport: object = getattr(tls_layer, "_transport", transport)
+
+    def eof_received(self) -> None:
+        self.is_usable = False  # Under TLS, `connection_lost` comes only after a last exchange.
 
     def connection_lost(self, exc: Exception | None) -> None:
         has_length = self.reply.headers.keys() & {b"content-length", b"transfer-encoding"}
         if exc is None and self._error is None and self.reply.code and not has_length:
             self._is_complete = True  # The end of the connection is the end of the body.
         self.close(exc if isinstance(exc, OSError) else None)
+        # Without uvloop, older Pythons leave a closed transport holding one of its own methods.
+        getattr(self._socket_transport, "__dict__", {}).pop("_read_ready_cb", None)
+        self._socket_transport = None
 
     def data_received(self, data: bytes) -> None:
+        if self._error is not None:
+            return
+        self._received += len(data)
+        self._overhead += len(data)
         try:
             self._parser.feed_data(data)
+            if not self._is_complete:
+                self._check_size()
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.close(ConnectionError("the reply is not HTTP"))
+            self.close(BadReplyError("the reply is not HTTP"))
+        except OverLimitError as error:
+            self._body.clear()
+            self.close(error)
         if self._limits is not None and self.is_usable:
-            was_reading = self._unread <= _MAX_UNREAD
-            self._unread += len(data) if self._chunks else 0
-            if was_reading and self._unread > _MAX_UNREAD:
+            if len(self._body) > _MAX_UNREAD and not self._is_paused:
+                self._is_paused = True
                 self._transport.pause_reading()
             self._wake()
+
+    def _check_size(self) -> None:
+        # Headers, trailers and interim replies all count, and the parser itself limits none.
+        if self._overhead > MAX_HEADERS:
+            raise OverLimitError(HEADERS_TOO_LARGE)
+        if self._limits is None:
+            check_length(self.reply)
+            if self._received > MAX_REPLY:
+                raise OverLimitError(TOO_LARGE)
 
     # What the parser calls.
 
@@ -145,7 +201,8 @@ class _Connection(asyncio.Protocol):
             raise ConnectionError("nobody asked for this reply")
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.reply.headers.setdefault(name.lower(), []).append(value)
+        if not self.reply.code:  # Or it is a trailer.
+            self.reply.headers.setdefault(name.lower(), []).append(value)
 
     def on_headers_complete(self) -> None:
         code = self._parser.get_status_code()
@@ -155,7 +212,8 @@ class _Connection(asyncio.Protocol):
             self.reply.headers.clear()
 
     def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+        self._body += chunk
+        self._overhead = 0
 
     def on_message_complete(self) -> None:
         if self.reply.code:
@@ -182,7 +240,7 @@ class DirectRoute:
         networking, is_read = self._settings.networking, request.method == "GET"
         message = self._message(request, credentials, may_compress=is_read)
         while True:
-            used = self._take(credentials.tls)
+            used = self._take(credentials.tls, is_read=is_read)
             connection = used or await self._connect(credentials.tls, networking.connect_timeout)
             try:
                 if not is_read:
@@ -192,11 +250,12 @@ class DirectRoute:
             except BaseException as error:
                 connection.close()
                 # The server may have closed it just as we took it.
-                if not (is_read and used and isinstance(error, ConnectionResetError)):
+                was_closed = isinstance(error, ConnectionResetError | BrokenPipeError)
+                if not (is_read and used and was_closed):
                     raise
             else:
                 self._put_back(connection)
-                return _unpacked(reply) if b"content-encoding" in reply.headers else reply
+                return unpacked(reply)
 
     async def open(self, request: Request, credentials: Credentials) -> _Connection:
         watching = self._settings.watching
@@ -219,7 +278,7 @@ class DirectRoute:
 
     def _message(self, request: Request, credentials: Credentials, *, may_compress: bool) -> bytes:
         lines = [
-            f"{request.method} {self._prefix}{request.target()} HTTP/1.1",
+            f"{request.method} {request.target(self._prefix)} HTTP/1.1",
             f"Host: {self._authority}",
             *map(": ".join, request.headers(credentials)),
         ]
@@ -229,11 +288,13 @@ class DirectRoute:
             lines.append(f"Content-Length: {len(request.body)}")
         return "\r\n".join(lines).encode() + b"\r\n\r\n" + (request.body or b"")
 
-    def _take(self, tls: ssl.SSLContext) -> _Connection | None:
+    def _take(self, tls: ssl.SSLContext, *, is_read: bool) -> _Connection | None:
         while self._idle:
             connection = self._idle.pop()
             is_fresh = self._loop.time() < connection.deadline
-            if connection.is_usable and connection.tls is tls and is_fresh:
+            is_fit = connection.is_usable and connection.tls is tls and is_fresh
+            # A read is simply sent again if the connection turns out closed. A write can't be.
+            if is_fit and (is_read or not connection.has_unread_input()):
                 return connection
             connection.close()
         return None
@@ -251,6 +312,7 @@ class DirectRoute:
             async with asyncio.timeout(timeout or self._settings.networking.request_timeout):
                 return await self._dial(tls)
         except (OSError, UnicodeError) as error:
+            traceback.clear_frames(error.__traceback__)  # Some of them refer to the error.
             raise NotConnectedError from error
 
     async def _dial(self, tls: ssl.SSLContext) -> _Connection:
@@ -268,15 +330,6 @@ class DirectRoute:
         name = self._host.rstrip(".") if secure else None
         made = await self._loop.create_connection(make, sock=sock, ssl=secure, server_hostname=name)
         return made[1]
-
-
-def _unpacked(reply: Reply) -> Reply:
-    if reply.header(b"content-encoding") == ["gzip"] and reply.data:
-        try:
-            reply.data = zlib.decompress(reply.data, zlib.MAX_WBITS | 16)
-        except zlib.error:
-            raise ConnectionError("the reply's compression is damaged") from None
-    return reply
 
 
 def _ascii(host: str) -> str:

@@ -11,6 +11,8 @@ from trimtab.core.text import shorten
 from trimtab.core.values import decode
 
 _LONGEST_RETRY_AFTER: Final = 300.0
+# A Status may quote a whole object. A longer one is dropped: a cut could defeat `hide_values`.
+_MAX_STATUS: Final = 8 * 2**20
 
 
 class ConfigError(TrimtabError):
@@ -26,6 +28,18 @@ class UnreachableError(TrimtabError):
         self.sent = sent
         # Whether trying again at once is pointless, as with a certificate that is not trusted.
         self.lasting = lasting
+
+
+class ReplyTooLargeError(UnreachableError):
+    """The reply is past one of the limits."""
+
+
+class WatchClosedError(UnreachableError):
+    """A watch that had opened was closed, without the server's orderly end."""
+
+    def __init__(self, *, is_mid_event: bool) -> None:
+        super().__init__("The watch was closed.")
+        self.is_mid_event = is_mid_event
 
 
 class UnknownResourceError(TrimtabError, LookupError):
@@ -195,6 +209,8 @@ class _Status(msgspec.Struct):
 
 def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIError:
     """`data` is a Status or, from a proxy or for a kind that is not served, plain text."""
+    if len(data) > _MAX_STATUS:
+        data = b"the server's reason is longer than %d MiB" % (_MAX_STATUS // 2**20)
     try:
         msgspec.json.decode(data, type=_Status)
         status = decode(data)

@@ -1,26 +1,29 @@
 """Lists a collection and then follows it, as bodies, for callers that have no store."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, Final, Generic, Literal, TypedDict, TypeVar
 
 from trimtab.client.collection import Collection
 from trimtab.client.errors import (
     GoneError,
+    ReplyTooLargeError,
     ServerError,
     TooManyRequestsError,
     UnreachableError,
     retry_after,
 )
-from trimtab.client.wire import parse_body, parse_header
+from trimtab.client.reopening import Reopening
+from trimtab.client.wire import GarbledError, parse_body, parse_header
 from trimtab.core.retries import growing_delay
-from trimtab.core.values import Json, encode
+from trimtab.core.values import Json
 
 _T = TypeVar("_T")
 
 _LIST_ATTEMPTS: Final = 3
 _WATCH_ATTEMPTS: Final = 8
+_LONGEST_BACKOFF: Final = 15.0
 
 
 class WatchEvent(TypedDict):
@@ -34,37 +37,42 @@ class TypedWatchEvent(TypedDict, Generic[_T]):
 
 
 async def list_all(collection: Collection) -> tuple[list[Json], str]:
+    return await _list(collection, lambda raw: parse_body(raw, collection.resource))
+
+
+async def _list(collection: Collection, read: Callable[[bytes], _T]) -> tuple[list[_T], str]:
     attempts = 0
     while True:
-        bodies, version = [], ""
+        items, version = [], ""
         try:
             async for page in collection.pages():
                 version = page.metadata.version
-                bodies += [parse_body(bytes(raw), collection.resource) for raw in page.items or ()]
+                items += [read(bytes(raw)) for raw in page.items or ()]
         except GoneError:
             attempts += 1
             if attempts == _LIST_ATTEMPTS:
                 raise
         else:
-            return bodies, version
+            return items, version
 
 
 async def follow(collection: Collection) -> AsyncGenerator[list[WatchEvent], None]:
     """Events in batches. The first is the whole list, even if that is empty."""
     known: dict[str, bytes] = {}
-    version, failures = None, 0
+    version, failures, expiries, reopening = None, 0, 0, Reopening()
     while True:
-        if version is None:
-            bodies, version = await list_all(collection)
-            before, known = known, {body["metadata"]["uid"]: encode(body) for body in bodies}
-            yield _differences(before, bodies, collection)
-        delay = collection.transport.settings.watching.reconnect_backoff
+        if version is None or reopening.is_futile:
+            before = known
+            raws, version = await _list(collection, bytes)
+            known = {parse_header(raw).uid: raw for raw in raws}
+            yield _differences(before, known, collection)
+            del raws, before  # Or they would keep old versions for as long as the watch lasts.
         try:
-            async with aclosing(collection.events(version)) as batches:
+            async with aclosing(reopening.watch(collection, version)) as batches:
                 async for events in batches:
                     batch: list[Any] = []
                     for kind, header, raw in events:
-                        version, failures = header.resource_version, 0
+                        version, failures, expiries = header.resource_version, 0, 0
                         if kind == "BOOKMARK":
                             continue
                         known[header.uid] = raw
@@ -73,28 +81,30 @@ async def follow(collection: Collection) -> AsyncGenerator[list[WatchEvent], Non
                         batch.append({"type": kind, "object": parse_body(raw, collection.resource)})
                     if batch:
                         yield batch
-            failures = 0
+            failures, expiries, delay = 0, 0, reopening.delay
         except GoneError:
-            version = None
+            version, expiries = None, expiries + 1
+            delay = growing_delay(expiries, 0.05, _LONGEST_BACKOFF)
         except (TooManyRequestsError, ServerError, UnreachableError) as error:
             failures += 1
-            if failures == _WATCH_ATTEMPTS:
+            if failures == _WATCH_ATTEMPTS or isinstance(error, ReplyTooLargeError):
                 raise
-            delay = max(growing_delay(failures, 0.25, 15), retry_after(error))
-        await asyncio.sleep(delay)
+            if isinstance(error, GarbledError):  # Watching again might bring the same line.
+                version = None
+            delay = max(growing_delay(failures, 0.25, _LONGEST_BACKOFF), retry_after(error))
+        await asyncio.sleep(max(delay, collection.transport.settings.watching.reconnect_backoff))
 
 
 def _differences(
-    before: dict[str, bytes], bodies: list[Json], collection: Collection
+    before: dict[str, bytes], after: dict[str, bytes], collection: Collection
 ) -> list[WatchEvent]:
-    events: list[WatchEvent] = [
-        {"type": "DELETED", "object": parse_body(before[uid], collection.resource)}
-        for uid in before.keys() - {body["metadata"]["uid"] for body in bodies}
-    ]
-    for body in bodies:
-        meta = body["metadata"]
-        if meta["uid"] not in before:
-            events.append({"type": "ADDED", "object": body})
-        elif parse_header(before[meta["uid"]]).resource_version != meta["resourceVersion"]:
-            events.append({"type": "MODIFIED", "object": body})
+    def event(kind: Any, raw: bytes) -> WatchEvent:
+        return {"type": kind, "object": parse_body(raw, collection.resource)}
+
+    events = [event("DELETED", before[uid]) for uid in before.keys() - after.keys()]
+    for uid, raw in after.items():
+        if uid not in before:
+            events.append(event("ADDED", raw))
+        elif parse_header(before[uid]).resource_version != parse_header(raw).resource_version:
+            events.append(event("MODIFIED", raw))
     return events

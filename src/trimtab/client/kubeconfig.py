@@ -239,6 +239,9 @@ def _plugin(section: _Section, cluster: _Section) -> ExecPlugin:
     if not command or not section.text("apiVersion"):
         raise ConfigError(f"In {section}, `exec` needs a `command` and an `apiVersion`.")
     wants_cluster = section.get("provideClusterInfo", bool, "true or false")
+    mode = section.text("interactiveMode") or "IfAvailable"
+    if mode not in ("Never", "IfAvailable", "Always"):
+        raise ConfigError(f"In {section}, `interactiveMode` must be Never, IfAvailable or Always.")
     return ExecPlugin(
         # A bare name is looked up in PATH; anything else is relative to the kubeconfig.
         str(section.path("command")) if os.sep in command else command,
@@ -246,7 +249,7 @@ def _plugin(section: _Section, cluster: _Section) -> ExecPlugin:
         {entry.text("name"): entry.text("value") for entry in section.sections("env")},
         section.text("apiVersion"),
         section.text("installHint"),
-        section.text("interactiveMode") == "Always",
+        mode,
         _cluster_info(cluster) if wants_cluster else None,
     )
 

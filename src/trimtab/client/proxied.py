@@ -1,6 +1,8 @@
 """The route through aiohttp: for a proxy, and for a session that a login handler brings."""
 
 import contextlib
+import copy
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +12,8 @@ from yarl import URL
 from trimtab.client.connection import Connection
 from trimtab.client.credentials import Credentials
 from trimtab.client.errors import ConfigError
-from trimtab.client.requests import NotConnectedError, Reply, Request
+from trimtab.client.replies import HEADERS_TOO_LARGE, MAX_HEADERS, read_whole
+from trimtab.client.requests import BadReplyError, NotConnectedError, OverLimitError, Reply, Request
 from trimtab.client.tenure import check_tenure
 from trimtab.core.settings import OperatorSettings
 
@@ -30,16 +33,27 @@ class _Stream:
         self._response.close()
 
 
+class _Connector(aiohttp.TCPConnector):
+    async def _start_tls_connection(self, underlying_transport: Any, *args: Any, **kw: Any) -> Any:
+        """aiohttp never ends the protocol that read CONNECT's reply, so it stays in a cycle."""
+        tunnelling = underlying_transport.get_protocol()
+        try:
+            return await super()._start_tls_connection(underlying_transport, *args, **kw)
+        finally:
+            tunnelling.connection_lost(None)
+
+
 class ProxiedRoute:
     def __init__(self, connection: Connection, settings: OperatorSettings) -> None:
         self._settings = settings
-        self._base = str(URL(connection.server)).rstrip("/")
+        url = URL(connection.server)
+        self._origin, self._prefix = str(url.with_path("")), url.raw_path.rstrip("/")
         socks = connection.proxy if (connection.proxy or "").startswith("socks5:") else None
         self._http_proxy = None if socks else connection.proxy
         self._brings_its_tls = connection.session is not None
         # No limit here: watches hold their connections, and must not starve requests.
         self._session: aiohttp.ClientSession = connection.session or aiohttp.ClientSession(
-            connector=_socks_connector(socks) if socks else aiohttp.TCPConnector(limit=0),
+            connector=_socks_connector(socks) if socks else _Connector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -51,10 +65,8 @@ class ProxiedRoute:
         if request.method != "GET":
             check_tenure()
         with _as_os_errors():
-            async with await self._send(request, credentials, timeout) as response:
-                reply = _Stream(response).reply
-                reply.data = await response.read()
-                return reply
+            async with await self._send(request, credentials, timeout, "gzip") as response:
+                return await read_whole(_Stream(response))
 
     async def open(self, request: Request, credentials: Credentials) -> _Stream:
         watching = self._settings.watching
@@ -64,23 +76,30 @@ class ProxiedRoute:
             sock_read=watching.inactivity_timeout,
         )
         with _as_os_errors():
-            return _Stream(await self._send(request, credentials, timeout))
+            return _Stream(await self._send(request, credentials, timeout, "identity"))
 
     async def close(self) -> None:
         await self._session.close()
 
     async def _send(
-        self, request: Request, credentials: Credentials, timeout: aiohttp.ClientTimeout
+        self,
+        request: Request,
+        credentials: Credentials,
+        timeout: aiohttp.ClientTimeout,
+        encoding: str,
     ) -> aiohttp.ClientResponse:
         return await self._session.request(
             request.method,
-            URL(self._base + request.target(), encoded=True),
+            URL(self._origin + request.target(self._prefix), encoded=True),
             data=request.body,
-            headers=request.headers(credentials),
+            headers=[*request.headers(credentials), ("Accept-Encoding", encoding)],
             ssl=True if self._brings_its_tls else credentials.tls,
             proxy=self._http_proxy,
             timeout=timeout,
+            # Both routes share these jobs, and their limits.
             allow_redirects=False,
+            auto_decompress=False,
+            max_field_size=MAX_HEADERS,
         )
 
 
@@ -88,15 +107,32 @@ class ProxiedRoute:
 def _as_os_errors() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
-        raise NotConnectedError from cause
-    except aiohttp.ClientResponseError as error:  # Its text may hold a proxy's password.
-        raise ConnectionError(f"the answer was {error.status} {error.message}") from None
-    except OSError:
-        raise
-    except (aiohttp.ClientError, EOFError) as error:
-        raise ConnectionError(str(error) or type(error).__name__) from None
+    except (OSError, aiohttp.ClientError, EOFError) as error:
+        _drop_tracebacks(error)
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+            raise NotConnectedError from cause
+        raise _as_os_error(error) from None
+
+
+def _as_os_error(error: Exception) -> OSError:
+    if isinstance(error, aiohttp.ClientResponseError):  # Its text may hold a proxy's password.
+        if error.message.startswith(("Got more than", "Too many headers")):
+            return OverLimitError(HEADERS_TOO_LARGE)
+        return ConnectionError(f"the answer was {error.status} {error.message}")
+    if isinstance(error, BadReplyError):
+        return copy.copy(error)
+    if isinstance(error, TimeoutError):
+        return TimeoutError()
+    return ConnectionError(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """aiohttp keeps an error on the objects whose frames it has passed through: a cycle."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__cause__
 
 
 def _socks_connector(url: str) -> aiohttp.BaseConnector:

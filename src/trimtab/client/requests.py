@@ -30,14 +30,19 @@ class Request(msgspec.Struct):
     log_warnings: bool = True
     # In place of the settings'.
     backoffs: float | Iterable[float] | None = None
+    # The paths, with their queries, to which the server has sent it on.
+    redirects: tuple[str, ...] = ()
 
-    def target(self) -> str:
+    def target(self, prefix: str = "") -> str:
+        """`prefix` is the path in the server's URL."""
+        if self.redirects:
+            return self.redirects[-1]
         if not self.params:
-            return self.path
+            return prefix + self.path
         if isinstance(self.params, str):
-            return f"{self.path}?{self.params}"
+            return f"{prefix}{self.path}?{self.params}"
         given = {key: value for key, value in self.params.items() if value is not None}
-        return f"{self.path}?{urlencode(given, quote_via=quote)}"
+        return f"{prefix}{self.path}?{urlencode(given, quote_via=quote)}"
 
     def headers(self, credentials: Credentials) -> list[tuple[str, str]]:
         # The server names the manager of our fields after the agent.
@@ -77,6 +82,14 @@ class Reply(msgspec.Struct):
 
 class NotConnectedError(OSError):
     """Nothing was sent. The cause says why."""
+
+
+class BadReplyError(ConnectionError):
+    """Something has arrived, but it can't be read."""
+
+
+class OverLimitError(BadReplyError):
+    """Its text completes "the reply ..."."""
 
 
 class Stream(Protocol):

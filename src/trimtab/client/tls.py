@@ -1,6 +1,8 @@
 """TLS contexts for the API server."""
 
+import contextlib
 import os
+import re
 import ssl
 import sys
 from pathlib import Path
@@ -9,7 +11,9 @@ from typing import Any
 from trimtab.client.connection import Connection, Pem
 from trimtab.client.errors import ConfigError
 from trimtab.client.files import read_file
-from trimtab.core.documents import DocumentError
+from trimtab.core.documents import MAX_BYTES, DocumentError
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 class _Context(ssl.SSLContext):
@@ -25,9 +29,27 @@ class _Context(ssl.SSLContext):
 
 def read_pem(pem: Pem, what: str) -> bytes:
     try:
-        return read_file(pem, what) if isinstance(pem, Path) else pem
+        data = read_file(pem, what) if isinstance(pem, Path) else pem
     except DocumentError as error:
         raise ConfigError(str(error)) from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"Can't read {what}: it is larger than {MAX_BYTES // 2**20} MiB.")
+    return data
+
+
+def namesakes(bundle: bytes) -> list[bytes]:
+    """The authorities in a bundle that share their name with another.
+
+    Unless their key ids tell them apart, OpenSSL tries only the first of them, and kubectl all.
+    """
+    by_name: dict[object, list[bytes]] = {}
+    for pem in dict.fromkeys(_CERTIFICATE.findall(bundle)):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        with contextlib.suppress(ssl.SSLError):
+            context.load_verify_locations(cadata=pem.decode("ascii", errors="ignore"))
+        for authority in context.get_ca_certs():
+            by_name.setdefault(authority["subject"], []).append(pem)
+    return [pem for pems in by_name.values() if len(pems) > 1 for pem in pems]
 
 
 def make_context(connection: Connection, client: tuple[bytes, bytes] | None) -> ssl.SSLContext:

@@ -18,15 +18,27 @@ from trimtab.client.direct import DirectRoute
 from trimtab.client.errors import (
     APIError,
     ConfigError,
+    ReplyTooLargeError,
     ServerError,
     TooManyRequestsError,
     UnauthorizedError,
     UnreachableError,
+    WatchClosedError,
     from_reply,
     hide_values,
     retry_after,
 )
-from trimtab.client.requests import NotConnectedError, Reply, Request, Route, Stream
+from trimtab.client.redirects import REDIRECTS, redirected
+from trimtab.client.replies import UnfinishedLineError, read_lines, read_whole
+from trimtab.client.requests import (
+    BadReplyError,
+    NotConnectedError,
+    OverLimitError,
+    Reply,
+    Request,
+    Route,
+    Stream,
+)
 from trimtab.core.meter import End, Meter
 from trimtab.core.settings import OperatorSettings
 
@@ -34,15 +46,18 @@ _T = TypeVar("_T")
 
 _WATCH_OPENS_WITHIN: Final = 30.0
 _MAX_REQUESTS: Final = 100
-_MAX_LINE: Final = 64 * 2**20
 _NOT_LOGGED_IN: Final = Connection("", "the login handlers", Login())
 
 logger = logging.getLogger("trimtab.client")
 
 
 class _Link(msgspec.Struct):
+    server: str
     route: Route
     authenticator: Authenticator
+
+
+_Send = Callable[[_Link, Request, Credentials], Awaitable[_T]]
 
 
 class Transport:
@@ -103,26 +118,23 @@ class Transport:
     async def lines(self, request: Request) -> AsyncGenerator[list[bytes], None]:
         """The lines of a watch, as they come. The first batch is empty: the server accepted it.
 
-        It ends when the server ends it, or when nothing has arrived for too long.
+        It ends when the server ends it, or when nothing has arrived for too long. If it is closed
+        in any other way, that is a WatchClosedError.
         """
         with contextlib.closing(await self._open_watch(request)) as stream:
             yield []
-            pending = bytearray()
             try:
-                while data := await stream.read():
-                    *whole, rest = data.split(b"\n")
-                    if whole and pending:
-                        whole[0] = b"".join((pending, whole[0]))
-                        pending.clear()
-                    pending += rest
-                    if whole:
-                        yield whole
-                    if len(pending) > _MAX_LINE:
-                        raise UnreachableError("A watch event is longer than 64 MiB.")
+                async with contextlib.aclosing(read_lines(stream)) as batches:
+                    async for lines in batches:
+                        yield lines
             except TimeoutError:
                 logger.debug("The watch of %s has gone silent.", request.path)
-            except OSError as error:
+            except BadReplyError as error:
                 raise self._unreachable(error) from None
+            except OSError as error:
+                logger.debug("The watch of %s was closed.", request.path)
+                is_mid_event = isinstance(error, UnfinishedLineError)
+                raise WatchClosedError(is_mid_event=is_mid_event) from None
 
     def _backoffs(self, request: Request) -> Iterator[float]:
         own = request.backoffs
@@ -154,8 +166,7 @@ class Transport:
             raise ConfigError("A login handler's own session can't watch from another loop.")
         end, code = self.meter and self._measure(self.meter, request), 0
         try:
-            async with asyncio.timeout(_WATCH_OPENS_WITHIN):
-                stream = await self._logged_in(_open, request)
+            stream = await self._logged_in(_open, request)
             code = stream.reply.code
             return stream
         except APIError as error:
@@ -171,16 +182,14 @@ class Transport:
         host = self.connection.server.partition("://")[2].partition("/")[0].rpartition("@")[2]
         return meter.begin("request", (request.method, host), request.path)
 
-    async def _logged_in(
-        self, send: Callable[[Route, Request, Credentials], Awaitable[_T]], request: Request
-    ) -> _T:
+    async def _logged_in(self, send: _Send[_T], request: Request) -> _T:
         """After a 401, once more if there are other credentials to be had."""
         if self.login is not None:
             await self.log_in()
         connection, link = self.connection, self._link or self._new_link()
         credentials = await link.authenticator.get()
         try:
-            return await send(link.route, request, credentials)
+            return await _verified(send, link, request, credentials)
         except UnauthorizedError:
             link.authenticator.reject(credentials)
             await self.log_in(connection)
@@ -188,17 +197,17 @@ class Transport:
             fresh = await link.authenticator.get()
             if (fresh.headers, fresh.tls) == (credentials.headers, credentials.tls):
                 raise
-        return await send(link.route, request, fresh)
+        return await _verified(send, link, request, fresh)
 
     def _new_link(self) -> _Link:
-        connection, route = self.connection, None
+        connection = self.connection
+        route: Route | None = None
         if connection.proxy or connection.session is not None:
             from trimtab.client.proxied import ProxiedRoute
 
             route = ProxiedRoute(connection, self.settings)
-        self._link = _Link(
-            route or DirectRoute(connection.server, self.settings), Authenticator(connection)
-        )
+        route = route or DirectRoute(connection.server, self.settings)
+        self._link = _Link(connection.server, route, Authenticator(connection))
         return self._link
 
     def _warn(self, request: Request, headers: list[str]) -> None:
@@ -212,6 +221,12 @@ class Transport:
 
     def _unreachable(self, error: OSError) -> UnreachableError:
         server = f"the API server at {self.connection.server} ({self.connection.source})"
+        if isinstance(error, OverLimitError):
+            return ReplyTooLargeError(
+                f"The reply of {server} {error}, which is the limit. Select fewer objects, or "
+                "check any proxy on the way.",
+                lasting=True,
+            )
         is_sent = not isinstance(error, NotConnectedError)
         cause = error if is_sent else error.__cause__
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -233,22 +248,41 @@ class Transport:
         )
 
 
-async def _exchange(route: Route, request: Request, credentials: Credentials) -> Reply:
-    reply = await route.exchange(request, credentials)
+async def _verified(send: _Send[_T], link: _Link, request: Request, credentials: Credentials) -> _T:
+    """If the server can't be verified, it tries the authorities that OpenSSL may have skipped."""
+    others: Iterator[Credentials] | None = None
+    while True:
+        try:
+            result = await send(link, request, credentials)
+        except NotConnectedError as error:
+            others = others or link.authenticator.alternatives(credentials)
+            is_untrusted = isinstance(error.__cause__, ssl.SSLCertVerificationError)
+            if not is_untrusted or (other := next(others, None)) is None:
+                raise
+            credentials = other
+        else:
+            if others is not None:
+                link.authenticator.prefer(credentials)
+            return result
+
+
+async def _exchange(link: _Link, request: Request, credentials: Credentials) -> Reply:
+    while (reply := await link.route.exchange(request, credentials)).code in REDIRECTS:
+        request = redirected(request, reply, link.server)
     if reply.code >= 300 and not (reply.code == 304 and request.etag):
         raise from_reply(reply.code, reply.data, reply.retry_after)
     return reply
 
 
-async def _open(route: Route, request: Request, credentials: Credentials) -> Stream:
-    stream = await route.open(request, credentials)
-    if stream.reply.code < 300:
-        return stream
-    chunks = []
-    with contextlib.closing(stream):
-        while data := await stream.read():
-            chunks.append(data)
-    raise from_reply(stream.reply.code, b"".join(chunks), stream.reply.retry_after)
+async def _open(link: _Link, request: Request, credentials: Credentials) -> Stream:
+    async with asyncio.timeout(_WATCH_OPENS_WITHIN):
+        while (stream := await link.route.open(request, credentials)).reply.code >= 300:
+            with contextlib.closing(stream):
+                reply = await read_whole(stream)
+            if reply.code not in REDIRECTS:
+                raise from_reply(reply.code, reply.data, reply.retry_after)
+            request = redirected(request, reply, link.server)
+    return stream
 
 
 def _way_of(connection: Connection) -> tuple[object, ...]:

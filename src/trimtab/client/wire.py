@@ -31,6 +31,11 @@ class Header(msgspec.Struct, rename="camel", gc=False):
     labels: dict[str, str] | None = None
     finalizers: tuple[Any, ...] | None = None
 
+    @property
+    def has_uid(self) -> bool:
+        """If not, as may be with an aggregated API, `uid` holds its namespace and name."""
+        return self.uid != _uid_by_name(self)
+
 
 class _Object(msgspec.Struct, gc=False):
     metadata: Header
@@ -70,7 +75,14 @@ _decode_page = msgspec.json.Decoder(Page).decode
 
 
 def parse_header(raw: bytes) -> Header:
-    return _tolerant(_decode_object, raw).metadata
+    header = _tolerant(_decode_object, raw).metadata
+    if not header.uid:
+        header.uid = _uid_by_name(header)
+    return header
+
+
+def _uid_by_name(header: Header) -> str:
+    return f"{header.namespace or ''}/{header.name}"
 
 
 def parse_event(line: bytes) -> tuple[str, bytes]:

@@ -3,6 +3,8 @@
 It lists, then watches from the list's version, and never gives up:
 
     the watch ends or goes silent   watch again from the last version seen
+    the watch is closed             the same, once it is clear that history was not rewound
+    each watch is closed at once    say so in `problem`, back off, and list before each watch
     410, or history was rewound     list again; what the list lacks was deleted meanwhile
     404                             the CRD may be gone: ask for discovery, and list again
     any other error                 say so in `problem`, back off, and go on where we were
@@ -18,14 +20,16 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from trimtab.client.collection import Collection, reread
+from trimtab.client.collection import Collection, RawEvent, reread
 from trimtab.client.errors import (
     ForbiddenError,
     GoneError,
     NotFoundError,
+    ReplyTooLargeError,
     TooManyRequestsError,
     retry_after,
 )
+from trimtab.client.reopening import PROVEN_AFTER, Reopening
 from trimtab.client.wire import GarbledError, parse_header
 from trimtab.core.errors import TrimtabError
 from trimtab.core.retries import growing_delay
@@ -36,6 +40,14 @@ _REPEAT_PROBLEM: Final = 300.0
 _LAG_LOOKS: Final = 25
 
 logger = logging.getLogger("trimtab.watch")
+
+
+class _FutileError(TrimtabError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Each watch is closed before it brings anything, so changes are found late, by "
+            "listing. Check any proxy or load balancer on the way."
+        )
 
 
 class Watcher:
@@ -52,6 +64,7 @@ class Watcher:
         self._version: str | None = None
         self.has_listed = False
         self._failures = 0
+        self._reopening = Reopening()
         self._reported: tuple[type, float] | None = None
         # When the server last said anything on it.
         self.heard = time.monotonic()
@@ -107,9 +120,12 @@ class Watcher:
             delay = self._collection.transport.settings.watching.reconnect_backoff
             try:
                 await self._run_once()
-                self._failures = 0
-                # The server ends a CRD's watches when the CRD is edited.
-                self._kind_may_have_changed()
+                self._failures, delay = 0, max(delay, self._reopening.delay)
+                if self._reopening.is_futile:
+                    self._fail(_FutileError())
+                if not self._reopening.was_closed:
+                    # The server ends a CRD's watches when the CRD is edited.
+                    self._kind_may_have_changed()
             except GoneError:
                 logger.debug("The watch of %s has expired; listing again.", self)
                 self._version = None
@@ -120,7 +136,7 @@ class Watcher:
             await asyncio.sleep(delay * random.uniform(1, 1.2))
 
     async def _run_once(self) -> None:
-        if self._listed_at < self._lists_after:
+        if self._listed_at < self._lists_after or self._reopening.is_futile:
             self._version = None
         try:
             with contextlib.suppress(TimeoutError):
@@ -130,7 +146,7 @@ class Watcher:
             self._attempt = None
 
     async def _list_and_watch(self) -> None:
-        if self._version is not None and self.problem:
+        if self._version is not None and (self.problem or self._reopening.was_closed):
             # After a restore from backup, a watch from our version would stay silent for good.
             latest = await self._collection.latest_version()
             if latest.isdecimal() and is_later(self._version, latest):
@@ -157,18 +173,29 @@ class Watcher:
         self.store.end_list(version, listed)
 
     async def _watch(self, since: str) -> None:
-        async with contextlib.aclosing(self._collection.events(since)) as batches:
-            async for events in batches:
-                self.heard = time.monotonic()
-                if self.problem:
-                    self._recover()
-                for kind, header, raw in events:
-                    if kind == "DELETED":
-                        if not await self._remove(header.uid, raw):
-                            return
-                    elif kind != "BOOKMARK":
-                        self.store.put(header, raw)
-                    self._version, self._failures = header.resource_version, 0
+        reopening = self._reopening
+        with contextlib.ExitStack() as stack:
+            async with contextlib.aclosing(reopening.watch(self._collection, since)) as batches:
+                async for events in batches:
+                    self.heard = time.monotonic()
+                    if reopening.is_futile:  # To open is not enough then.
+                        loop = asyncio.get_running_loop()
+                        stack.callback(loop.call_later(PROVEN_AFTER, self._recover).cancel)
+                    elif self.problem:
+                        self._recover()
+                    if not await self._apply(events):
+                        return
+
+    async def _apply(self, events: list[RawEvent]) -> bool:
+        """False if the watch must be started over."""
+        for kind, header, raw in events:
+            if kind == "DELETED":
+                if not await self._remove(header.uid, raw):
+                    return False
+            elif kind != "BOOKMARK":
+                self.store.put(header, raw)
+            self._version, self._failures = header.resource_version, 0
+        return True
 
     async def _remove(self, uid: str, raw: bytes | None) -> bool:
         """False if the object is still there, and has only lost the labels that we select."""
@@ -200,8 +227,8 @@ class Watcher:
         if isinstance(error, ForbiddenError) and "cluster scope" in error.message:
             if self._collection.resource.namespaced:
                 self.problem += " Or serve one namespace, with -n."
-        elif isinstance(error, GarbledError):  # Watching again might bring the same line.
-            self._version = None
+        elif isinstance(error, GarbledError | ReplyTooLargeError):
+            self._version = None  # Watching again might bring the same line.
         elif isinstance(error, NotFoundError):
             self._version = None
             self._kind_may_have_changed()

@@ -1,0 +1,110 @@
+"""F49: a load balancer that closes idle connections is no failure."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+
+import pytest
+from support.balancer import ENDINGS, Balancer
+from support.lab import Health, manifest
+from support.network import tunnel
+
+import trimtab
+
+READY = {"status": {"conditions": [{"type": "Ready", "status": "True"}], "observedGeneration": 1}}
+UNREADY = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+OPERATOR = """
+    @on.create(*WIDGETS)
+    def created(name): note("create", name=name); return "yes"
+"""
+
+
+@pytest.fixture
+def balancer(relay, tmp_path):
+    with Balancer(relay, tmp_path) as balancer:
+        yield balancer
+
+
+@contextlib.contextmanager
+def waiting_for(lab, balancer, kind, name):
+    lab.install(kind)
+    lab.create(kind=kind, name=name)
+    lab.cluster.client.patch(kind, name, UNREADY, subresource="status")
+    command = [sys.executable, "-m", "trimtab", "wait", f"{kind}/{name}", "--timeout=120"]
+    with subprocess.Popen(
+        [*command, "-n", lab.cluster.namespace],
+        env=os.environ | {"KUBECONFIG": str(balancer.kubeconfig)},
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_the_operator_and_wait_take_closed_watches_as_routine(lab, balancer):
+    def wait_until_idle(watches_opened):
+        """A balancer closes only what has been idle, so the watches stay open for some looks."""
+
+        def is_idle():
+            assert health.get("/readyz") == (200, {})
+            return balancer.watches_opened >= watches_opened and next(looks) > 5
+
+        looks = itertools.count()
+        lab.cluster.wait_until(is_idle)
+
+    health = Health()
+    lab.run(OPERATOR, *health.flag, kubeconfig=balancer.kubeconfig)
+    with waiting_for(lab, balancer, "Awaited", "a") as wait:
+        for number, ending in enumerate([*ENDINGS, *ENDINGS, "rst"], start=1):
+            wait_until_idle(watches_opened=2 * number)
+            balancer.close_all(ending)
+        lab.cluster.wait_for(lab.create(), status={"created": "yes"})
+        lab.cluster.client.patch("Awaited", "a", READY, subresource="status")
+        assert wait.wait(60) == 0
+    assert not any(it in lab.operator.log for it in ("ERROR", "WARNING"))
+    assert sum(it.query.get("limit") == "500" for it in lab.relay.requests) == 2
+
+
+def test_watches_that_all_close_at_once_are_paced_and_reported_and_lose_nothing(lab, balancer):
+    health, balancer.ends_watches_at_once = Health(), "close_notify"
+    lab.run(OPERATOR, *health.flag, kubeconfig=balancer.kubeconfig)
+    with waiting_for(lab, balancer, "Awaited", "a") as wait:
+        lab.wait_log("closed before it brings anything")
+        assert health.get("/readyz")[0] == 503
+        lab.create()
+        lab.cluster.client.patch("Awaited", "a", READY, subresource="status")
+        lab.wait_notes("create")
+        assert wait.wait(60) == 0
+    assert health.get("/readyz")[0] == 503
+    assert balancer.watches_opened < 30
+    balancer.ends_watches_at_once = None
+    lab.cluster.wait_until(lambda: health.get("/readyz") == (200, {}))
+    assert lab.operator.log.count("ERROR") == 1
+
+
+@pytest.mark.parametrize("is_proxied", [False, True])
+async def test_the_clients_watch_and_writes_go_on_after_each_kind_of_closing(
+    lab, balancer, is_proxied
+):
+    settings = trimtab.OperatorSettings()
+    settings.networking.error_backoffs, settings.watching.reconnect_backoff = (), 0
+    async with tunnel() as (port, _):
+        path = balancer.write_kubeconfig(f"http://127.0.0.1:{port}" if is_proxied else None)
+        async with trimtab.Client(
+            path, namespace=lab.cluster.namespace, settings=settings
+        ) as client:
+            events = client.watch("configmaps")
+            for number, ending in enumerate(ENDINGS):
+                coming = asyncio.ensure_future(anext(events))
+                while balancer.watches_opened <= number:
+                    await asyncio.sleep(0.01)
+                # This loop does not turn meanwhile, so it has yet to hear of the closing.
+                balancer.close_all(ending)
+                if is_proxied:  # The proxy is on this loop too.
+                    await client.list("configmaps")
+                await client.create(manifest("ConfigMap", ending.replace("_", "-"), None, "v1"))
+                assert (await coming)["object"]["metadata"]["name"] == ending.replace("_", "-")
+            await events.aclose()

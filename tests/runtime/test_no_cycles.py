@@ -1,0 +1,162 @@
+"""F38: dead connections and failed requests are freed at once, with no garbage collection.
+
+An operator seldom collects, so whatever stays in a cycle of references looks like a leak.
+"""
+
+import asyncio
+import itertools
+import json
+import socket
+
+import pytest
+from aiohttp import web
+from support.balancer import ENDINGS, Balancer
+from support.network import tunnel
+from support.relay import LOSE_REPLY, refusal, write_kubeconfig
+
+COUNTING = """
+    import collections, contextlib, gc, json, os
+
+    @on.startup()
+    def configure(settings):
+        settings.networking.error_backoffs = (0,)
+        settings.watching.reconnect_backoff = 0
+        gc.disable()
+
+    @on.event("secrets")
+    async def count(name):
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        gc.set_debug(0)
+        kinds = collections.Counter(type(it).__qualname__ for it in gc.garbage)
+        gc.garbage.clear()
+        gc.collect()
+        note("garbage", name=name, kinds=kinds)
+"""
+FAILING = """
+    @on.create(*WIDGETS)
+    async def failing(client):
+        for name in ("absent", "lost", "refused", "garbled", "bomb", "moved", "unauthorized"):
+            with contextlib.suppress(trimtab.TrimtabError):
+                await client.get("configmaps", name)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.05):
+                await client.get("configmaps", "slow")
+        settings = trimtab.OperatorSettings()
+        settings.networking.error_backoffs = ()
+        async with trimtab.Client(namespace=client.namespace, settings=settings) as hasty:
+            maps = await hasty.resource("configmaps")
+            settings.networking.request_timeout = settings.watching.inactivity_timeout = 0.05
+            with contextlib.suppress(trimtab.TrimtabError):
+                await hasty.get(maps, "slow")
+            settings.networking.request_timeout = 30
+            with contextlib.suppress(trimtab.TrimtabError):
+                await hasty.wait_ready(maps, "absent", timeout=0.2)
+        for path in json.loads(os.environ["OTHERS"]):
+            async with trimtab.Client(path, settings=settings) as other:
+                with contextlib.suppress(trimtab.TrimtabError):
+                    await other.get("namespaces", "default")
+        return "done"
+
+    @on.create(*WIDGETS)
+    def blocking(client):
+        with contextlib.suppress(trimtab.TrimtabError):
+            client.get("configmaps", "absent")
+        return "done"
+"""
+
+
+async def fault(seen):
+    match seen.path.rpartition("/")[2]:
+        case "lost":
+            return LOSE_REPLY
+        case "refused":
+            return refusal(503)
+        case "unauthorized":
+            return refusal(401)
+        case "garbled":
+            return web.Response(text="<html>")
+        case "bomb":
+            return web.Response(body=b"x", headers={"Content-Encoding": "gzip"})
+        case "moved":
+            return web.Response(status=307, headers={"Location": "/nowhere"})
+        case "slow":
+            await asyncio.Future()
+    return None
+
+
+@pytest.fixture
+def balancer(relay, tmp_path):
+    with Balancer(relay, tmp_path) as balancer:
+        yield balancer
+
+
+@pytest.fixture
+def proxy(relay):
+    proxying = tunnel()
+    yield f"http://127.0.0.1:{relay._call(proxying.__aenter__())[0]}"
+    relay._call(proxying.__aexit__(None, None, None))
+
+
+@pytest.fixture
+def refusing_port():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
+
+
+def garbage(lab, name):
+    lab.core("Secret", name)
+    return lab.wait_notes("garbage", name=name)[0]["kinds"]
+
+
+@pytest.mark.parametrize("way", ["direct", "proxied", "without uvloop"])
+def test_reopened_watches_leave_no_garbage(lab, balancer, proxy, way):
+    def refuse_watch(seen):
+        is_due = refusals and seen.is_watch and seen.path.endswith("/widgets")
+        return refusal(refusals.pop()) if is_due else None
+
+    def close_watches(ending, *codes):
+        # An event on each shows that it is open, and that it works.
+        name = f"n{next(numbers)}"
+        lab.create(name=name)
+        lab.wait_notes("event", name=name)
+        kinds = garbage(lab, name)
+        refusals.extend(codes)
+        opened = balancer.watches_opened
+        balancer.close_all(ending)
+        lab.cluster.wait_until(lambda: balancer.watches_opened >= opened + 2)
+        return kinds
+
+    refusals, numbers, lab.relay.rule = [], itertools.count(), refuse_watch
+    lab.run(
+        COUNTING + "    on.event(*WIDGETS)(lambda name: note('event', name=name))",
+        kubeconfig=balancer.write_kubeconfig(proxy if way == "proxied" else None),
+        imports="import sys; sys.modules['uvloop'] = None" if way == "without uvloop" else "",
+    )
+    close_watches("fin", 500)
+    close_watches("fin", 410, 500)  # What is done only once, such as an import, may leave some.
+    assert [close_watches(it) for it in ENDINGS] + [garbage(lab, "last")] == [{}] * 5
+
+
+@pytest.mark.parametrize("is_proxied", [False, True])
+def test_failed_requests_leave_no_garbage(
+    lab, balancer, proxy, refusing_port, monkeypatch, is_proxied
+):
+    plane, way = lab.relay.plane, {"proxy-url": proxy if is_proxied else None}
+    plugin = {"apiVersion": "v", "args": [json.dumps({"status": {"token": plane.token}})]}
+    others = [
+        (way | {"server": f"https://127.0.0.1:{refusing_port}"}, {}),
+        (way | {"server": f"https://localhost:{refusing_port}"}, {}),
+        (way | {"server": plane.url, "certificate-authority": "balancer.pem"}, {}),
+        ({"server": lab.relay.url}, {"exec": plugin | {"command": "false"}}),
+        ({"server": lab.relay.url}, {"exec": plugin | {"command": "echo"}}),
+    ]
+    paths = [str(write_kubeconfig(lab.folder / f"other{n}", *it)) for n, it in enumerate(others)]
+    monkeypatch.setenv("OTHERS", json.dumps(paths))
+    lab.relay.rule = fault
+    lab.run(COUNTING + FAILING, kubeconfig=balancer.write_kubeconfig(way["proxy-url"]))
+    for name in ("first", "second"):  # The first time, imports leave some.
+        lab.cluster.wait_for(lab.create(name=name), status={"failing": "done", "blocking": "done"})
+        kinds = garbage(lab, name)
+    assert kinds == {}
