@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 from collections.abc import Iterator, Mapping
 
 from trimtab.client.collection import Collection
@@ -11,11 +12,14 @@ from trimtab.core.labels import holds, label_selector
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.settings import selected_for
 from trimtab.core.shards import shard_of
+from trimtab.core.text import printable
 from trimtab.engine.objects import WatchedObject
 from trimtab.engine.services import Kind
 from trimtab.runtime.store import Store
 from trimtab.runtime.watcher import Watcher
 from trimtab.runtime.workers import Turn
+
+logger = logging.getLogger("trimtab.watch")
 
 
 class KindWatchers:
@@ -30,6 +34,7 @@ class KindWatchers:
         # For each watcher, the shards that it has caught up with since they were taken.
         self._duties: dict[Watcher, dict[int, Tenure]] = {}
         self.kind = kind
+        self._has_reported_uid = False
         self._namespaces = namespaces
         self._look_again = look_again
         services, resource = kind.services, kind.resource
@@ -112,9 +117,23 @@ class KindWatchers:
         labels = header.labels or {}
         if not all(holds(test, labels.get(key)) for key, test in self._labels.items()):
             return None
+        if not (header.has_uid or self.kind.roster.is_passive):
+            self._report_missing_uid(header)
+            return None
         entry = WatchedObject(self.kind, header, raw)
         entry.is_on_duty, entry.tenure = self._duty_of(header, duties)
         return entry
+
+    def _report_missing_uid(self, header: Header) -> None:
+        """Once for each kind, since its other objects are likely the same."""
+        if not self._has_reported_uid:
+            self._has_reported_uid = True
+            logger.error(
+                "%s %s has no uid, so it is skipped, as are any others like it: state and writes "
+                "are tied to the uid. For such a kind, declare only on.event and on.index.",
+                self.kind.resource.name,
+                printable(header.uid.removeprefix("/")),
+            )
 
     def _may_have_changed(self) -> None:
         self.kind.schema_may_have_changed()

@@ -57,6 +57,8 @@ class Config(msgspec.Struct, frozen=True):
     health: Endpoint | None = None
     # With 0 there is no election, and with 1 a leader.
     shards: int = 0
+    # Whether a name that several groups have is an error, as in Kopf, or means kubectl's choice.
+    refuses_namesakes: bool = False
     observer: Observer | None = None
     # The CRDs to install before anything else, and whether breaking changes may go in.
     crds: Sequence[Json] = ()
@@ -81,6 +83,7 @@ class Operator:
         self._stopping = asyncio.Event()
         self._phase = "starting"
         client = Client(config.kubeconfig, context=config.context, settings=config.settings)
+        client._discovery.refuses_namesakes = config.refuses_namesakes
         poster = EventPoster(client._transport, config.identity.name)
         current_poster.set(poster)
         self.services = Services(

@@ -256,14 +256,10 @@ class Serving:
         return owned, interests
 
     def _select(self, selector: Selector, problems: dict[str, str]) -> list[Resource]:
-        found = selector.select(self._seen)
+        in_use = {*self.kinds, *self._services.related.resources}
+        found = self._discovery.choose(selector, self._seen, in_use)
         if selector.names_one_kind and len(found) != 1:
-            # A namesake that appears later must not take away what is being served.
-            if found := [
-                resource
-                for resource in found
-                if resource in (*self.kinds, *self._services.related.resources)
-            ]:
+            if found := [resource for resource in found if resource in in_use]:
                 return found
             waiting = "" if self._services.settings.scanning.disabled else " Waiting for it."
             problems[str(selector)] = self._discovery.explain(selector) + waiting

@@ -106,7 +106,7 @@ def _operator(body: Json, prefix: str, now: float) -> list[str]:
 
 def _read(body: Json, prefix: str, scope: Scope) -> State | None:
     essence = scope.essence(body, f"{prefix}/finalizer")
-    subject = Subject(body, essence, scope, Vault(body["metadata"]["uid"]), {})
+    subject = Subject(body, essence, scope, Vault(body["metadata"].get("uid", "")), {})
     if prefix.endswith(PREFIX_SUFFIX):
         return AnnotationFormat(prefix).read(subject)
     kopf = KopfFormat(prefix)

@@ -126,7 +126,9 @@ class Client:
         twin._transport = Transport(lambda: transport.connection, transport.settings)
         twin._transport.login, twin._transport.meter = transport.login, transport.meter
         twin._transport.home = (transport, asyncio.get_running_loop())
-        twin._discovery, twin._owns_transport = Discovery(twin._transport), True
+        twin._discovery = Discovery(twin._transport)
+        twin._discovery.refuses_namesakes = self._discovery.refuses_namesakes
+        twin._owns_transport = True
         return twin
 
     async def resource(self, name: ResourceName | ResourceClass) -> Resource:
@@ -175,7 +177,8 @@ class Client:
     @overload
     async def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json: ...
     async def create(self, body: Any, *, namespace: str | None = None) -> Any:
-        resource, manifest, namespace = await self._manifest(body, namespace)
+        # Reviews have no name. Where one is needed, the server says so.
+        resource, manifest, namespace = await self._manifest(body, namespace, needs_name=False)
         request = Request("POST", resource.path(namespace), body=encode(manifest), repeatable=False)
         return as_class(type(body), await self._send(resource, request))
 
@@ -312,15 +315,17 @@ class Client:
     async def _send(self, resource: Resource, request: Request) -> Json:
         return parse_body((await self._transport.send(request)).data, resource)
 
-    async def _manifest(self, body: object, namespace: str | None) -> tuple[Resource, Json, str]:
+    async def _manifest(
+        self, body: object, namespace: str | None, *, needs_name: bool = True
+    ) -> tuple[Resource, Json, str]:
         manifest = to_json(body, "body")
-        check_manifest(manifest, "The body")
+        check_manifest(manifest, "The body", needs_name=needs_name)
         group, _, version = manifest["apiVersion"].rpartition("/")
         resource = await self._discovery.find(Selector(group, version, kind=manifest["kind"]))
         return (
             resource,
             manifest,
-            self._or_default(namespace or manifest["metadata"].get("namespace")),
+            self._or_default(namespace or (manifest.get("metadata") or {}).get("namespace")),
         )
 
     async def _collection(
@@ -347,7 +352,8 @@ def as_class(resource: object, body: Json) -> Any:
     try:
         return resource.from_body(body)
     except ModelError as error:
-        raise ModelError(f"{body['kind']} {body['metadata']['name']}: {error}") from None
+        name = (body.get("metadata") or {}).get("name", "with no name")
+        raise ModelError(f"{body['kind']} {name}: {error}") from None
 
 
 def check_options(options: Mapping[str, object], known: type) -> None:

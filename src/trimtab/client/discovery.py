@@ -2,8 +2,11 @@
 
 import asyncio
 import difflib
-from collections.abc import Iterator
+import logging
+from collections.abc import Container, Iterator
 from typing import Final
+
+from msgspec.structs import replace
 
 from trimtab.client.errors import APIError, UnknownResourceError, UnreachableError
 from trimtab.client.requests import JSON, Request
@@ -17,10 +20,15 @@ _AGGREGATED: Final = ",".join(
 )
 _GROUP_TIMEOUT: Final = 5.0
 
+logger = logging.getLogger("trimtab.client")
+
 
 class Discovery:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        # Kopf's rule: a name that several groups have means none of them, unless one is the core.
+        self.refuses_namesakes = False
+        self._announced: set[str] = set()
         self._lock = asyncio.Lock()
         self._begun = self._finished = 0
         self._etags: dict[str, str | None] = {}
@@ -43,11 +51,31 @@ class Discovery:
         if selector not in self._found:
             if not selector.select(self.resources):
                 await self.refresh()
-            found = selector.select(self.resources)
+            found = self.choose(selector, self.resources)
+            if not found and selector.name:  # To kubectl, `Pods` are pods.
+                found = self.choose(replace(selector, name=selector.name.lower()), self.resources)
             if len(found) != 1:
                 raise UnknownResourceError(self.explain(selector))
             self._found[selector] = found[0]
         return self._found[selector]
+
+    def choose(
+        self, selector: Selector, resources: list[Resource], in_use: Container[Resource] = ()
+    ) -> list[Resource]:
+        """What it stands for. A namesake that appears later does not displace one in use."""
+        found = selector.select(resources)
+        if len(found) < 2 or not selector.names_one_kind:
+            return found
+        chosen = [it for it in found if it in in_use]
+        if self.refuses_namesakes:
+            return chosen or found
+        chosen = chosen or selector.choose(found)
+        others = ", ".join(it.name for it in found if it not in chosen)
+        text = f"{selector} is taken for {chosen[0].name}, not for {others}."
+        if others and text not in self._announced:
+            self._announced.add(text)
+            logger.warning("%s To be sure, name its group too.", text)
+        return chosen
 
     def explain(self, selector: Selector) -> str:
         """Why a selector does not give exactly one resource, and what to do."""

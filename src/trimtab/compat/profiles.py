@@ -106,7 +106,14 @@ def make_config(
             settings.posting.reporting_instance = name
     else:
         logger.info("Using the Trimtab profile, as the operator %r.", identity.name)
-    config = Config(registry, settings, identity, extensions=extensions, **options)
+    config = Config(
+        registry,
+        settings,
+        identity,
+        extensions=extensions,
+        refuses_namesakes=profile == "kopf",
+        **options,
+    )
     settings.peering.clusterwide = not config.namespaces.patterns
     return config
 

@@ -61,12 +61,14 @@ def parse_manifests(data: bytes, source: str) -> list[Json]:
     return manifests
 
 
-def check_manifest(manifest: Any, what: str) -> None:
+def check_manifest(manifest: Any, what: str, *, needs_name: bool = True) -> None:
     if not isinstance(manifest, dict):
         raise DocumentError(f"{what} is not a mapping, so it can't be a Kubernetes object.")
     metadata = manifest.get("metadata")
     name = isinstance(metadata, dict) and (metadata.get("name") or metadata.get("generateName"))
-    needed = {key: manifest.get(key) for key in ("apiVersion", "kind")} | {"metadata.name": name}
+    needed = {key: manifest.get(key) for key in ("apiVersion", "kind")}
+    if needs_name or not isinstance(metadata, dict | None):
+        needed["metadata.name"] = name
     for key, value in needed.items():
         if not value or not isinstance(value, str):
             raise DocumentError(f"{what} needs a string in {key}, as every Kubernetes object does.")

@@ -141,6 +141,17 @@ class Selector(msgspec.Struct, frozen=True):
         # As in kubectl, `pods` are not `pods.metrics.k8s.io`.
         return core if core and self.names_one_kind else found
 
+    def choose(self, resources: Iterable[Resource]) -> list[Resource]:
+        """Like `select`, but of several with the one name it takes the one that kubectl would.
+
+        The resources must be in the order of discovery, which is that of their groups' priority.
+        """
+        found = self.select(resources)
+        if not self.names_one_kind:
+            return found
+        in_full = [it for it in found if self.name in (it.kind, it.plural, it.singular)]
+        return (in_full or found)[:1]
+
     def _matches(self, it: Resource) -> bool:
         if self.group not in (None, it.group) or self.version not in (None, it.version):
             return False
