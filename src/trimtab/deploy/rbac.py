@@ -74,6 +74,9 @@ def for_handlers(registry: OperatorRegistry, catalogue: Catalogue, served: str |
             rules.allow(place, Resource("", "v1", "events"), ("create", "patch"))
         for selector in handler.owns:
             allow(selector, "list watch create patch delete")
+            for child in (it for it in catalogue.find(selector) if it.is_custom):
+                # For its schema, which says whether it has a status to wait for.
+                rules.allow(None, CRDS, ["get"], names=[] if "*" in child.name else [child.name])
         for selector, _ in handler.watches:
             allow(selector, "list watch")
     for permit in registry._permits:

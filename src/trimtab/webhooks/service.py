@@ -159,7 +159,9 @@ class Webhooks:
                 return
             except TrimtabError as error:
                 logger.debug("Can't watch the CRD %s for now: %s", conversion.crd_name, error)
-                await asyncio.sleep(_WHILE_TROUBLED)
+            except Exception:
+                logger.exception("Watching the CRD %s has failed.", conversion.crd_name)
+            await asyncio.sleep(_WHILE_TROUBLED)
 
     async def _admit(self) -> None:
         managed = self._client._transport.settings.admission.managed
