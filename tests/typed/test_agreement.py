@@ -6,6 +6,7 @@ import datetime
 import enum
 import fractions
 import ipaddress
+import json
 import os
 import re
 import uuid
@@ -15,7 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import pydantic
 import pydantic_core
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from pydantic import AliasChoices, AliasPath, Field, StringConstraints
 from support.commands import trimtab as command
@@ -27,7 +28,7 @@ import trimtab
 import trimtab.testing
 from trimtab import Immutable, InvalidError, ListMap, ListSet, Model, Rule
 
-PATTERNS = int(os.environ.get("FUZZ_EXAMPLES", 300))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 300))
 ID = "12345678-1234-4234-8234-123456789abc"
 RENAMED = AliasChoices("newName", "oldName")
 
@@ -173,10 +174,6 @@ CASES = [
 ]
 
 
-def field_names(error):
-    return {re.match(r"spec\.(\w+)", it)[1] for it in re.findall(r"spec\.\w+", str(error.causes))}
-
-
 def test_f58_what_a_model_takes_is_kept_and_ordinary_mistakes_are_still_refused(cluster, caplog):
     made = resource(model(**{f"f{n}": (it[0] | None, None) for n, it in enumerate(CASES)}))
     cluster.apply(made.crd())
@@ -236,7 +233,7 @@ TEXTS = ["", *LETTERS, *(a + b for a in "aA1 é" for b in "ab-1\né"), "aaaa", "
 def test_f57_f58_generated_patterns_install_and_the_server_agrees_with_the_model(cluster):
     fields = {}
 
-    @settings(max_examples=PATTERNS, phases=[Phase.generate])
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
     @given(patterns, st.booleans())
     def collect(pattern, is_anchored):
         pattern = f"^(?:{pattern})$" if is_anchored else pattern
@@ -246,35 +243,85 @@ def test_f57_f58_generated_patterns_install_and_the_server_agrees_with_the_model
                     adapter = pydantic.TypeAdapter(annotation := text(prepare(pattern)))
             except (pydantic_core.SchemaError, re.error):
                 continue
-            fields[f"f{len(fields)}"] = (annotation, {it for it in TEXTS if takes(adapter, it)})
+            fields[f"f{len(fields)}"] = Trial(
+                annotation, [it for it in TEXTS if takes(adapter, it)]
+            )
 
     collect()
+    checked = 0
+    for value, schemas, refused in verdicts(cluster, fields, TEXTS):
+        wrong = {name for name in refused if value in fields[name].valid}
+        if value and value.isascii() and value.isprintable():
+            has_check = {name for name, it in schemas.items() if it.keys() & {"pattern", "anyOf"}}
+            wrong |= {name for name in has_check - refused if value not in fields[name].valid}
+            checked += len(has_check) * (value == "a")
+        assert {name: schemas[name] for name in wrong} == {}, repr(value)
+    assert len(fields) > checked > len(fields) // 4
+
+
+NUMBERS = [0, 1, -1, 2, 5, 0.5, -0.5, 1.5, -1.5, 1e-9, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 1e19]
+SIZED = ["", "a", "é", "😀😀", "abc", [], [1], [1, 2], [1, 2, 3], {}, {"a": 1}, {"a": 1, "b": 2}]
+numbers = st.sampled_from(NUMBERS)
+bounded = st.tuples(
+    st.sampled_from([int, float, int | float]),
+    st.dictionaries(words("ge gt le lt multiple_of"), numbers, max_size=3),
+) | st.tuples(
+    st.sampled_from([str, bytes, list[int], set[int], tuple[int, ...], dict[str, int]]),
+    st.dictionaries(words("min_length max_length"), st.integers(0, 3)),
+)
+
+
+def test_f57_f58_generated_bounds_and_defaults_install_and_refuse_nothing_valid(cluster):
+    fields, values = {}, [*NUMBERS, *SIZED]
+
+    @settings(max_examples=EXAMPLES, phases=[Phase.generate])
+    @given(bounded, st.sampled_from([None, *values]))
+    def collect(case, default):
+        kind, bounds = case
+        assume(bounds.get("multiple_of") != 0)
+        try:
+            adapter = pydantic.TypeAdapter(annotation := Annotated[kind, Field(**bounds)])
+        except pydantic_core.SchemaError:  # Such as a fraction for a bound of an integer.
+            return
+        valid = [it for it in values if takes(adapter, it)]
+        fields[f"f{len(fields)}"] = Trial(annotation, valid, default)
+
+    collect()
+    refusals = 0
+    for value, schemas, refused in verdicts(cluster, fields, values):
+        assert {it: schemas[it] for it in refused if value in fields[it].valid} == {}, value
+        refusals += len(refused)
+    assert refusals > len(fields) * len(values) // 2
+
+
+class Trial(NamedTuple):
+    annotation: Any
+    # Those of the values that its model takes.
+    valid: list
+    default: Any = None
+
+
+def verdicts(cluster, fields, values):
+    """Each value, the schemas of the fields that it was tried in, and those that refused it."""
     # A CRD and an object have only so much room.
-    batches = [dict(list(fields.items())[it : it + 500]) for it in range(0, len(fields), 500)]
-    compared = 0
-    for batch in batches:
-        made = resource(model(**{name: (it[0], None) for name, it in batch.items()}))
+    for start in range(0, len(fields), 500):
+        batch = {name: (it.annotation, it.default) for name, it in [*fields.items()][start:][:500]}
+        made = resource(model(**batch))
         cluster.apply(made.crd())
         schemas = schema_of_spec(made)["properties"]
-        checked = {name for name, it in schemas.items() if it.keys() & {"pattern", "anyOf"}}
-        for number, value in enumerate(TEXTS):
+        for number, value in enumerate(values):
             try:
-                spec = dict.fromkeys(batch, value)
-                cluster.client.create(manifest(made.__name__, f"text-{number}", spec))
-                refused = set()
+                cluster.client.create(
+                    manifest(made.__name__, f"v{number}", dict.fromkeys(batch, value))
+                )
+                yield value, schemas, set()
             except InvalidError as error:
-                refused = field_names(error)
-            wrong = {name for name in refused if value in batch[name][1]}
-            if value and value.isascii() and value.isprintable():
-                wrong |= {name for name in checked - refused if value not in batch[name][1]}
-            assert {name: schemas[name] for name in wrong} == {}, repr(value)
-        compared += len(checked)
-    assert len(fields) > compared > len(fields) // 4
+                yield value, schemas, {*re.findall(r"spec\.(f\d+)", str(error.causes))}
 
 
 def takes(adapter, value):
     try:
-        return adapter.validate_python(value) == value
+        return adapter.validate_json(json.dumps(value), strict=True) is not None
     except pydantic.ValidationError:
         return False
 

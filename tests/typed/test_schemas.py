@@ -34,6 +34,10 @@ class Dog(Model):
     tricks: list[dict[str, int]]
 
 
+class Renamed(Model):
+    new_name: int = Field(1, validation_alias=pydantic.AliasChoices("newName", "oldName"))
+
+
 class Tree(Model):
     children: list["Tree"]
 
@@ -92,6 +96,9 @@ LEAVES = [
         [{"kind": "eel"}],
     ),
     (Annotated[Tree, trimtab.Schemaless], trees, []),
+    (pydantic.AnyUrl, one_of(["s3://bucket#x", "http://a/100%"]), ["example.com"]),
+    (Annotated[str, Field(pattern=r"^\w\s$")], one_of(["a ", "é\u00a0"]), ["a"]),
+    (Renamed, one_of([{"oldName": 2}, {"newName": 3}, {}]), [{"oldName": "a"}]),
 ]
 
 
