@@ -117,6 +117,7 @@ def describe_class(cls, title):
         for name, member in cls.__members__.items():
             yield f"{title}.{name}", spell(member.value)
     elif issubclass(cls, pydantic.BaseModel):
+        cls.model_rebuild()  # Older versions of pydantic make the aliases only then.
         fields = cls.model_fields
         defaults = {
             k: Parameter.empty if it.is_required() else it.default for k, it in fields.items()

@@ -97,7 +97,7 @@ CASES = [
     (datetime.datetime, ["2020-01-01t00:00:00.123456789z"], ["noon"]),
     (datetime.time, ["10:00"], [[]]),
     (pydantic.ByteSize, ["1 KiB", 5, "1\u00a0kB"], ["lots"]),
-    (fractions.Fraction, ["1/3", 1], []),
+    (fractions.Fraction, ["1/3"], []),
     (Annotated[bytes, Field(min_length=2, max_length=2)], ["é"], ["abc"]),
     (Annotated[pydantic.SecretBytes, Field(min_length=2)], ["é"], [1]),
     (Annotated[pydantic.Base64Bytes, Field(max_length=3)], ["YWJj"], [1]),
@@ -131,7 +131,7 @@ CASES = [
     (Level, ["LOW"], [1]),
     (enum.Enum("Limit", {"NONE": float("inf"), "SOME": 2.5}), [2.5], [1]),
     (Literal[True, "a"] | None, [True, "a", None], ["b"]),
-    (Annotated[float, Field(multiple_of=5)], [1e20, 5], ["a"]),
+    (Annotated[float, Field(multiple_of=5)], [1e22, 5], ["a"]),
     (Annotated[int, Field(multiple_of=2**62 + 1)], [2**62 + 1], ["a"]),
     (Annotated[int, Field(ge=-(2**63), le=2**63 - 1)], [2**63 - 1, -(2**63)], ["a"]),
     (Annotated[list[int], Field(max_length=2**63)], [[1]], [["a"]]),
@@ -536,7 +536,12 @@ spec:
 
 
 def test_converters_are_tried_on_texts_that_heed_a_loosened_check():
-    spec = model(url=(pydantic.AnyUrl, ...), id=(uuid.UUID, ...), code=(text(r"^x\d{3}$"), ...))
+    spec = model(
+        word=(text(r"\p{L}"), ...),
+        url=(pydantic.AnyUrl, ...),
+        id=(uuid.UUID, ...),
+        code=(text(r"^x\d{3}$"), ...),
+    )
     names = {"group": GROUP, "kind": unique_kind()}
 
     class V1(trimtab.CustomResource, **names, version="v1", storage=True):

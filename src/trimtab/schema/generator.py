@@ -100,10 +100,11 @@ class _Generator(GenerateJsonSchema):
         return result
 
     def default_schema(self, schema: Any) -> Json:
-        result, default = super().default_schema(schema), schema.get("default")
-        if any(map(_is_unprintable, _leaves(default))):
-            result.pop("default", None)  # The model fills it in.
-        elif isinstance(default, datetime) and not default.tzinfo and "date-time" in str(result):
+        default = schema.get("default")
+        if any(map(_is_unprintable, _leaves(default))):  # The model fills it in.
+            return self.generate_inner(schema["schema"])
+        result = super().default_schema(schema)
+        if isinstance(default, datetime) and not default.tzinfo and "date-time" in str(result):
             result[PROBLEM] = "has a default with no time zone. Give it one, or use NaiveDatetime"
         # Other factories may give a new value each time, which a CRD can't.
         factory = schema.get("default_factory")

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from typing import Any, Final
 
 from hypothesis import strategies as st
@@ -69,12 +70,20 @@ def _texts(schema: Json) -> st.SearchStrategy[str]:
     shortest, longest = schema.get("minLength", 0), schema.get("maxLength", _LARGEST)
     if schema.get("pattern") == PATTERN:
         return _QUANTITIES
-    if "pattern" in schema:
+    if "pattern" in schema and _is_python_pattern(schema["pattern"]):
         printable = st.characters(min_codepoint=32, max_codepoint=126)
         matching = st.from_regex(schema["pattern"], alphabet=printable)
         return matching.filter(lambda it: shortest <= len(it) <= longest)
     plain = st.text(_LETTERS, min_size=shortest, max_size=min(longest, shortest + 8))
     return _FORMATS.get(schema.get("format", ""), plain)
+
+
+def _is_python_pattern(pattern: str) -> bool:
+    """Hypothesis reads no other. For one like `\\p{L}`, the model picks among plain texts."""
+    try:
+        return bool(re.compile(pattern))
+    except re.error:
+        return False
 
 
 def _integers(schema: Json) -> st.SearchStrategy[int]:
