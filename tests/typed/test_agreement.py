@@ -129,6 +129,8 @@ CASES = [
         )
     ),
     (Level, ["LOW"], [1]),
+    (list[Level | None], [["LOW", None]], [[1]]),
+    (keyed(Level), [[{"name": "a", "id": "low"}]], [[{"name": "a", "id": "high"}]]),
     (enum.Enum("Limit", {"NONE": float("inf"), "SOME": 2.5}), [2.5], [1]),
     (Literal[True, "a"] | None, [True, "a", None], ["b"]),
     (Annotated[float, Field(multiple_of=5)], [1e22, 5], ["a"]),
@@ -537,6 +539,7 @@ spec:
 
 def test_converters_are_tried_on_texts_that_heed_a_loosened_check():
     spec = model(
+        level=(Level, ...),
         word=(text(r"\p{L}"), ...),
         url=(pydantic.AnyUrl, ...),
         id=(uuid.UUID, ...),

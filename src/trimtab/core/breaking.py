@@ -16,7 +16,7 @@ from trimtab.core.schemas import (
     enum_of,
     field_schema,
     schema_of,
-    with_text_checks,
+    with_loosened_checks,
 )
 from trimtab.core.values import Json, canonical, clone
 
@@ -95,7 +95,9 @@ def _changes(old: Json, new: Json, path: str) -> Iterator[str]:
     if not _types(old) <= _types(new):
         yield f"{here} changes from {_type_name(old)} to {_type_name(new)}"
         return
-    yield from (f"{here} {text}" for text in _tighter_checks(*map(with_text_checks, (old, new))))
+    yield from (
+        f"{here} {text}" for text in _tighter_checks(*map(with_loosened_checks, (old, new)))
+    )
     if "items" in new:
         yield from _changes(old.get("items", {PRESERVE: True}), new["items"], f"{path}[]")
     if "type" in new and new["type"] == "object":

@@ -60,10 +60,10 @@ def enum_of(schema: Json) -> list[Any] | None:
     return next((it["enum"] for it in holders if "enum" in it), None)
 
 
-def with_text_checks(schema: Json) -> Json:
-    """With the pattern and format that stand in an `anyOf`, beside a pattern of exceptions."""
+def with_loosened_checks(schema: Json) -> Json:
+    """With the checks that stand in an `anyOf`, beside a pattern of exceptions."""
     match schema.get("anyOf"):
-        case [dict(checks), {"pattern": _}] if checks.keys() <= {"pattern", "format"}:
+        case [dict(checks), {"pattern": _}] if checks.keys() <= {"pattern", "format", "enum"}:
             return checks | schema
     return schema
 

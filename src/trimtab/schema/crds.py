@@ -125,7 +125,8 @@ def _version(model: ResourceClass, is_storage: bool, to_install: bool) -> Json:
 def _announce(model: ResourceClass, schema: Json, remarks: Remarks) -> None:
     if remarks.refusals:
         raise DeclarationError(f"Class {model.__name__}: {remarks.refusals[0]}.")
-    with contextlib.suppress(DeclarationError):  # Then there is no telling what it writes.
+    # This runs users' schema hooks in a mode that they may not expect, and only for a warning.
+    with contextlib.suppress(Exception):
         written = structural(json_schema(model, "serialization"))
         written["properties"] |= _ENVELOPE
         remarks.warnings += _unwritable(written, schema, "")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import inspect
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,7 @@ from trimtab.schema.markers import (
     ENCODED,
     KEEP_UNKNOWN,
     MODEL,
+    OPEN_ENUM,
     PROBLEM,
     PYTHON_PATTERN,
     STRIPPED,
@@ -37,7 +39,6 @@ from trimtab.schema.markers import (
 )
 from trimtab.schema.models import Model
 from trimtab.schema.reading import is_model
-from trimtab.schema.scalars import type_of_values
 
 _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s"}
 
@@ -93,11 +94,8 @@ class _Generator(GenerateJsonSchema):
         kind = schema["cls"]
         if issubclass(kind, enum.Flag):  # Its members combine.
             return {"type": "integer"}
-        result = super().enum_schema(schema)
-        if kind._missing_.__func__ is not vars(enum.Enum)["_missing_"].__func__:
-            # It finds members for other values too.
-            result |= type_of_values(result.pop("enum"))
-        return result
+        finds_others = inspect.getattr_static(kind, "_missing_") is not vars(enum.Enum)["_missing_"]
+        return super().enum_schema(schema) | {OPEN_ENUM: finds_others}
 
     def default_schema(self, schema: Any) -> Json:
         default = schema.get("default")

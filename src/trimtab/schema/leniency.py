@@ -6,11 +6,11 @@ ordinary mistakes, and the model judges the rest.
 
 from typing import Final
 
-from trimtab.core.schemas import RULES
+from trimtab.core.schemas import RULES, enum_of
 from trimtab.core.values import Json
 from trimtab.schema import cel
 from trimtab.schema.go_patterns import misjudged_texts
-from trimtab.schema.markers import ENCODED, PYTHON_PATTERN, STRIPPED
+from trimtab.schema.markers import ENCODED, OPEN_ENUM, PYTHON_PATTERN, STRIPPED
 
 # By format, what pydantic takes and the server does not.
 _OTHER_SPELLINGS: Final = {
@@ -22,6 +22,7 @@ _OTHER_SPELLINGS: Final = {
     "cidr": r"^[0-9a-fA-F]*[.:][0-9a-fA-F.:]*(/[0-9]+\.[0-9.]+|%.+)?$",
     **dict.fromkeys(("uuid", "uuid3", "uuid4", "uuid5"), r"^(urn:uuid:|\{)"),
 }
+_ANYTHING: Final = "^"
 _PADDED: Final = r"^[^!-~]|[^!-~]$"
 
 
@@ -38,6 +39,11 @@ def lenient(schema: Json, outer_rules: str = "", *, is_ruled: bool = False) -> J
             for name, it in schema["properties"].items()
         }
 
+    # Under a rule the enum stays, since the server prices the rule by its longest value.
+    # Elsewhere it goes into `anyOf`, where it refuses nothing but still names the usual values.
+    if schema.pop(OPEN_ENUM, False) and not is_ruled:
+        schema["anyOf"] = [{"enum": enum_of(schema)}, {"pattern": _ANYTHING}]
+        return {key: it for key, it in schema.items() if key not in ("enum", "allOf")}
     is_python, is_stripped = schema.pop(PYTHON_PATTERN, False), schema.pop(STRIPPED, False)
     # The model counts another text than the one that is sent. But the server prices a CEL rule by
     # this bound, and without it might refuse the CRD.

@@ -17,6 +17,8 @@ ALIASES: Final = "x-trimtab-aliases"
 # Which model a schema is of, and which one a field's `default_factory` is.
 MODEL: Final = "x-trimtab-model"
 DEFAULT_MODEL: Final = "x-trimtab-default-model"
+# An enum whose `_missing_` may find members for other values.
+OPEN_ENUM: Final = "x-trimtab-open-enum"
 # Of a text: its pattern is for Python's `re`; the model strips it; it decodes it; it counts bytes.
 PYTHON_PATTERN: Final = "x-trimtab-python-pattern"
 STRIPPED: Final = "x-trimtab-stripped"

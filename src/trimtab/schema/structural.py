@@ -23,7 +23,15 @@ from trimtab.core.values import MISSING, Json, canonical
 from trimtab.schema import cel
 from trimtab.schema.defaults import fits
 from trimtab.schema.leniency import lenient
-from trimtab.schema.markers import ALIASES, DEFAULT_MODEL, IMMUTABLE, MODEL, PROBLEM, WIRE_NAMES
+from trimtab.schema.markers import (
+    ALIASES,
+    DEFAULT_MODEL,
+    IMMUTABLE,
+    MODEL,
+    OPEN_ENUM,
+    PROBLEM,
+    WIRE_NAMES,
+)
 from trimtab.schema.scalars import allow_null, counts, one_of, scalar_checks
 
 _SCALARS: Final = ("string", "integer", "number", "boolean")
@@ -154,7 +162,7 @@ class _Converter:
         if "anyOf" in node:
             return _union([self.convert(member, place) for member in node["anyOf"]], node)
         if node.get("enum"):
-            return one_of(node["enum"])
+            return one_of(node["enum"]) | ({OPEN_ENUM: True} if node.get(OPEN_ENUM) else {})
         if node.get(INT_OR_STRING):
             return {INT_OR_STRING: True} | scalar_checks(node)
         if node.get("type") in _SCALARS:

@@ -14,7 +14,7 @@ from trimtab.core.schemas import (
     LIST_TYPE,
     PRESERVE,
     enum_of,
-    with_text_checks,
+    with_loosened_checks,
 )
 from trimtab.core.values import Json, canonical
 
@@ -47,6 +47,7 @@ _QUANTITIES: Final = st.builds(
 
 def values_of(schema: Json) -> st.SearchStrategy[Any]:
     """As the server stores them, so with their defaults filled in."""
+    schema = with_loosened_checks(schema)
     if choices := enum_of(schema):
         return st.sampled_from(choices)
     if schema.get(INT_OR_STRING):
@@ -66,7 +67,6 @@ def values_of(schema: Json) -> st.SearchStrategy[Any]:
 
 
 def _texts(schema: Json) -> st.SearchStrategy[str]:
-    schema = with_text_checks(schema)
     shortest, longest = schema.get("minLength", 0), schema.get("maxLength", _LARGEST)
     if schema.get("pattern") == PATTERN:
         return _QUANTITIES
