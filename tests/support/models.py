@@ -1,5 +1,7 @@
 """Makes models and typed resources whose names no other test has."""
 
+from typing import Annotated
+
 import pydantic
 from support.lab import GROUP, unique_kind
 
@@ -16,3 +18,11 @@ def resource(spec, status=None, **keywords):
 
 def model(**fields):
     return pydantic.create_model(unique_kind(), __base__=trimtab.Model, **fields)
+
+
+def text(pattern):
+    return Annotated[str, pydantic.Field(pattern=pattern)]
+
+
+def schema_of_spec(made):
+    return made.crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
