@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import subprocess
 import sys
@@ -46,13 +45,10 @@ def waiting_for(lab, balancer, kind, name):
 
 def test_the_operator_and_wait_take_closed_watches_as_routine(lab, balancer):
     def wait_until_idle(watches_opened):
-        """A balancer closes only what has been idle, so the watches stay open for some looks."""
-
         def is_idle():
             assert health.get("/readyz") == (200, {})
-            return balancer.watches_opened >= watches_opened and next(looks) > 5
+            return balancer.watches_opened >= watches_opened and balancer.idle_for > 0.4
 
-        looks = itertools.count()
         lab.cluster.wait_until(is_idle)
 
     health = Health()
@@ -72,12 +68,14 @@ def test_watches_that_all_close_at_once_are_paced_and_reported_and_lose_nothing(
     health, balancer.ends_watches_at_once = Health(), "close_notify"
     lab.run(OPERATOR, *health.flag, kubeconfig=balancer.kubeconfig)
     with waiting_for(lab, balancer, "Awaited", "a") as wait:
-        lab.wait_log("closed before it brings anything")
-        assert health.get("/readyz")[0] == 503
+        lab.cluster.wait_until(
+            lambda: any("awaiteds" in it.path and it.is_watch for it in lab.relay.requests)
+        )
         lab.create()
         lab.cluster.client.patch("Awaited", "a", READY, subresource="status")
         lab.wait_notes("create")
         assert wait.wait(60) == 0
+    lab.cluster.wait_until(lambda: "closed before it brings" in lab.operator.log, timeout=60)
     assert health.get("/readyz")[0] == 503
     assert balancer.watches_opened < 30
     balancer.ends_watches_at_once = None
@@ -99,7 +97,7 @@ async def test_the_clients_watch_and_writes_go_on_after_each_kind_of_closing(
             events = client.watch("configmaps")
             for number, ending in enumerate(ENDINGS):
                 coming = asyncio.ensure_future(anext(events))
-                while balancer.watches_opened <= number:
+                while balancer.watches_opened <= number or balancer.idle_for < 0.2:
                     await asyncio.sleep(0.01)
                 # This loop does not turn meanwhile, so it has yet to hear of the closing.
                 balancer.close_all(ending)

@@ -94,7 +94,7 @@ def balancer(relay, tmp_path):
 @pytest.fixture
 def proxy(relay):
     proxying = tunnel()
-    yield f"http://127.0.0.1:{relay._call(proxying.__aenter__())[0]}"
+    yield f"127.0.0.1:{relay._call(proxying.__aenter__())[0]}"
     relay._call(proxying.__aexit__(None, None, None))
 
 
@@ -110,7 +110,7 @@ def garbage(lab, name):
     return lab.wait_notes("garbage", name=name)[0]["kinds"]
 
 
-@pytest.mark.parametrize("way", ["direct", "proxied", "without uvloop"])
+@pytest.mark.parametrize("way", ["direct", "http", "socks5", "without uvloop"])
 def test_reopened_watches_leave_no_garbage(lab, balancer, proxy, way):
     def refuse_watch(seen):
         is_due = refusals and seen.is_watch and seen.path.endswith("/widgets")
@@ -131,7 +131,9 @@ def test_reopened_watches_leave_no_garbage(lab, balancer, proxy, way):
     refusals, numbers, lab.relay.rule = [], itertools.count(), refuse_watch
     lab.run(
         COUNTING + "    on.event(*WIDGETS)(lambda name: note('event', name=name))",
-        kubeconfig=balancer.write_kubeconfig(proxy if way == "proxied" else None),
+        kubeconfig=balancer.write_kubeconfig(
+            f"{way}://{proxy}" if way in ("http", "socks5") else None
+        ),
         imports="import sys; sys.modules['uvloop'] = None" if way == "without uvloop" else "",
     )
     close_watches("fin", 500)
@@ -143,7 +145,7 @@ def test_reopened_watches_leave_no_garbage(lab, balancer, proxy, way):
 def test_failed_requests_leave_no_garbage(
     lab, balancer, proxy, refusing_port, monkeypatch, is_proxied
 ):
-    plane, way = lab.relay.plane, {"proxy-url": proxy if is_proxied else None}
+    plane, way = lab.relay.plane, {"proxy-url": f"http://{proxy}" if is_proxied else None}
     plugin = {"apiVersion": "v", "args": [json.dumps({"status": {"token": plane.token}})]}
     others = [
         (way | {"server": f"https://127.0.0.1:{refusing_port}"}, {}),

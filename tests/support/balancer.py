@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 import struct
+import time
 from urllib.parse import urlsplit
 
 from support.relay import write_kubeconfig
@@ -22,6 +23,7 @@ class Balancer:
         self.ends_watches_at_once = None
         self.watches_opened = 0
         self._writers = {}
+        self._last_reply = time.monotonic()
         self._pem = folder / "balancer.pem"
         self._pem.write_bytes(pem or b"".join(self_signed(["127.0.0.1"], None)))
 
@@ -35,6 +37,10 @@ class Balancer:
     def __exit__(self, *_):
         self.close_all("rst")
         self.relay._call(self.relay._do(self._server.close))
+
+    @property
+    def idle_for(self):
+        return time.monotonic() - self._last_reply
 
     def write_kubeconfig(self, proxy=None, user=None):
         cluster = {
@@ -69,6 +75,7 @@ class Balancer:
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while (data := await far_reader.read(2**16)) and not writer.is_closing():
                 opens = self._writers[writer] and data.startswith(b"HTTP/1.1 200")
+                self._last_reply = time.monotonic()
                 self.watches_opened += opens
                 if opens and self.ends_watches_at_once:
                     writer.write(data[: data.index(b"\r\n\r\n") + 4])

@@ -62,7 +62,9 @@ async def tunnel():
         if await reader.readexactly(1) == b"\x05":
             await reader.readexactly((await reader.readexactly(1))[0])
             writer.write(b"\x05\x00")
-            host = await reader.readexactly((await reader.readexactly(5))[4])
+            is_name = (await reader.readexactly(4))[3] == 3
+            host = await reader.readexactly((await reader.readexactly(1))[0] if is_name else 4)
+            host = host if is_name else str(ipaddress.ip_address(host)).encode()
             port = int.from_bytes(await reader.readexactly(2))
             writer.write(b"\x05\x00\x00\x01" + bytes(6))
         else:

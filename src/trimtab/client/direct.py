@@ -11,6 +11,7 @@ import math
 import select
 import socket
 import ssl
+import time
 import traceback
 import weakref
 from typing import Final, cast
@@ -33,6 +34,8 @@ from trimtab.core.settings import OperatorSettings
 
 # Load balancers forget idle connections without a word, so old ones are not trusted.
 _MAX_IDLE: Final = 15.0
+# None closes a connection for being idle sooner than this, so a busy one is spared the check.
+_SURELY_OPEN_FOR: Final = 0.1
 _MAX_UNREAD: Final = 2**20
 _NEXT_ADDRESS_AFTER: Final = 0.25
 
@@ -45,7 +48,7 @@ class _Connection(asyncio.Protocol):
         self.tls = tls
         self.reply = Reply()
         self.is_usable = True
-        self.deadline = math.inf
+        self.deadline = self.idle_since = math.inf
         self._loop = asyncio.get_running_loop()
         self._body = bytearray()
         # Bytes that have arrived: for this reply, and since the last piece of its body.
@@ -91,7 +94,7 @@ class _Connection(asyncio.Protocol):
         """On an idle connection, that is its closing, of which a busy loop has yet to hear."""
         if self._transport.is_closing():
             return True
-        if not hasattr(select, "poll"):
+        if time.monotonic() < self.idle_since + _SURELY_OPEN_FOR or not hasattr(select, "poll"):
             return False
         poll = select.poll()
         poll.register(self._transport.get_extra_info("socket"), select.POLLIN)
@@ -301,7 +304,7 @@ class DirectRoute:
 
     def _put_back(self, connection: _Connection) -> None:
         if connection.is_usable:
-            connection.reply = Reply()
+            connection.reply, connection.idle_since = Reply(), time.monotonic()
             connection.expire_at(self._loop.time() + _MAX_IDLE)
             self._idle.append(connection)
         else:

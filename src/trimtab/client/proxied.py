@@ -4,7 +4,7 @@ import contextlib
 import copy
 import traceback
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 from yarl import URL
@@ -148,6 +148,14 @@ def _socks_connector(url: str) -> aiohttp.BaseConnector:
             try:
                 return await super().connect(*args, **kwargs)
             except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError) as error:
+                _drop_tracebacks(error)
                 raise OSError(str(error)) from None
+
+        async def _connect_via_proxy(self, *args: Any, **kwargs: Any) -> Any:
+            """The proxy's protocol is never ended, so it would stay in a cycle with its writer."""
+            transport, handler = await super()._connect_via_proxy(*args, **kwargs)
+            with contextlib.suppress(AttributeError):
+                cast(Any, handler)._writer._protocol._stream_writer = None
+            return transport, handler
 
     return Connector.from_url(url, rdns=True, limit=0)

@@ -18,7 +18,9 @@ from trimtab.core.retries import growing_delay
 # A watch that stays open for this long has had the time to bring what was waiting.
 PROVEN_AFTER: Final = 0.25
 
-_MAX_FRUITLESS: Final = 5
+# Fruitless watches in a row. The second number takes some 15 s, which no passing hiccup does.
+_LIST_AFTER: Final = 5
+_REPORT_AFTER: Final = 8
 _LONGEST_DELAY: Final = 10.0
 
 
@@ -32,7 +34,11 @@ class Reopening:
     @property
     def is_futile(self) -> bool:
         """If so, the caller must list before each watch, or it would hear of nothing."""
-        return self._fruitless >= _MAX_FRUITLESS
+        return self._fruitless >= _LIST_AFTER
+
+    @property
+    def is_lastingly_futile(self) -> bool:
+        return self._fruitless >= _REPORT_AFTER
 
     @property
     def delay(self) -> float:

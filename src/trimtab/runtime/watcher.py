@@ -4,7 +4,7 @@ It lists, then watches from the list's version, and never gives up:
 
     the watch ends or goes silent   watch again from the last version seen
     the watch is closed             the same, once it is clear that history was not rewound
-    each watch is closed at once    say so in `problem`, back off, and list before each watch
+    each watch is closed at once    back off, list before each watch, and soon say so in `problem`
     410, or history was rewound     list again; what the list lacks was deleted meanwhile
     404                             the CRD may be gone: ask for discovery, and list again
     any other error                 say so in `problem`, back off, and go on where we were
@@ -121,11 +121,10 @@ class Watcher:
             try:
                 await self._run_once()
                 self._failures, delay = 0, max(delay, self._reopening.delay)
-                if self._reopening.is_futile:
+                if self._reopening.is_lastingly_futile:
                     self._fail(_FutileError())
-                if not self._reopening.was_closed:
-                    # The server ends a CRD's watches when the CRD is edited.
-                    self._kind_may_have_changed()
+                # The server ends a CRD's watches when the CRD is edited.
+                self._kind_may_have_changed()
             except GoneError:
                 logger.debug("The watch of %s has expired; listing again.", self)
                 self._version = None
@@ -178,7 +177,7 @@ class Watcher:
             async with contextlib.aclosing(reopening.watch(self._collection, since)) as batches:
                 async for events in batches:
                     self.heard = time.monotonic()
-                    if reopening.is_futile:  # To open is not enough then.
+                    if reopening.is_lastingly_futile:  # To open is not enough then.
                         loop = asyncio.get_running_loop()
                         stack.callback(loop.call_later(PROVEN_AFTER, self._recover).cancel)
                     elif self.problem:
