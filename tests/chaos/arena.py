@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from support.history import History
 from support.lab import Health, Lab
 from support.relay import Relay
 from support.spans import overlaps
@@ -17,11 +18,13 @@ from trimtab import TrimtabError
 from trimtab.testing import Cluster, ControlPlane
 
 FLAGS = ("-A", "--shards", "6")
+RESULTS = ("awaited", "threaded", "converge")
 COMPACTING = ("--watch-cache=false", "--etcd-compaction-interval=2s")
 
 
 class Arena:
-    def __init__(self, lab, seed):
+    def __init__(self, lab, history, seed):
+        self.history = history
         self.lab, self.cluster, self.plane = lab, lab.cluster, lab.cluster.control_plane
         self.seed, self.edits = seed, 0
         self.deaths, self.pauses, self.everyone = {}, [], []
@@ -71,7 +74,7 @@ class Arena:
         client, found, wanted = self.cluster.client, [], {}
         for body in client.list("widgets.test.example"):
             metadata, n, status = body["metadata"], body["spec"]["n"], body.get("status", {})
-            results = [status.get(it) for it in ("awaited", "threaded", "converge")]
+            results = [status.get(it) for it in RESULTS]
             shown = (results, status.get("ready"), status.get("observedGeneration"))
             if "deletionTimestamp" in metadata or shown != ([n] * 3, True, metadata["generation"]):
                 found.append(body)
@@ -86,12 +89,30 @@ class Arena:
             found.append(sorted(set(children) ^ set(wanted.items())))
         return found
 
+    def ready_too_soon(self):
+        """The versions that were ready for a generation, and lacked one of its results."""
+        versions, found, checked = list(self.history.versions), [], 0
+        # A watch that had to list again has missed some generations.
+        wanted = {
+            (it["metadata"]["uid"], it["metadata"]["generation"]): it["spec"]["n"]
+            for it in versions
+        }
+        for version in versions:
+            status = version.get("status", {})
+            n = wanted.get((version["metadata"]["uid"], status.get("observedGeneration")))
+            if status.get("ready") and n is not None:
+                checked += 1
+                found += [version] * any(status.get(it, 0) < n for it in RESULTS)
+        assert checked > 30
+        return found
+
     def check(self):
         with contextlib.suppress(AssertionError):
             self.cluster.wait_until(lambda: not self.discrepancies(), timeout=90)
         for replica in self.everyone:
             (self.lab.folder / f"{replica.pid}.log").write_text(replica.log)
         assert not (left := self.discrepancies()), f"{left}\nThe logs are in {self.lab.folder}."
+        assert self.ready_too_soon() == []
         notes, news = self.lab.notes(), defaultdict(set)
         for it in (it for it in notes if it["call"] == "handled"):
             (old, new), earlier = it["step"], news[it["uid"], it["handler"]]
@@ -120,4 +141,6 @@ def arena(folder, seed):
         Relay(plane, folder) as relay,
         Cluster(plane) as cluster,
     ):
-        yield Arena(Lab(cluster, relay, folder), seed)
+        lab = Lab(cluster, relay, folder)
+        with History(cluster, "widgets.test.example") as history:
+            yield Arena(lab, history, seed)

@@ -60,6 +60,8 @@ async def deleted(name, uid):
 async def tick(name):
     with working("timer", name):
         await asyncio.sleep(0.1)
+    # Its write races the pass's, and carries the standard status too.
+    return random.randrange(2)
 
 
 @on.daemon(*WIDGETS)

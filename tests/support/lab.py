@@ -89,6 +89,9 @@ class Lab:
             _installed.add((self.cluster.control_plane.token, kind))
 
     def source(self, code, imports=""):
+        """`code` is an operator's file, or its text without the usual imports."""
+        if isinstance(code, Path):
+            return code
         path = self.folder / f"operator_{secrets.token_hex(3)}.py"
         path.write_text(f"{PRELUDE}{imports}\n{textwrap.dedent(code)}")
         return path

@@ -31,6 +31,9 @@ class Phase(enum.StrEnum):
     TERMINATING = "Terminating"
 
 
+_READY: Final = (Phase.COMPLETE, Phase.RECONCILING)
+
+
 class Setback(enum.StrEnum):
     """Why a handler has not succeeded, the gravest first. Each is a reason of `Ready`."""
 
@@ -70,6 +73,17 @@ class Facts(msgspec.Struct, frozen=True):
     is_maintained: bool = False
     # A reconciler has reported `ready=False`, which holds only until its next pass.
     is_waiting: bool = False
+    # Its id, if its filters could stop matching. A restart must then know whose word that was.
+    waiting_for: str = ""
+
+
+def is_ready(facts: Facts) -> bool:
+    return phase_of(facts) in _READY
+
+
+def is_ready_at(body: Json, generation: int) -> bool:
+    status = status_of(body)
+    return status.get("ready") is True and status.get("observedGeneration") == generation
 
 
 def phase_of(facts: Facts) -> Phase:
@@ -100,13 +114,14 @@ class Summary(msgspec.Struct, frozen=True):
 def with_summary(status: Json, summary: Summary, stored: Json, now: str) -> Json:
     """`status` with the standard fields set. Transitions count from what is `stored`."""
     facts, phase = summary.facts, phase_of(summary.facts)
-    is_ready = phase in (Phase.COMPLETE, Phase.RECONCILING)
+    is_ready = phase in _READY
     trouble, version = facts.trouble, summary.version
     if trouble is not None and summary.is_message_newer and not trouble.is_final:
         trouble = None
     message = shorten(trouble.message if trouble else summary.message or "", MAX_MESSAGE)
     reason = (trouble.setback if trouble else phase).value
-    named = f"{trouble.handler}: {message}" if trouble and trouble.handler else message
+    speaker = trouble.handler if trouble else facts.waiting_for
+    named = f"{speaker}: {message}" if speaker else message
     is_stalled = phase is Phase.FAILED
     is_unfinished = not (is_ready or is_stalled)
     ours = {
@@ -147,17 +162,22 @@ def read_summary(status: Json) -> Summary | None:
     if not isinstance(generation, int) or generation < 0:
         return None
     message, trouble = _text(status.get("message")), None
+    texts = (_text(conditions.get(it, {}).get("message")) for it in CONDITIONS[1:])
+    speaker = next(filter(None, texts), "").removesuffix(message or "").removesuffix(": ")
     if ready.get("reason") in list(Setback):
-        texts = (_text(conditions.get(it, {}).get("message")) for it in CONDITIONS[1:])
-        named = next(filter(None, texts), "")
-        handler = named.removesuffix(message or "").removesuffix(": ")
-        message, trouble = None, Trouble(Setback(ready["reason"]), handler, message or "")
+        message, trouble = None, Trouble(Setback(ready["reason"]), speaker, message or "")
     is_held = conditions.get("Reconciling", {}).get("reason") == _HELD
     is_working, is_maintained = (
         status.get("ready") is not True,
         status.get("phase") == Phase.RECONCILING,
     )
-    facts = Facts(trouble, is_working=is_working, is_held=is_held, is_maintained=is_maintained)
+    facts = Facts(
+        trouble,
+        is_working=is_working,
+        is_held=is_held,
+        is_maintained=is_maintained,
+        waiting_for="" if trouble else speaker,
+    )
     return Summary(generation, facts, message)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from trimtab.core.digests import digest
-from trimtab.core.status import Setback
+from trimtab.core.status import Setback, Trouble
 from trimtab.core.values import Json
 from trimtab.engine import filters
 from trimtab.engine.arguments import Call, snapshot
@@ -24,7 +24,6 @@ def _forget_failed(tracked: Tracked, body: Json) -> None:
         if is_due and runner.trouble and runner.failed_on != fingerprint_of(tracked, body):
             runner.stop()
             runner.is_finished = False
-            runner.trouble = replace(runner.trouble, setback=Setback.RETRYING)
 
 
 def wanted_runners(
@@ -52,7 +51,13 @@ def wanted_runners(
 
 def sync_runners(tracked: Tracked, wanted: dict[str, Handler], essence: Json) -> None:
     runners = tracked.runners = tracked.runners or {}
-    troubles = {key: runner.trouble for key, runner in runners.items()}
+    inherited, troubles = (
+        tracked.status_keeper and tracked.status_keeper.inherited,
+        _troubles(tracked),
+    )
+    if tracked.status_keeper is not None and not tracked.deleting:
+        selected = wanted.keys() | {key for key, it in runners.items() if it.is_finished}
+        tracked.status_keeper.review_selection(tracked.kind.roster.background, selected, troubles)
     for key, runner in list(runners.items()):
         if wanted.get(key) is not runner.handler and not runner.is_finished:
             runner.stop()
@@ -69,9 +74,24 @@ def sync_runners(tracked: Tracked, wanted: dict[str, Handler], essence: Json) ->
             runners[key].catch_up()
         else:
             runners[key] = (Timer if handler.role is Role.TIMER else Daemon)(tracked, handler)
-            inherited = tracked.status_keeper.inherited if tracked.status_keeper else None
-            is_its = inherited and inherited.handler == handler.id
-            runners[key].trouble = troubles.get(key, inherited if is_its else None)
+            trouble = troubles.get(key)
+            # An edit has started it again. A mere restart changes nothing that the status shows.
+            if trouble is not None and trouble.is_final and trouble is not inherited:
+                trouble = replace(trouble, setback=Setback.RETRYING)
+            runners[key].trouble = trouble
+
+
+def _troubles(tracked: Tracked) -> dict[str, Trouble]:
+    """What a timer or daemon has yet to get over, even if it is started anew."""
+    keeper = tracked.status_keeper
+    if keeper is None:
+        return {}
+    troubles = dict(keeper.abandoned.troubles)
+    troubles |= {key: it.trouble for key, it in (tracked.runners or {}).items() if it.trouble}
+    for slot in tracked.kind.roster.background:
+        if keeper.inherited and keeper.inherited.handler == slot.handlers[0].id:
+            troubles[slot.key], keeper.inherited = keeper.inherited, None
+    return troubles
 
 
 def stop_runners(tracked: Tracked) -> None:

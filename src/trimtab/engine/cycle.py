@@ -66,6 +66,8 @@ class Cycle:
         # The reconcilers have not had their turn; or one has yet to see this body.
         self.is_before_reconcilers = bool(tracked.kind.roster.reconcilers) and not self.deleting
         self.has_unreconciled = False
+        # A handler has begun work that readiness waits for, as opposed to a routine run.
+        self.has_worked = False
         # The classes that reject the object. Their handlers wait.
         self.rejected: Collection[ResourceClass | None] = ()
         # How far the handlers have got, if the standard status is to show that.
@@ -173,8 +175,10 @@ class Cycle:
         if keeper is None or self.assess is None:
             return
         if not (is_routine and keeper.work and keeper.work.generation == self.generation):
-            if not self.failures:
+            # A failure that counted as done shows until an edit, and not just a sibling's retry.
+            if not self.failures and self.ledger.previous is not self.ledger.essence:
                 keeper.unrecorded = None
+            self.has_worked = True
             keeper.work_began(self.assess)
 
     def _tried(self, step: Step, progress: Progress, message: str) -> Record:

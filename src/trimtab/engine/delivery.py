@@ -37,10 +37,10 @@ async def send(tracked: Tracked, outbox: Outbox) -> None:
 
 
 async def send_patiently(
-    tracked: Tracked, edits: list[Edit], turn: Turn, attempts: int | asyncio.Event
+    tracked: Tracked, outbox: Outbox, turn: Turn, attempts: int | asyncio.Event
 ) -> None:
     """For handlers outside the pass: so many attempts, or until that is set. Errors are logged."""
-    outbox, failures = Outbox(edits), 0
+    edits, failures = outbox.edits, 0
     while outbox.edits and not tracked.gone:
         try:
             await send(tracked, outbox)
@@ -73,9 +73,7 @@ class _Delivery:
         # Readiness comes after them then, and needs no write before them.
         has_patches = keeper is not None and self.outbox.has_patches(self.tracked)
         if self.is_split:
-            todo = [
-                it for it in edits if not it.status_is_sent and (it.fns or "status" in it.patch)
-            ]
+            todo = [it for it in edits if it.touches_status and not it.status_is_sent]
             try:
                 if todo or (keeper and (keeper.has_news or not has_patches)):
                     await self.send_status(todo)
@@ -168,7 +166,7 @@ class _Delivery:
             nonlocal summary, is_in_status
             desired = self.edited(current, edits, status=status) if edits else current
             if keeper is not None:
-                desired, summary = keeper.applied(desired, current)
+                desired, summary = keeper.applied(desired, current, edits)
             elif checkpoint is not None:
                 before, desired = desired, checkpoint.put_on(desired, frugal=self.is_frugal)
                 is_in_status = self.is_split and desired.get("status") is not before.get("status")

@@ -17,12 +17,7 @@ class FilterError(Exception):
 
 def selects_object(call: Call, body: Json) -> bool:
     """Every filter, asked about the object as it stands."""
-    path = call.handler.path
-    return (
-        selects_metadata(call, body)
-        and (path is None or _holds(call, _value_test(call), path.values(body)))
-        and passes_when(call)
-    )
+    return selects_metadata(call, body) and _has_field(call, body) and passes_when(call)
 
 
 def selects_change(call: Call, body: Json) -> bool:
@@ -56,8 +51,18 @@ def is_interested(call: Call, body: Json) -> bool:
 
 
 def claims(call: Call, body: Json, *, is_known: bool) -> bool:
-    """Whether the object is this operator's to report on, even if there is nothing to do."""
-    return selects_metadata(call, body) and (is_known or _passes_when_about_object(call))
+    """The filters about the object itself: they hold even if there is nothing to do for it.
+
+    For an object that the operator has handled before, a `when=` that looks at `new` is taken to
+    pick among its changes, as `new=` does.
+    """
+    handler, when = call.handler, call.handler.filters.when
+    is_about_change = is_known and when is not None and "new" in when.named
+    return (
+        selects_metadata(call, body)
+        and (not handler.path_filters_objects or _has_field(call, body))
+        and (is_about_change or _passes_when_about_object(call))
+    )
 
 
 def selects_metadata(call: Call, body: Json) -> bool:
@@ -70,6 +75,11 @@ def selects_metadata(call: Call, body: Json) -> bool:
 def passes_when(call: Call) -> bool:
     when = call.handler.filters.when
     return when is None or _ask(call, when)
+
+
+def _has_field(call: Call, body: Json) -> bool:
+    path = call.handler.path
+    return path is None or _holds(call, _value_test(call), path.values(body))
 
 
 def _passes_when_about_object(call: Call) -> bool:

@@ -1,17 +1,18 @@
 """Which of a kind's handlers are for an object, as opposed to for a change to it."""
 
 import contextlib
+from collections.abc import Iterable
 
 from trimtab.core.state import Reason
 from trimtab.core.values import Json
 from trimtab.engine import filters
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.tracked import Tracked
-from trimtab.registry.handlers import Role
+from trimtab.registry.handlers import Handler, Role
 
 
-def is_claimed(tracked: Tracked, body: Json, essence: Json, *, is_known: bool) -> bool:
-    """Whether it is this operator's to report on."""
+def has_wanted_metadata(tracked: Tracked, body: Json, essence: Json) -> bool:
+    """Whether it has some handler's labels and annotations, whatever the other filters say."""
     roster = tracked.kind.roster
     if roster.is_unfiltered:
         return True
@@ -19,7 +20,24 @@ def is_claimed(tracked: Tracked, body: Json, essence: Json, *, is_known: bool) -
     for handler in roster.claiming:
         call = Call(handler, tracked, source, Reason.CREATE, None, essence)
         with contextlib.suppress(filters.FilterError):
+            if filters.selects_metadata(call, body):
+                return True
+    return False
+
+
+def is_claimed(
+    tracked: Tracked, handlers: Iterable[Handler], body: Json, essence: Json, *, is_known: bool
+) -> bool:
+    """Whether one of the handlers is for this object, even if it has nothing to do now."""
+    source = snapshot(body)
+    for handler in handlers:
+        call = Call(handler, tracked, source, Reason.CREATE, None, essence)
+        try:
             if filters.claims(call, body, is_known=is_known):
+                return True
+        except filters.FilterError:
+            # It counts as a failed attempt of that handler, which the status has to show.
+            if is_known:
                 return True
     return False
 

@@ -1,7 +1,10 @@
 """Each handler's progress during a pass. At any moment it makes a state that is safe to store."""
 
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
 from trimtab.core.digests import digest
 from trimtab.core.state import Progress, Reason, Record, State
+from trimtab.core.status import Setback, Trouble
 from trimtab.core.values import Json, same
 from trimtab.engine.roster import Roster, Slot
 from trimtab.registry.handlers import Role
@@ -48,11 +51,11 @@ class Ledger:
             return record.baseline  # type: ignore[no-any-return]
         return self.essence if Reason.UPDATE in slot.reasons else self.previous
 
-    def is_creating(self) -> bool:
+    def is_creating(self, ignoring: Collection[str] = ()) -> bool:
         """Whether a creation handler has yet to finish. One that has failed for good has."""
         for slot in self._roster.slots:
             record = self.records.get(slot.key) if Role.CREATE in slot.roles else None
-            if record is None or record.baseline is not None:
+            if record is None or record.baseline is not None or slot.key in ignoring:
                 continue
             if record.progress is not Progress.FAILED or self.is_edited_since(record):
                 return True
@@ -61,12 +64,31 @@ class Ledger:
     def children(self, key: str) -> dict[str, Record]:
         return {name: record for name, record in self.records.items() if record.parent == key}
 
+    def families(self, keys: Iterable[str]) -> set[str]:
+        """These keys, with those of their items and sub-handlers, and of theirs."""
+        parents = set(keys)
+        found = set(parents)
+        while parents := {k for k, it in self.records.items() if it.parent in parents} - found:
+            found |= parents
+        return found
+
     def forget_children(self, key: str) -> None:
         """And theirs."""
-        parents = {key}
-        while parents := {name for name, it in self.records.items() if it.parent in parents}:
-            for name in parents:
-                del self.records[name]
+        for name in self.families([key]) - {key}:
+            del self.records[name]
+
+    def troubles(
+        self, records: Mapping[str, Record], *, even_if_edited: bool = False
+    ) -> Iterator[Trouble]:
+        """Why these have not succeeded. A parent that waits for sub-handlers leaves it to them."""
+        waiting = {it.parent for it in records.values() if it.progress is Progress.RETRYING}
+        for key, record in records.items():
+            if record.progress is Progress.FAILED:
+                if even_if_edited or not self.is_edited_since(record):
+                    yield Trouble(Setback.FAILED, key, record.message)
+            elif record.progress is Progress.RETRYING and key not in waiting:
+                setback = Setback.PENDING if record.is_pending else Setback.RETRYING
+                yield Trouble(setback, key, record.message)
 
     def live_records(self) -> dict[str, Record]:
         """Without those of handlers that no longer exist, or of finished parents' steps."""

@@ -276,4 +276,4 @@ class _RawEvents:
                 edits += (await attempt.make(lambda call=call: invoke_call(call, turn))).edits  # type: ignore[misc]
                 break
         if edits:
-            await send_patiently(tracked, edits, turn, _WRITES_PER_EVENT)
+            await send_patiently(tracked, Outbox(edits), turn, _WRITES_PER_EVENT)

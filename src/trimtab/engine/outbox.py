@@ -1,6 +1,6 @@
 """What is yet to be written to an object: handlers' edits, and then the checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -30,6 +30,10 @@ class Edit(msgspec.Struct, eq=False):
     status_is_sent: bool = False
     # Beside the standard status, conditions are merged by their types.
     conditions: tuple[Json, ...] = ()
+
+    @property
+    def touches_status(self) -> bool:
+        return bool(self.fns) or "status" in self.patch
 
     @property
     def reaches_beyond_status(self) -> bool:
@@ -62,6 +66,11 @@ class Outbox(msgspec.Struct):
     @property
     def is_for_deletion(self) -> bool:
         return self.checkpoint is not None and self.checkpoint.is_for_deletion
+
+    def has_more_than(self, carried: Collection[Edit], tracked: "Tracked") -> bool:
+        """Whether anything is left to write after a write to the status that has those edits."""
+        unsent = {it for it in self.edits if it.touches_status and not it.status_is_sent}
+        return not unsent.issubset(carried) or self.has_patches(tracked)
 
     def has_patches(self, tracked: "Tracked") -> bool:
         """Whether an edit is still to change something outside `status`."""

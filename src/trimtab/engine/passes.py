@@ -18,7 +18,12 @@ from trimtab.engine.children import cleanup
 from trimtab.engine.children.reconcilers import reconcile
 from trimtab.engine.cycle import Cycle
 from trimtab.engine.delivery import send
-from trimtab.engine.interest import has_deletion_handler, interested_roles, is_claimed
+from trimtab.engine.interest import (
+    has_deletion_handler,
+    has_wanted_metadata,
+    interested_roles,
+    is_claimed,
+)
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.outbox import Outbox
 from trimtab.engine.planning import blocks_deletion
@@ -113,9 +118,7 @@ class Pass:
     def _check_body(self) -> None:
         tracked, roster = self.tracked, self.roster
         if roster.models:
-            is_ours = not tracked.deleting and is_claimed(
-                tracked, self.body, self.essence, is_known=True
-            )
+            is_ours = not tracked.deleting and has_wanted_metadata(tracked, self.body, self.essence)
             self.rejected = typed.rejections(tracked, self.body, roster.models if is_ours else ())
         if roster.has_standard_status:
             assessment.start_keeper(tracked, self.body)
@@ -125,11 +128,18 @@ class Pass:
         keeper = self.tracked.status_keeper
         if keeper is None:
             return False
-        is_known = keeper.work is not None or bool(self.rejected)
-        if is_claimed(self.tracked, self.body, self.essence, is_known=is_known):
+        if self._is_claimed(is_known=keeper.work is not None):
             keeper.is_claimed = True
             return True
         return keeper.let_go(self.body["metadata"].get("generation", 0))
+
+    def _is_claimed(self, *, is_known: bool) -> bool:
+        tracked, roster = self.tracked, self.roster
+        if roster.claims_all or self.rejected:
+            return True
+        if tracked.deleting and is_known:
+            return has_wanted_metadata(tracked, self.body, self.essence)
+        return is_claimed(tracked, roster.claiming, self.body, self.essence, is_known=is_known)
 
     async def _show_idle(self) -> None:
         """The standard status of an object for which no handler runs in this pass."""
@@ -231,6 +241,8 @@ class Pass:
         keeper = tracked.status_keeper if self._may_show() else None
         assess = functools.partial(assessment.assess, cycle, checkpoint)
         outbox.checkpoint, cycle.assess = checkpoint, assess if keeper else None
+        if keeper is not None:
+            keeper.pass_outbox = outbox
         try:
             is_done = await run_change_handlers(cycle)
             checkpoint.is_over = is_done and await self._tend_children(cycle)

@@ -29,6 +29,10 @@ class Slot(msgspec.Struct, frozen=True):
     roles: frozenset[Role]
     reasons: frozenset[Reason]
 
+    @property
+    def follows_edits(self) -> bool:
+        return Reason.UPDATE in self.reasons
+
 
 class Roster:
     def __init__(
@@ -54,6 +58,9 @@ class Roster:
             not (it.filters.labels or it.filters.annotations or it.filters.when)
             for it in self.claiming
         )
+        # Whether one of them selects every object, so that no filter has to be asked.
+        self.claims_all = any(not it.filters_objects for it in self.claiming)
+        self.may_abandon_work = standard_status and any(it.filters_objects for it in self.claiming)
         self.models = list({it.model: None for it in handlers if it.model and not it.is_passive})
         self.reasons = {slot.key: slot.reasons for slot in self.slots}
         self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]

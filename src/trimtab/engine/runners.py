@@ -11,6 +11,7 @@ from trimtab.core.values import Json
 from trimtab.engine.arguments import Call
 from trimtab.engine.calls import Attempt, invoke_call
 from trimtab.engine.delivery import send_patiently
+from trimtab.engine.outbox import Outbox
 from trimtab.engine.status.reports import Reporter
 from trimtab.engine.stopping import DaemonStopped, DaemonStoppingReason
 from trimtab.engine.tracked import Tracked
@@ -33,6 +34,7 @@ class Runner:
         "is_finished",
         "is_running",
         "is_stopping",
+        "outbox",
         "started",
         "tracked",
         "trouble",
@@ -50,6 +52,8 @@ class Runner:
         # The digest of the essence on which its last call failed for good.
         self.failed_on: str | None = None
         self.trouble: Trouble | None = None
+        # What its last call has yet to write, if readiness waits for that call.
+        self.outbox: Outbox | None = None
         # It has reported `ready=`, and the generation that its last call began on.
         self.vouches, self.generation = False, 0
         timing = handler.timing
@@ -91,8 +95,12 @@ class Runner:
         """If it is behind, it runs soon."""
 
     def _heard(self, ready: bool | None) -> bool | None:
-        self.vouches = self.vouches or ready is not None
+        """Told each report's `ready=`, in any thread. Returns what of it holds at once."""
         return ready
+
+    def _call_ended(self) -> bool:
+        """Whether the call that has just ended lifts a hold on readiness."""
+        return False
 
     def _call(self) -> Call:
         call = Call(self.handler, self.tracked, self.tracked.live_body())
@@ -126,21 +134,36 @@ class Runner:
         outcome = await attempt.make(lambda: invoke_call(call, turn))
         is_retrying = outcome.verdict.progress is Progress.RETRYING
         self.attempts, self.started = (call.attempts + 1, call.started) if is_retrying else (0, 0.0)
-        is_last = not (will_repeat or is_retrying or self.is_stopping)
-        writes = self._flag()._for_tasks if is_last else _WRITES_PER_TICK
+        is_last = not (will_repeat or is_retrying)
+        # A routine call's write may wait or be dropped, but not one that makes the object ready.
+        outbox, is_lifting = Outbox(outcome.edits), self._call_ended()
+        is_decisive = self.tracked.status_keeper is not None and (
+            is_lifting or self.is_awaited or bool(self.trouble) or self.is_behind(generation)
+        )
+        self.outbox = outbox if is_decisive else None
+        is_insistent = is_last or (is_decisive and outcome.verdict.progress is Progress.DONE)
+        writes = (
+            self._flag()._for_tasks if is_insistent and not self.is_stopping else _WRITES_PER_TICK
+        )
         # One that returns because it was told to has not got over its trouble.
         if not (self.is_stopping and outcome.verdict.progress is Progress.DONE):
             self._conclude(outcome.verdict)
         self.generation = generation
-        is_editing = any(edit.fns or "spec" in edit.patch for edit in outcome.edits)
+        is_editing = self._edits_spec(outbox)
         for edit in outcome.edits if outcome.verdict.progress is Progress.DONE else ():
             edit.on_refusal = lambda reason: self._conclude(Verdict(Progress.FAILED, 0, reason))
-        await send_patiently(self.tracked, outcome.edits, turn, writes)
-        if is_editing:  # Or its own edit would start it again, without end.
-            self.generation = self._newest_generation()
+        await send_patiently(self.tracked, outbox, turn, writes)
+        self.outbox = None
+        # Its own edit must not start it again, without end. Someone else's beside it must.
+        if is_editing and self._newest_generation() == generation + 1:
+            self.generation += 1
         if self.tracked.status_keeper is not None:
             self.tracked.status_keeper.show_if_changed()
         return outcome.verdict
+
+    def _edits_spec(self, outbox: Outbox) -> bool:
+        is_possible = any(it.fns or "spec" in it.patch for it in outbox.edits)
+        return self.vouches and is_possible and outbox.has_patches(self.tracked)
 
     def _newest_generation(self) -> int:
         is_wanted = self.tracked.status_keeper and "report" in self.handler.callee.arguments

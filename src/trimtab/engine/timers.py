@@ -14,11 +14,12 @@ from trimtab.runtime.workers import Turn
 class Timer(Runner):
     """Between ticks it is an entry in the loop's schedule, not a task."""
 
-    __slots__ = ("_alarm",)
+    __slots__ = ("_alarm", "_says_ready")
 
     def __init__(self, tracked: Tracked, handler: Handler) -> None:
         super().__init__(tracked, handler)
         self._alarm: asyncio.TimerHandle | None = None
+        self._says_ready = False
         self._tick_in(self._initial_delay())
 
     @property
@@ -64,6 +65,19 @@ class Timer(Runner):
             elapsed = (loop.time() - began) % timing.interval if timing.sharp else 0
             self._tick_in(timing.interval - elapsed)
         self.catch_up()
+
+    def _heard(self, ready: bool | None) -> bool | None:
+        """`ready=True` waits for the end of the call, which may yet raise or return a result."""
+        if ready is not None:
+            self.vouches, self._says_ready = True, ready
+        return False if ready is False else None
+
+    def _call_ended(self) -> bool:
+        keeper, says_ready, self._says_ready = self.tracked.status_keeper, self._says_ready, False
+        if not (says_ready and keeper is not None and keeper.is_held):
+            return False
+        keeper.report(None, None, True)
+        return True
 
     def _tick_in(self, delay: float) -> None:
         services = self.tracked.kind.services

@@ -99,6 +99,18 @@ class Handler(msgspec.Struct, frozen=True, eq=False):
         return self.role in (Role.EVENT, Role.INDEX)
 
     @property
+    def path_filters_objects(self) -> bool:
+        """Whether `field=` says which objects it is for, rather than which changes."""
+        return self.path is not None and self.role not in (Role.UPDATE, Role.FIELD, Role.ITEM)
+
+    @property
+    def filters_objects(self) -> bool:
+        filters = self.filters
+        return self.path_filters_objects or bool(
+            filters.labels or filters.annotations or filters.when
+        )
+
+    @property
     def is_webhook(self) -> bool:
         return self.role in (Role.VALIDATE, Role.MUTATE)
 

@@ -79,14 +79,14 @@ def _has_outdated_steps(cycle: Cycle, step: Step, record: Record | None) -> bool
     if record is None or record.progress is Progress.WAITING or call.reason is not Reason.UPDATE:
         return False
     records = cycle.ledger.records
-    family, outdated = [step.key], False
-    for key in family:
-        for name in cycle.ledger.children(key).keys() - family:
-            family.append(name)
-            since = cycle.call(call.handler, call.reason, records[name].baseline, None)
-            outdated = outdated or (records[name].progress is Progress.DONE and has_changed(since))
+    steps = (records[key] for key in cycle.ledger.families([step.key]) - {step.key})
+    # Thousands of steps may share one baseline.
+    baselines = {id(it.baseline): it.baseline for it in steps if it.progress is Progress.DONE}
     return (
-        outdated
+        any(
+            has_changed(cycle.call(call.handler, call.reason, it, None))
+            for it in baselines.values()
+        )
         and not has_changed(call)
         and selects_metadata(call, cycle.body)
         and passes_when(call)

@@ -1,16 +1,16 @@
 """The change handlers' step of a pass: each gets its turn, unless the pass is cut short."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from trimtab.core.status import gravest
 from trimtab.core.values import same
 from trimtab.engine.changes.items import run_items
 from trimtab.engine.changes.ordering import in_order
 from trimtab.engine.changes.slots import run_slot
 from trimtab.engine.cycle import Cycle
-from trimtab.engine.interest import is_claimed
+from trimtab.engine.interest import has_wanted_metadata, is_claimed
 from trimtab.engine.planning import Situation, candidates, is_due
-from trimtab.engine.roster import Slot
 from trimtab.registry.handlers import Role
 
 
@@ -19,16 +19,17 @@ async def run_change_handlers(cycle: Cycle) -> bool:
     tracked, ledger = cycle.tracked, cycle.ledger
     if not (ledger.records or tracked.resuming or cycle.deleting):
         return True
-    situation = Situation(cycle.deleting, ledger.is_creating(), tracked.resuming or ())
+    parked = _parked(cycle)
+    situation = Situation(cycle.deleting, ledger.is_creating(parked), tracked.resuming or ())
     left = {slot.key: slot for slot in tracked.kind.roster.slots}
     for slot in map(left.__getitem__, _order(cycle, situation)):
         if cycle.is_interrupted:
             return False
         if cycle.rejected and any(it.model in cycle.rejected for it in slot.handlers):
             continue
-        if _is_parked(cycle, slot):
-            continue
-        if Role.ITEM in slot.roles:
+        if slot.key in parked:
+            pass
+        elif Role.ITEM in slot.roles:
             await run_items(cycle, slot)
         else:
             await run_slot(cycle, slot, situation)
@@ -55,14 +56,31 @@ def _order(cycle: Cycle, situation: Situation) -> Iterator[str]:
         yield from in_order(due, lifecycle, cycle, reason)
 
 
-def _is_parked(cycle: Cycle, slot: Slot) -> bool:
-    """What was tried and is unfinished waits for an object that no handler selects for now."""
+def _parked(cycle: Cycle) -> Collection[str]:
+    """The handlers that were tried and are unfinished, and keep their place without running.
+
+    With the standard status, each does so while its own filters don't select the object, since
+    skipping it would make the object ready. Otherwise they do while no handler's labels match.
+    """
     tracked, ledger = cycle.tracked, cycle.ledger
-    if tracked.kind.roster.is_unfiltered or tracked.deleting:
-        return False
-    records = (ledger.records.get(slot.key), *ledger.children(slot.key).values())
-    was_tried = any(it and it.attempts for it in records)
-    return was_tried and not is_claimed(tracked, cycle.first_body, ledger.essence, is_known=True)
+    roster, keeper, body = tracked.kind.roster, tracked.status_keeper, cycle.first_body
+    if tracked.deleting:
+        return ()
+    if keeper is None or not roster.may_abandon_work:
+        if has_wanted_metadata(tracked, body, ledger.essence):
+            return ()
+        return {it.parent or key for key, it in ledger.records.items() if it.attempts}
+    selected, unfinished = [], {}
+    for slot in roster.slots:
+        if is_claimed(tracked, slot.handlers, body, ledger.essence, is_known=True):
+            selected.append(slot.key)
+            continue
+        family = ledger.families([slot.key])
+        records = {key: it for key, it in ledger.records.items() if key in family}
+        if trouble := gravest(ledger.troubles(records, even_if_edited=True)):
+            unfinished[slot.key] = trouble
+    keeper.review_selection(roster.slots, selected, unfinished)
+    return keeper.abandoned.troubles.keys() & unfinished.keys()
 
 
 def _must_reread(cycle: Cycle) -> bool:

@@ -23,6 +23,7 @@ from trimtab.engine.children.reconciler_state import HARDLY, PERHAPS, SURELY, Re
 from trimtab.engine.cycle import Cycle
 from trimtab.engine.roster import Slot
 from trimtab.engine.status.reports import Reporter
+from trimtab.engine.tracked import Tracked
 from trimtab.registry.handlers import Handler
 from trimtab.runtime.queue import Priority
 
@@ -32,6 +33,7 @@ _WORTH_A_WARNING: Final = 1.0
 
 async def reconcile(cycle: Cycle) -> None:
     tracked = cycle.tracked
+    unfinished = _unfinished_work(tracked)
     states = tracked.reconciling = tracked.reconciling or {}
     for slot in tracked.kind.roster.reconcilers:
         state = states.get(slot.key)
@@ -41,6 +43,8 @@ async def reconcile(cycle: Cycle) -> None:
             state = None
         if handler is not None:
             states[slot.key] = state or ReconcilerState(tracked, slot.key, handler)
+    if tracked.status_keeper is not None:
+        tracked.status_keeper.review_selection(tracked.kind.roster.reconcilers, states, unfinished)
     for slot in tracked.kind.roster.reconcilers:
         if cycle.is_interrupted:
             return
@@ -50,6 +54,20 @@ async def reconcile(cycle: Cycle) -> None:
     if tracked.kind.roster.owns_children:
         is_settled = not cycle.rejected and not any(it.trouble for it in states.values())
         await cleanup.review(tracked, is_settled=is_settled and bool(states))
+
+
+def _unfinished_work(tracked: Tracked) -> dict[str, Trouble]:
+    """Why each reconciler that has failed, or has said that the object is not ready, has."""
+    keeper = tracked.status_keeper
+    if keeper is None or not tracked.kind.roster.may_abandon_work:
+        return {}
+    if tracked.reconciling is None:
+        return {keeper.inherited.handler: keeper.inherited} if keeper.inherited else {}
+    return {
+        key: it.trouble or Trouble(Setback.RETRYING, key, it.message or "")
+        for key, it in tracked.reconciling.items()
+        if it.trouble or it.is_waiting
+    }
 
 
 def _selected(cycle: Cycle, slot: Slot) -> Handler | None:
@@ -155,7 +173,10 @@ class _Run:
                 raise PermanentError("it returned before a children.ensure() had ended. Await each")
             # One that can't land fails the run, before anything is pruned.
             result = checked_result(result, handler.result_at)
-            if not (self._is_held or ensurer.has_failed or ensurer.leaving or cycle.is_interrupted):
+            if cycle.is_interrupted:
+                # What it would have pruned is still there, so this generation is not done.
+                cycle.has_unreconciled = cycle.has_unreconciled or cycle.has_worked
+            elif not (self._is_held or ensurer.has_failed or ensurer.leaving):
                 await ensurer.prune()
         except Exception as error:
             self._error = error

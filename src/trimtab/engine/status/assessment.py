@@ -1,7 +1,5 @@
 """Reads from a pass how far its handlers have got, for the standard status."""
 
-from collections.abc import Iterator, Mapping
-
 from trimtab.core.state import Progress, Reason, Record
 from trimtab.core.status import Setback, Trouble, gravest
 from trimtab.core.values import Json
@@ -30,28 +28,33 @@ def rejection(tracked: Tracked) -> Trouble | None:
 
 
 def assess(cycle: Cycle, checkpoint: Checkpoint) -> Work | None:
-    """None if there is nothing to show: the object is about to go, or the pass was cut short."""
+    """None if the object is about to go, or if the pass was cut short before it did any work."""
     if checkpoint.may_release() and checkpoint.held.issuperset(
         cycle.first_body["metadata"]["finalizers"]
     ):
         return None
-    if cycle.is_before_reconcilers and not cycle.is_running:
+    if cycle.is_before_reconcilers and not (cycle.is_running or cycle.has_worked or cycle.rejected):
         return None
     tracked, ledger, keeper = cycle.tracked, cycle.ledger, cycle.tracked.status_keeper
     assert keeper is not None
     records = _unfinished(ledger, tracked.kind.roster, deleting=cycle.deleting)
-    troubles = list(_troubles(records, ledger))
+    troubles = list(ledger.troubles(records))
     if keeper.unrecorded and keeper.unrecorded[0] == cycle.generation:
         troubles.append(keeper.unrecorded[1])
     troubles += filter(None, [rejection(tracked)])
     states = [] if cycle.deleting else list((tracked.reconciling or {}).values())
     troubles += (it.trouble for it in states if it.trouble)
-    # Until the server has taken a handler's patch, that handler may yet fail.
-    is_busy = cycle.is_running or cycle.has_unreconciled or cycle.outbox.has_patches(tracked)
+    is_busy = cycle.is_running or cycle.is_before_reconcilers or cycle.has_unreconciled
     is_unfinished = is_busy or bool(records and not troubles)
-    is_held = any(it.is_waiting for it in states)
+    waiting = [it for it in states if it.is_waiting]
     return Work(
-        cycle.generation, gravest(troubles), is_unfinished, cycle.deleting, bool(states), is_held
+        cycle.generation,
+        gravest(troubles),
+        is_unfinished,
+        cycle.deleting,
+        is_maintained=bool(states),
+        is_held=bool(waiting),
+        held_by=next((it.key for it in waiting if it.handler.filters_objects), ""),
     )
 
 
@@ -64,20 +67,5 @@ def _unfinished(ledger: Ledger, roster: Roster, *, deleting: bool) -> dict[str, 
     }
     if not deleting:
         return records
-    keys = [slot.key for slot in roster.slots if Role.DELETE in slot.roles]
-    for key in keys:
-        keys += ledger.children(key).keys() - keys
-    return {
-        key: records[key] for key in keys if key in records and records[key].reason is Reason.DELETE
-    }
-
-
-def _troubles(records: Mapping[str, Record], ledger: Ledger) -> Iterator[Trouble]:
-    """A parent that only waits for its sub-handlers leaves the word to them."""
-    waiting = {it.parent for it in records.values() if it.progress is Progress.RETRYING}
-    for key, record in records.items():
-        if record.progress is Progress.FAILED and not ledger.is_edited_since(record):
-            yield Trouble(Setback.FAILED, key, record.message)
-        elif record.progress is Progress.RETRYING and key not in waiting:
-            setback = Setback.PENDING if record.is_pending else Setback.RETRYING
-            yield Trouble(setback, key, record.message)
+    keys = ledger.families(slot.key for slot in roster.slots if Role.DELETE in slot.roles)
+    return {key: it for key, it in records.items() if key in keys and it.reason is Reason.DELETE}

@@ -2,29 +2,39 @@
 
 Every write to the status carries it along. A write of its own is made only for what has gone
 unshown for a second, so quick handlers cost none.
+
+Several tasks write, so `_summary` is the one place that decides readiness. A write turns the object
+ready only if it carries, or comes after, everything that the generation's work has to write.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Final
 
 import msgspec
+from msgspec.structs import replace
 
 from trimtab.core.schemas import prune
 from trimtab.core.status import (
     Facts,
     Phase,
+    Setback,
     Summary,
     Trouble,
     gravest,
+    is_ready,
+    is_ready_at,
     phase_of,
     read_summary,
     status_of,
     with_summary,
 )
 from trimtab.core.values import Json, same
+from trimtab.engine.outbox import Edit, Outbox
+from trimtab.engine.roster import Slot
+from trimtab.engine.status.abandoned import AbandonedWork
 from trimtab.runtime.clock import timestamp
 
 if TYPE_CHECKING:
@@ -46,6 +56,7 @@ class Work(msgspec.Struct, frozen=True):
     # Whether one of them maintains the object, and whether one says that it is not ready.
     is_maintained: bool = False
     is_held: bool = False
+    held_by: str = ""
 
 
 Assess = Callable[[], Work | None]
@@ -64,16 +75,18 @@ class StatusKeeper:
         "_repairs",
         "_shown",
         "_tracked",
+        "_vouched_for",
+        "abandoned",
         "first_message",
         "has_news",
         "inherited",
         "is_claimed",
         "is_held",
         "is_retired",
-        "is_vouched_for",
         "lock",
         "message",
         "messages",
+        "pass_outbox",
         "unrecorded",
         "version",
         "work",
@@ -100,12 +113,17 @@ class StatusKeeper:
         self.messages = 0
         self.version: str | None = None
         self.is_held = facts.is_held
-        # A handler has said whether it is ready, or it was so before this process began.
+        # The generation that was ready before this process began, and so awaits nobody's word.
+        self._vouched_for = stored.generation if stored and not facts.is_working else None
         is_current = stored is not None and stored.generation == body["metadata"].get("generation")
-        self.is_vouched_for = is_current and not facts.is_working
+        self.abandoned = AbandonedWork(was_edited_unseen=not is_current)
+        # What the present pass has yet to write.
+        self.pass_outbox: Outbox | None = None
         self.is_retired = False
         # The trouble that an earlier process showed, and a failure that no stored state holds.
         self.inherited = facts.trouble
+        if facts.waiting_for:
+            self.inherited = Trouble(Setback.RETRYING, facts.waiting_for, self.message or "")
         self.unrecorded: tuple[int, Trouble] | None = None
         # Some handler selects the object.
         self.is_claimed = False
@@ -132,7 +150,7 @@ class StatusKeeper:
         if version is not None:
             self.version = version
         if ready is not None:
-            self.is_held, self.is_vouched_for = not ready, True
+            self.is_held = not ready
         if not self.has_news:
             self.has_news = True
             loop = self._tracked.kind.services.loop
@@ -153,9 +171,22 @@ class StatusKeeper:
         """Let go of the pass."""
         if self._assess is not None:
             self.work = self._assess() or self.work
-        self._began = self._assess = None
+        self._began = self._assess = self.pass_outbox = None
         if not self.has_news and self._shown == self._summary():
             self.stop()
+
+    def review_selection(
+        self, slots: Sequence[Slot], selected: Collection[str], unfinished: Mapping[str, Trouble]
+    ) -> None:
+        """Say which handlers of one sort select the object, and which have not finished."""
+        if not self._tracked.kind.roster.may_abandon_work:
+            return
+        for slot in self.abandoned.review(slots, selected, unfinished):
+            self._tracked.logger.warning(
+                "%s no longer selects it, but had not finished. It stays unready until that "
+                "handler selects it again, or another takes over.",
+                slot.handlers[0],
+            )
 
     def let_go(self, generation: int) -> bool:
         """No handler selects it now. Whether to say, one last time, that nothing maintains it."""
@@ -184,10 +215,15 @@ class StatusKeeper:
         if summary is not None and (shown is None or summary.facts != shown.facts):
             self.show_in(0)
 
-    def applied(self, desired: Json, current: Json) -> tuple[Json, Summary | None]:
-        """`desired` with the standard fields. Pass the summary to `confirm` once it is written."""
+    def applied(
+        self, desired: Json, current: Json, carried: Collection[Edit]
+    ) -> tuple[Json, Summary | None]:
+        """`desired`, which has those edits in it, with the standard fields.
+
+        Pass the summary to `confirm` once it is written.
+        """
         self.has_news = False
-        if (summary := self._summary()) is None:
+        if (summary := self._summary(carried)) is None:
             return desired, None
         before, now = status_of(desired), timestamp()
         status = with_summary(before, summary, status_of(current), now)
@@ -214,7 +250,7 @@ class StatusKeeper:
             )
         return self._repairs < _MOST_REPAIRS
 
-    def _summary(self) -> Summary | None:
+    def _summary(self, carried: Collection[Edit] = ()) -> Summary | None:
         work = self.work if self._assess is None else self._assess()
         if work is None:
             return None
@@ -222,19 +258,37 @@ class StatusKeeper:
         # That the operator is stopping says nothing about the object.
         live = [runner for runner in runners if self.is_retired or not runner.is_stopping]
         is_awaited = any(
-            (runner.is_awaited and not self.is_vouched_for) or runner.is_behind(work.generation)
+            (runner.is_awaited and work.generation != self._vouched_for)
+            or runner.is_behind(work.generation)
             for runner in live
         )
+        abandoned = () if work.is_deleting else self.abandoned.troubles.values()
         facts = Facts(
-            gravest([work.trouble, *(runner.trouble for runner in runners)]),
+            gravest([work.trouble, *(runner.trouble for runner in runners), *abandoned]),
             work.is_deleting,
             work.is_unfinished or is_awaited,
             self.is_held,
             work.is_maintained or any(runner.maintains for runner in live),
             work.is_held,
+            work.held_by,
         )
+        # Routine writes come and go while an object is ready, and must not make it flap.
+        if (
+            is_ready(facts)
+            and self._has_work_ahead(carried)
+            and not is_ready_at(self._tracked.body(), work.generation)
+        ):
+            facts = replace(facts, is_working=True)
         is_newer = self._is_message_newer and self._began is not None
         return Summary(work.generation, facts, self.message, is_newer, self.version)
+
+    def _has_work_ahead(self, carried: Collection[Edit]) -> bool:
+        """Whether a handler is running, or has left an edit that the server may yet refuse."""
+        tracked = self._tracked
+        outboxes = (self.pass_outbox, *(it.outbox for it in (tracked.runners or {}).values()))
+        return self._began is not None or any(
+            it.has_more_than(carried, tracked) for it in outboxes if it is not None
+        )
 
     def _show_news_soon(self) -> None:
         if self.has_news:

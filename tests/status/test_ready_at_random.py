@@ -1,0 +1,93 @@
+"""Random mixes of handlers, endings and refused writes. `ROUNDS=` and `SEED=` make other runs."""
+
+import asyncio
+import os
+import random
+from pathlib import Path
+
+import pytest
+from support.history import History
+from support.lab import GROUP, OPEN, fields
+from support.relay import LOSE_REPLY, refusal
+
+SEED = int(os.environ.get("SEED") or 1)
+ROUNDS = int(os.environ.get("ROUNDS") or 6)
+OBJECTS = 3
+HANDLERS = ("awaited", "threaded", "items", "reconciled", "vouched")
+NUMBERS = {"type": "object", "additionalProperties": {"type": "integer"}}
+STATUS = OPEN | fields(**dict.fromkeys(HANDLERS, "integer") | {"items": NUMBERS})
+
+
+def random_spec(dice, n, *, may_fail=True):
+    """`n` counts along with the generation, so a result shows which generation it is from."""
+    endings = ["fine", "retry", "fail", "refused"], [12, 3, may_fail, may_fail]
+    delays = [0, 0.01, 0.1, 1.2], [6, 6, 3, 1]
+    plan = {
+        who: {"ending": dice.choices(*endings)[0], "delay": dice.choices(*delays)[0]}
+        for who in HANDLERS
+    }
+    names = dice.sample("abcde", dice.randint(1, 4))
+    items = [{"name": it, "n": n} for it in names]
+    return {"n": n, "items": items, "plan": plan | {"patches": dice.random() < 0.4}}
+
+
+def unreliable(dice):
+    async def rule(seen):
+        if seen.method != "PATCH":
+            return None
+        fault = dice.choices(["none", "slow", "500", "lost"], [80, 10, 7, 3])[0]
+        await asyncio.sleep(0.1 if fault == "slow" else 0)
+        return {"500": refusal(500), "lost": LOSE_REPLY}.get(fault)
+
+    return rule
+
+
+def what_is_missing(version, spec):
+    """What the generation's work writes, and this version lacks."""
+    status, n = version["status"], spec["n"]
+    missing = [who for who in HANDLERS if who != "items" and status.get(who, 0) < n]
+    # A later generation's results may be there already, and it may have other items.
+    if version["metadata"]["generation"] == n:
+        wanted = {it["name"]: n for it in spec["items"]}
+        missing += ["items"] * (status.get("items") != wanted)
+    patched = int(version["metadata"].get("annotations", {}).get("patched", 0))
+    return missing + ["patch"] * (spec["plan"]["patches"] and patched < n)
+
+
+@pytest.mark.timeout(200 + 20 * ROUNDS)
+def test_no_version_is_ready_ahead_of_its_generations_results(lab):
+    print(f"\nSEED={SEED}")
+    dice, specs = random.Random(SEED), {}
+    lab.install("Mixture", status=STATUS)
+    lab.run(Path(__file__).with_name("operators") / "mixed.py")
+    lab.relay.rule = unreliable(random.Random(SEED))
+
+    def wait(body, *phases):
+        def holds(it):
+            status = it["status"]
+            return status["observedGeneration"] == it["spec"]["n"] and status["phase"] in phases
+
+        lab.cluster.wait_for(body, holds, timeout=60)
+
+    with History(lab.cluster, f"mixtures.{GROUP}") as history:
+        bodies = {}
+        for n in range(1, ROUNDS + 1):
+            for name in (f"m{it}" for it in range(OBJECTS)):
+                spec = specs[name, n] = random_spec(dice, n, may_fail=n < ROUNDS)
+                if name in bodies:
+                    lab.edit(bodies[name], **spec)
+                else:
+                    bodies[name] = lab.create(spec, name, "Mixture")
+            # The others are edited again in the middle of their work.
+            for body in bodies.values():
+                if n == ROUNDS:
+                    wait(body, "Reconciling")
+                elif dice.random() < 0.6:
+                    wait(body, "Reconciling", "Failed")
+        versions = [it for body in bodies.values() for it in history.of(body)]
+    ready = [it for it in versions if it.get("status", {}).get("ready")]
+    for version in ready:
+        spec = specs[version["metadata"]["name"], version["status"]["observedGeneration"]]
+        assert what_is_missing(version, spec) == [], version
+    assert len({(it["metadata"]["name"], it["status"]["observedGeneration"]) for it in ready}) > 3
+    assert "Traceback" not in lab.operator.log
