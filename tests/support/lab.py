@@ -103,16 +103,17 @@ class Lab:
             "PYTHONPATH": str(Path(__file__).parent),
         }
 
-    def run(self, code, *arguments, kubeconfig=None, wait=True, imports=""):
-        self._last = (code, arguments, kubeconfig, imports)
+    def run(self, code, *arguments, kubeconfig=None, wait=True, imports="", env=None):
+        self._last = (code, arguments, {"kubeconfig": kubeconfig, "imports": imports, "env": env})
+        env = self.environment(kubeconfig) | (env or {})
         self.operator = self.cluster.run_operator(
-            self.source(code, imports), *arguments, env=self.environment(kubeconfig), wait=wait
+            self.source(code, imports), *arguments, env=env, wait=wait
         )
         return self.operator
 
     def start_again(self):
-        code, arguments, kubeconfig, imports = self._last
-        return self.run(code, *arguments, kubeconfig=kubeconfig, imports=imports)
+        code, arguments, options = self._last
+        return self.run(code, *arguments, **options)
 
     def restart(self):
         assert self.operator.stop() == 0
@@ -134,6 +135,9 @@ class Lab:
 
     def open(self, gate):
         (self.folder / f"gate-{gate}").touch()
+
+    def close(self, gate):
+        (self.folder / f"gate-{gate}").unlink()
 
     def notes(self, call=None, **match):
         file = self.folder / "notes"

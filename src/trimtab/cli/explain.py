@@ -141,5 +141,6 @@ def _detail(record: Record, now: float) -> str:
     if record.progress is Progress.FAILED:
         return f"{attempts}, begun {age} ago; the next edit runs it again: {record.message}"
     if record.progress is Progress.WAITING:
-        return "for the handlers ahead of it"
+        is_begun = record.begun and record.item is None
+        return "a pass has begun, and may be in it" if is_begun else "for the handlers ahead of it"
     return "kept until the others have finished"

@@ -26,7 +26,7 @@ def storable(essence: Any, subject: Subject, limit: int) -> Any:
 
 def restored(old: Any, subject: Subject) -> Any:
     if old is not None and MARK.encode() in encode(old):
-        old = subject.vault.restore(old, subject.essence)
+        old = subject.vault.restore(old, [subject.essence])
     if old is not None and not isinstance(old, dict) and old is not UNKNOWN:
         raise ValueError("the baseline is not a mapping")
     return old

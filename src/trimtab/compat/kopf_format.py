@@ -112,9 +112,7 @@ class KopfFormat:
         if old is not None and (subject.hide_values or len(encode(old)) > most):
             self.diffbase.store(body=body, patch=patch, essence=storable(old, subject, most))
         seal = self._seal(merge(subject.body, _as_json(patch)), subject)
-        text = annotation.dump(
-            state, subject, min(limit, subject.room(patch.metadata.annotations) // 2)
-        )
+        text = annotation.dump(state, subject, limit, subject.room(patch.metadata.annotations))
         self._own._write(_EXTRA, f"{seal} {text}", body, patch)
         return _as_json(patch)
 
@@ -254,11 +252,11 @@ def _progress(
     for key, handled in subject.handlers.items():
         if purpose in handled and key not in records and key in state.succeeded:
             records[key] = Record(None, Progress.DONE, purpose, 1, state.succeeded[key])
+    parents = {it.parent for it in records.values()}
     for key, it in records.items():
         if it.progress is not Progress.WAITING:
-            subrefs = [
-                name for name, own in records.items() if own.parent and name.startswith(f"{key}/")
-            ]
+            inner = records.items() if key in parents else ()
+            subrefs = [name for name, own in inner if own.parent and name.startswith(f"{key}/")]
             yield (
                 key,
                 ProgressRecord(

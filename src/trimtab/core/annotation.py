@@ -1,16 +1,31 @@
 """Trimtab's own format: the state as JSON in the annotation `<name>.trimtab/state`.
 
 Every later release must read what this one writes. `docs/state.md` describes the format.
+
+Format 2 only adds keys to format 1, and a reader of format 1 may ignore them. So `v`, which says
+what a reader must know, stays 1, and `format` says that the further keys are there.
 """
 
 import base64
 import zlib
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Final
 
 import msgspec
+from msgspec.structs import replace
 
-from trimtab.core.digests import MARK
+from trimtab.core.digests import MARK, Restorer, Vault
 from trimtab.core.essence import MARKER, Scope
+from trimtab.core.fitting import MAX_UNPACKED, fit_baseline, pack, packed_size
+from trimtab.core.item_lists import list_at
+from trimtab.core.item_tables import (
+    ItemTable,
+    records_of,
+    tabulate,
+    without_messages,
+    without_values,
+)
+from trimtab.core.outlines import Outline, rebuild
 from trimtab.core.state import (
     DamagedStateError,
     NewerStateError,
@@ -23,10 +38,16 @@ from trimtab.core.state import (
 )
 from trimtab.core.values import MAX_DEPTH, UNKNOWN, Json, encode
 
-VERSION: Final = 1
+VERSION: Final = 2
+_READABLE_BY: Final = 1
 
 _COMPRESS_ABOVE: Final = 8 * 1024
-_MAX_UNPACKED: Final = 32 * 2**20
+# Any more go into tables straight away.
+_MOST_ITEM_RECORDS: Final = 500
+_LEFT_FREE: Final = 2048
+_LEAST_VALUE: Final = 64
+_ENVELOPE_SIZE: Final = len('{"v":1,"zlib":""}')
+_DAMAGE: Final = (msgspec.MsgspecError, zlib.error, ValueError, LookupError, RecursionError)
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Field = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_DEPTH)]
@@ -48,6 +69,20 @@ class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
     old: int | None = None
     tried: int | None = None
     pending: bool = False
+    begun: tuple[int | None, ...] = ()
+
+
+class _Items(msgspec.Struct, omit_defaults=True):
+    """One handler's items. In `handlers` it has a stand-in, whose baseline is unknown.
+
+    Whoever can't read the table goes by the stand-in, and so calls the handler for every item.
+    """
+
+    # The handler's own record.
+    handler: _Handler | None = None
+    table: ItemTable | None = None
+    # Of the whole table, if only a part of it or none is stored. This process still has it.
+    digest: str | None = None
 
 
 class _Document(msgspec.Struct, omit_defaults=True, rename="camel"):
@@ -61,6 +96,11 @@ class _Document(msgspec.Struct, omit_defaults=True, rename="camel"):
     fields: tuple[_Field, ...] = ()
     handlers: dict[str, _Handler] = {}
     succeeded: dict[str, _Count] = {}
+    format: int = _READABLE_BY
+    # The handlers that are not behind themselves, and whose items a pass has begun to work on.
+    begun: list[str] = []
+    items: dict[str, _Items] = {}
+    outlines: dict[str, Outline] = {}
 
 
 class _Envelope(msgspec.Struct, omit_defaults=True):
@@ -91,8 +131,7 @@ class AnnotationFormat(msgspec.Struct, frozen=True):
     def write(self, state: State, subject: Subject, limit: int) -> Json:
         key = self._key(subject)
         patch: dict[str, str | None] = {key: "", f"{self.prefix}/{MARKER}": "yes"}
-        # Half of the room stays free, for kubectl's copy of the object and for other operators.
-        patch[key] = dump(state, subject, min(limit, subject.room(patch) // 2))
+        patch[key] = dump(state, subject, limit, subject.room(patch))
         return {"metadata": {"annotations": patch}}
 
     def erase(self, subject: Subject) -> Json:
@@ -101,49 +140,122 @@ class AnnotationFormat(msgspec.Struct, frozen=True):
         return {"metadata": {"annotations": present}} if present else {}
 
 
-def dump(state: State, subject: Subject, limit: int) -> str:
-    """Compress, then keep digests of the largest values, until the text fits or can't shrink."""
-    document, vault = _to_document(state, subject.body["metadata"]["uid"]), subject.vault
-    values = vault.escape(document.values)
-    if subject.hide_values:
-        values = [vault.seal_secret(value) for value in values]
-    document.values = values
-    text = _pack(document, limit)
-    target = len(encode(values)) if len(text) > limit else 0
-    while len(text) > limit and target > 0:
-        target = min(target * 3 // 4, target * limit // len(text))
-        smaller = vault.shrink(values, target)
-        document.values = smaller if isinstance(smaller, list) else list(map(vault.seal, values))
-        text = _pack(document, limit)
-    if len(text) > limit:
-        document.succeeded = {}
-        for handler in document.handlers.values():
-            handler.message = ""
-        text = _pack(document, limit)
-    return text.decode()
+def dump(state: State, subject: Subject, limit: int, room: int | None = None) -> str:
+    """The state as text of `limit` bytes at most, unless it can't be made so small.
+
+    Half of `room` stays free, for kubectl's copy of the object and for other operators. But while
+    an item handler is unfinished, what fits at rest must still fit, beside its progress.
+    """
+    at_rest = limit if room is None else min(limit, room // 2)
+    items = sum(it.item is not None for it in state.records.values()) if state.records else 0
+    if items <= _MOST_ITEM_RECORDS:
+        document = _to_document(state, subject)
+        document.values = _escaped(document.values, subject)
+        if text := _pack(document, at_rest):
+            return text
+    has_progress = bool(subject.lists and state.records) and room is not None
+    most = min(limit, max(at_rest, (room or 0) - _LEFT_FREE)) if has_progress else at_rest
+    # The parts are measured one by one, and together they may compress a little worse.
+    for share in (0.99, 0.8):
+        document = _fitted(state, subject, at_rest, int(most * share))
+        if text := _pack(document, most):
+            return text
+    document.succeeded = {}
+    for handler in document.handlers.values():
+        handler.message = ""
+    return _pack(document, MAX_UNPACKED) or encode(document).decode()
 
 
-def _pack(document: _Document, limit: int) -> bytes:
+def _escaped(values: list[Any], subject: Subject) -> list[Any]:
+    values = subject.vault.escape(values)
+    return list(map(subject.vault.seal_secret, values)) if subject.hide_values else values
+
+
+def _pack(document: _Document, limit: int) -> str | None:
+    """None if it does not fit."""
     plain = encode(document)
-    if len(plain) <= min(limit, _COMPRESS_ABOVE) or len(plain) > _MAX_UNPACKED:
-        return plain
-    packed = encode(_Envelope(VERSION, base64.b64encode(zlib.compress(plain)).decode()))
-    return min(plain, packed, key=len)
+    if len(plain) <= min(limit, _COMPRESS_ABOVE):
+        return plain.decode()
+    packed, size = pack(plain, limit - _ENVELOPE_SIZE)
+    if packed is not None and size + _ENVELOPE_SIZE < len(plain):
+        return encode(_Envelope(_READABLE_BY, packed)).decode()
+    return plain.decode() if len(plain) <= limit else None
 
 
-def _to_document(state: State, uid: str) -> _Document:
+def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> _Document:
+    """With the items' records in tables, and with digests for whatever there is no room for."""
+    vault = subject.vault
+    found = {key: it.find(state.baseline) for key, it in subject.lists.items()}
+    records, tables = dict(state.records), {}
+    for key, declared in subject.lists.items():
+        if own := {name: it for name, it in records.items() if it.item and it.parent == key}:
+            table, others = tabulate(own, found[key], declared.rules)
+            tables[key] = replace(table, values=vault.escape(table.values))
+            records = {name: it for name, it in records.items() if name not in own} | others
+    document = _to_document(replace(state, records=records), subject, standing_in_for=tables)
+    plain, document.values = document.values, []
+    left = limit - packed_size(document, limit)
+
+    def fit_value(index: int, budget: int) -> int:
+        [value] = _escaped([plain[index]], subject)
+        if (size := packed_size(value, budget)) > budget:
+            lists = (
+                (keyed, found[key] if index else None)
+                for key, declared in subject.lists.items()
+                if (keyed := declared.find(plain[index]) if index else found[key])
+            )
+            value, outlines, size = fit_baseline(value, lists, vault, budget)
+            document.outlines |= {k: v for k, v in outlines.items() if k not in document.outlines}
+        document.values.append(value)
+        return size
+
+    left -= fit_value(0, min(at_rest, left) if limit > at_rest else left // (len(plain) + len(tables)))
+    # Items' progress matters more than other handlers' baselines, which get what remains.
+    for number, (key, table) in enumerate(tables.items()):
+        share = left * 9 // 10 // (len(tables) - number)
+        most = left - _LEAST_VALUE * len(plain)
+        left -= _fit_table(document.items[key], table, vault, min(share, most), most)
+    for index in range(1, len(plain)):
+        left -= fit_value(index, left // (len(plain) - index))
+    if document.outlines:
+        document.format = VERSION
+    return document
+
+
+def _fit_table(items: _Items, table: ItemTable, vault: Vault, share: int, most: int) -> int:
+    """Put there what fits its share, or else its keys if they fit at all. Returns the size."""
+    smaller = table
+    for reduce, limit in ((None, share), (without_messages, share), (without_values, most)):
+        smaller = reduce(smaller) if reduce else smaller
+        if (size := packed_size(smaller, limit)) <= limit:
+            items.table, items.digest = smaller, reduce and vault.keep(table)
+            return size
+    items.digest = vault.keep(table)
+    return len(items.digest)
+
+
+def _to_document(
+    state: State, subject: Subject, standing_in_for: Collection[str] = ()
+) -> _Document:
     values = [state.baseline]
     places = {encode(state.baseline): 0} if state.records else {}
+    # Thousands of records may share one large baseline, which is then encoded only once.
+    places_by_id = {id(state.baseline): 0}
 
     def place(value: Any) -> int:
-        index = places.setdefault(encode(value), len(values))
-        if index == len(values):
-            values.append(value)
-        return index
+        if id(value) not in places_by_id:
+            index = places_by_id[id(value)] = places.setdefault(encode(value), len(values))
+            if index == len(values):
+                values.append(value)
+        return places_by_id[id(value)]
 
-    handlers = {}
+    handlers, begun, is_extended = {}, [], bool(standing_in_for)
     for key, it in state.records.items():
         item = it.item or {}
+        is_extended = is_extended or bool(it.begun)
+        if it.begun and it.baseline is state.baseline and it == _only_begun(state.baseline):
+            begun.append(key)
+            continue
         handlers[key] = _Handler(
             it.progress,
             None if it.baseline is None else place(it.baseline),
@@ -159,10 +271,24 @@ def _to_document(state: State, uid: str) -> _Document:
             old=place(item["old"]) if "old" in item else None,
             tried=place(item["tried"]) if "tried" in item else None,
             pending=it.is_pending,
+            begun=tuple(None if value is None else place(value) for value in it.begun),
         )
-    scope = state.scope
-    header = (VERSION, uid, state.revision, state.api_version)
-    return _Document(*header, values, scope.whole, scope.fields, handlers, dict(state.succeeded))
+    scope, uid = state.scope, subject.body["metadata"]["uid"]
+    header = (_READABLE_BY, uid, state.revision, state.api_version)
+    document = _Document(
+        *header, values, scope.whole, scope.fields, handlers, dict(state.succeeded)
+    )
+    document.begun = begun
+    for key in standing_in_for:
+        document.items[key] = _Items(handlers.get(key))
+        handlers[key] = _Handler(Progress.WAITING, place(UNKNOWN))
+    if is_extended:
+        document.format = VERSION
+    return document
+
+
+def _only_begun(baseline: Any) -> Record:
+    return Record(baseline, begun=(baseline,))
 
 
 def load(text: str, subject: Subject) -> State | None:
@@ -172,26 +298,57 @@ def load(text: str, subject: Subject) -> State | None:
         document = _decode_document(data)
         if document.uid != subject.body["metadata"]["uid"]:
             return None
-        values = document.values
-        if MARK.encode() in data:
-            # A digest may stand for all that is remembered, which is not all of the essence.
-            remembered = Scope(document.whole, document.fields).project(subject.essence)
-            values = subject.vault.restore(values, [subject.essence, remembered])
-        return _from_document(document, values)
-    except (msgspec.MsgspecError, zlib.error, ValueError, IndexError, RecursionError) as error:
+        if MARK.encode() not in data:
+            return _from_document(document, document.values, {})
+        # A digest may stand for all that is remembered, which is not all of the essence.
+        remembered = Scope(document.whole, document.fields).project(subject.essence)
+        restorer = Restorer(subject.vault, [subject.essence, remembered])
+        values = _restored_values(document, restorer, subject.vault)
+        items = _restored_items(document, values[0], restorer, subject.vault)
+        return _from_document(document, values, items)
+    except _DAMAGE as error:
         raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
+
+
+def _restored_values(document: _Document, restorer: Restorer, vault: Vault) -> list[Any]:
+    """Where a list's digest leads to nothing, its outline gives what is known of it."""
+    common = None
+    for is_beside in (False, True):
+        for mark, outline in document.outlines.items():
+            if (outline.beside is not None) == is_beside and restorer.look_up(mark) is UNKNOWN:
+                beside = outline.beside and list_at(common, outline.beside, outline.shape.fields)
+                vault.values[mark] = rebuild(outline, beside or None, restorer.look_up)
+        common = common if is_beside else restorer.restore(document.values[0])
+    return [common, *map(restorer.restore, document.values[1:])]
+
+
+def _restored_items(
+    document: _Document, baseline: Any, restorer: Restorer, vault: Vault
+) -> dict[str, Record]:
+    """The records in the tables. Each table that can be read replaces its stand-in."""
+    records: dict[str, Record] = {}
+    for key, items in document.items.items():
+        whole = vault.values.get(items.digest or "")
+        if (table := whole if isinstance(whole, ItemTable) else items.table) is None:
+            continue
+        table = replace(table, values=restorer.restore(table.values))
+        if (own := records_of(table, key, baseline)) is not None:
+            records |= own
+            del document.handlers[key]
+            document.handlers |= {key: items.handler} if items.handler else {}
+    return records
 
 
 def _unpack(text: str) -> bytes:
     envelope = _decode_envelope(text)
-    if envelope.v > VERSION:
+    if envelope.v > _READABLE_BY:
         raise NewerStateError(
-            f"Its state has format {envelope.v}, and this release of Trimtab reads format "
-            f"{VERSION}. Upgrade Trimtab, or remove the annotation to start afresh."
+            f"Its state has format {envelope.v}, which this release of Trimtab can't read. "
+            "Upgrade Trimtab, or remove the annotation to start afresh."
         )
     if envelope.zlib is None:
         return text.encode()
-    return zlib.decompressobj().decompress(base64.b64decode(envelope.zlib), _MAX_UNPACKED)
+    return zlib.decompressobj().decompress(base64.b64decode(envelope.zlib), MAX_UNPACKED)
 
 
 def _check_ancestry(handler: _Handler, handlers: dict[str, _Handler]) -> None:
@@ -202,18 +359,19 @@ def _check_ancestry(handler: _Handler, handlers: dict[str, _Handler]) -> None:
     raise ValueError("a handler is its own ancestor")
 
 
-def _from_document(document: _Document, values: list[Any]) -> State:
+def _from_document(document: _Document, values: list[Any], items: dict[str, Record]) -> State:
     def baseline(index: int) -> Any:
         if not isinstance(values[index], dict) and values[index] is not UNKNOWN:
             raise ValueError("a baseline is not a mapping")
         return values[index]
 
-    records = {}
+    records = {key: _only_begun(baseline(0)) for key in document.begun}
     for key, it in document.handlers.items():
         if it.parent is not None:
             _check_ancestry(it, document.handlers)
         sides = {"old": it.old, "tried": it.tried}
         item = {side: values[index] for side, index in sides.items() if index is not None}
+        read_begun = baseline if it.key is None else values.__getitem__
         records[key] = Record(
             None if it.baseline is None else baseline(it.baseline),
             it.progress,
@@ -226,7 +384,9 @@ def _from_document(document: _Document, values: list[Any]) -> State:
             parent=it.parent,
             item=None if it.key is None else item | {"key": it.key, "index": it.index},
             is_pending=it.pending,
+            begun=tuple(None if index is None else read_begun(index) for index in it.begun),
         )
+    records |= items
     scope = Scope(document.whole, document.fields)
     return State(
         baseline(0), scope, document.api_version, records, document.succeeded, document.revision

@@ -1,6 +1,7 @@
 """Stands digests in for values that are secret or too large to store, and brings them back."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -30,12 +31,16 @@ class Vault:
 
     def seal(self, value: Any) -> str:
         """The digest of an escaped value, parts of which may be sealed already."""
-        return self._keep(self.restore(value, None))
+        return self.keep(self.restore(value, []) if _MARK_BYTES in encode(value) else value)
 
-    def _keep(self, plain: Any) -> str:
-        mark = MARK + digest(plain, self._uid)
+    def keep(self, plain: Any) -> str:
+        """The digest of a value that has none inside it."""
+        mark = self.mark(plain)
         self.values[mark] = plain
         return mark
+
+    def mark(self, plain: Any) -> str:
+        return MARK + digest(plain, self._uid)
 
     def escape(self, value: Any) -> Any:
         """Make a value storable: seal what is UNKNOWN, and text that looks like a digest."""
@@ -48,7 +53,7 @@ class Vault:
             return [self.escape(child) for child in value]
         if value is UNKNOWN:
             return MARK
-        return self._keep(value) if value.startswith(MARK) else value
+        return self.keep(value) if value.startswith(MARK) else value
 
     def seal_secret(self, essence: Any) -> Any:
         """Annotations are sealed too, because deployment tools copy the data into them."""
@@ -66,47 +71,75 @@ class Vault:
 
     def shrink(self, value: Any, limit: int) -> Any:
         """Seal the largest parts until the JSON takes `limit` bytes, or is one digest."""
-        return self._shrink(self._shrink(value, limit, coarse=False), limit, coarse=True)
+        return self._shrink(self.shrink_texts(value, limit), limit, coarse=True)
+
+    def shrink_texts(self, value: Any, limit: int) -> Any:
+        """Seal only long texts. If there is none, it is the very same value."""
+        return self._shrink(value, limit, coarse=False)
 
     def _shrink(self, value: Any, limit: int, *, coarse: bool) -> Any:
-        size = len(encode(value))
-        if size <= max(limit, _DIGEST_SIZE if coarse else _SHORT):
+        size, least = len(encode(value)), _DIGEST_SIZE if coarse else _SHORT
+        if size <= max(limit, least):
             return value
         if not isinstance(value, dict | list):
             return self.seal(value)
-        smaller: Any = value.copy()
-        keys = value if isinstance(value, dict) else range(len(value))
-        sizes = {key: len(encode(smaller[key])) for key in keys}
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        sizes = {key: n for key, child in children if (n := len(encode(child))) > least}
+        if coarse and size - sum(sizes.values()) + least * len(sizes) > limit:
+            return self.seal(value)
+        smaller: Any = value
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            smaller[key] = self._shrink(smaller[key], sizes[key] - (size - limit), coarse=coarse)
-            size -= sizes[key] - len(encode(smaller[key]))
+            child = self._shrink(smaller[key], sizes[key] - (size - limit), coarse=coarse)
+            if child is not smaller[key]:
+                smaller = value.copy() if smaller is value else smaller
+                smaller[key] = child
+                size -= sizes[key] - len(encode(child))
             if size <= limit:
-                return smaller
-        return self.seal(value) if coarse else smaller
+                break
+        return smaller
 
-    def restore(self, value: Any, current: Any) -> Any:
+    def restore(self, value: Any, current: list[Any]) -> Any:
         """Put back what is remembered or still stands anywhere in `current`; else UNKNOWN."""
-        present: dict[str, Any] | None = None
-
-        def visit(node: Any) -> Any:
-            nonlocal present
-            if isinstance(node, dict):
-                return {key: visit(child) for key, child in node.items()}
-            if isinstance(node, list):
-                return [visit(child) for child in node]
-            if not (isinstance(node, str) and node.startswith(MARK)):
-                return node
-            if node not in self.values:
-                if present is None:
-                    present = {MARK + digest(part, self._uid): part for part in _parts(current)}
-                self.values[node] = present.get(node, UNKNOWN)
-            return self.values[node]
-
-        return visit(value)
+        return Restorer(self, current).restore(value)
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _parts(child)
+class Restorer:
+    """Finds the values behind digests: in the vault, or else in the object as it now is."""
+
+    def __init__(self, vault: Vault, current: list[Any]) -> None:
+        self._vault = vault
+        self._parts = _parts(current)
+        self._present: dict[str, Any] = {}
+
+    def look_up(self, mark: str) -> Any:
+        """It goes through the object only as far as it must, and only once for all digests."""
+        known, present = self._vault.values, self._present
+        if mark not in known:
+            for part in () if mark in present or mark == MARK else self._parts:
+                present[self._vault.mark(part)] = part
+                if mark in present:
+                    break
+            known[mark] = present.get(mark, UNKNOWN)
+        return known[mark]
+
+    def restore(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.look_up(value) if value.startswith(MARK) else value
+        if not isinstance(value, dict | list) or _MARK_BYTES not in encode(value):
+            return value
+        if isinstance(value, dict):
+            return {key: self.restore(child) for key, child in value.items()}
+        return [self.restore(child) for child in value]
+
+
+def _parts(values: list[Any]) -> Iterator[Any]:
+    """Each text, mapping and list in them, the outer ones first, and a shared one only once."""
+    waiting, seen = deque(values), set()
+    while waiting:
+        value = waiting.popleft()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list) and id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            waiting += value.values() if isinstance(value, dict) else value

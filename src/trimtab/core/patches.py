@@ -29,6 +29,31 @@ def merge(target: Any, patch: Any) -> Any:
     return merged
 
 
+class Merger:
+    """Applies many merge patches in turn. `merge` would copy a large mapping anew for each."""
+
+    __slots__ = ("_copies",)
+
+    def __init__(self) -> None:
+        # By their ids, the mappings that it has made, and so may edit.
+        self._copies: dict[int, Json] = {}
+
+    def merge(self, target: Any, patch: Json) -> Json:
+        """Whatever an earlier call returned may be edited in place."""
+        merged = self._copies.get(id(target))
+        if merged is None:
+            merged = dict(target) if isinstance(target, dict) else {}
+            self._copies[id(merged)] = merged
+        for key, value in patch.items():
+            if value is None:
+                merged.pop(key, None)
+            else:
+                merged[key] = (
+                    self.merge(merged.get(key), value) if isinstance(value, dict) else value
+                )
+        return merged
+
+
 def carry_over(target: Any, before: Json, after: Json) -> Json:
     """`target` with the edits that make `after` of `before`, which is a tidied copy of it."""
     edited = dict(target) if isinstance(target, dict) else {}

@@ -197,6 +197,7 @@ class PersistenceSettings(_Section):
         default="watched", metadata={"choices": ("watched", "everything")}
     )
     store_secret_values: bool = False
+    write_ahead: bool = False
     progress_storage: Any = None
     diffbase_storage: Any = None
     consistency_timeout: float = _idle(5)

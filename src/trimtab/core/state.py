@@ -1,7 +1,7 @@
 """What is remembered about an object between passes, and the contract for storing it."""
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Final, Protocol
 
 import msgspec
@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from trimtab.core.digests import Vault
 from trimtab.core.errors import TrimtabError
 from trimtab.core.essence import Builder, Scope
+from trimtab.core.item_lists import ItemList
 from trimtab.core.values import Json, same
 
 ANNOTATIONS_LIMIT: Final = 262_144
 # In the year 5138: well inside what a `datetime` holds.
 _LATEST: Final = 1e11
+# Each crash that is followed by an edit adds one.
+_MOST_BEGUN: Final = 8
 
 
 class Reason(enum.StrEnum):
@@ -58,6 +61,22 @@ class Record(msgspec.Struct, frozen=True):
     item: Json | None = None
     # It waits to retry because it raised `Pending`.
     is_pending: bool = False
+    # What calls that may have been cut short were given as `new`: essences or, for an item, its
+    # values, with None for its removal. The outside world may be partly in any of these states.
+    begun: tuple[Any, ...] = ()
+
+
+def distinct(values: Iterable[Any]) -> tuple[Any, ...]:
+    """For `Record.begun`: without repeats, and only the latest few."""
+    kept: list[Any] = []
+    for value in values:
+        if not any(same(value, it) for it in kept):
+            kept.append(value)
+    return tuple(kept[-_MOST_BEGUN:])
+
+
+def item_record_key(handler: str, key: str) -> str:
+    return f"{handler}[{key}]"
 
 
 def as_moment(seconds: float | None) -> float | None:
@@ -85,7 +104,12 @@ class State(msgspec.Struct, frozen=True):
                 changed[id(baseline)] = change(baseline)
             return changed[id(baseline)]
 
-        records = {key: replace(it, baseline=once(it.baseline)) for key, it in self.records.items()}
+        records = {
+            key: it
+            if it.item is not None
+            else replace(it, baseline=once(it.baseline), begun=tuple(map(once, it.begun)))
+            for key, it in self.records.items()
+        }
         return State(
             once(self.baseline),
             self.scope,
@@ -114,6 +138,8 @@ class Subject(msgspec.Struct, frozen=True):
     # The key of each change handler, and the reasons for which it runs.
     handlers: Mapping[str, frozenset[Reason]]
     hide_values: bool = False
+    # By the key of each item handler. Their items' keys are the last thing that a format gives up.
+    lists: Mapping[str, ItemList] = {}
 
     @property
     def annotations(self) -> Mapping[str, str]:

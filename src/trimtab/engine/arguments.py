@@ -41,6 +41,8 @@ class Call(msgspec.Struct):
     patch: Patch | None = None
     # Its `obj` is only as much as fits the model.
     is_salvaged: bool = False
+    # Arguments that are as large as the object, kept for the calls of all items of a list.
+    shared: Json | None = None
     _change: Change | None = None
     _is_copy: bool = False
 
@@ -123,6 +125,14 @@ def client_for(callee: Callee, services: Services, namespace: str | None) -> obj
     return client if callee.is_async else BlockingClient(client, services.loop)
 
 
+def _obj(call: Call) -> Any:
+    if call.shared is None:
+        return build_obj(call)
+    if "obj" not in call.shared:
+        call.shared["obj"] = build_obj(call)
+    return call.shared["obj"]
+
+
 def _or_none(value: Any) -> Any:
     return None if value is MISSING else value
 
@@ -148,7 +158,7 @@ _BUILDERS: Final[dict[str, Callable[[Call], Any]]] = {
     "retry": lambda call: call.attempts,
     "started": lambda call: datetime.fromtimestamp(call.started or time.time(), UTC),
     "runtime": lambda call: timedelta(seconds=call.started and max(0, time.time() - call.started)),
-    "obj": build_obj,
+    "obj": _obj,
     "report": lambda call: Reporter(call.tracked),
     "settings": lambda call: call.tracked.kind.services.settings,
     "client": lambda call: client_for(

@@ -1,7 +1,6 @@
 """What the handlers of one pass share: the body as edited so far, the ledger and the outbox."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -10,20 +9,21 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import replace
 
+from trimtab.client.errors import retry_after
 from trimtab.core.digests import digest
 from trimtab.core.errors import TrimtabError
-from trimtab.core.patches import merge
 from trimtab.core.retries import SHORTEST_RETRY
-from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.state import Progress, Reason, Record, distinct
 from trimtab.core.status import Setback, Trouble
 from trimtab.core.values import Json
+from trimtab.core.views import Source
 from trimtab.engine.arguments import Call, snapshot
 from trimtab.engine.calls import Attempt, Outcome
 from trimtab.engine.delivery import send
 from trimtab.engine.filters import FilterError
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.logs import ObjectLogger, diffs_logger
-from trimtab.engine.outbox import Edit, Outbox
+from trimtab.engine.outbox import Edit, Outbox, apply_edits
 from trimtab.engine.planning import attempts_so_far, is_due
 from trimtab.engine.status.keeper import Assess
 from trimtab.engine.tracked import Tracked
@@ -32,8 +32,12 @@ from trimtab.registry.handlers import Handler
 from trimtab.runtime.workers import Turn
 from trimtab.schema.definitions import ResourceClass
 
-# What finished handlers did is written after this long, if another is still running.
+# What the pass has begun, and what finished handlers did, is written after this long.
 _EARLY_WRITE: Final = 1.0
+# A write's cost grows with the unfinished items, so with more than this it is made less often.
+_RECORDS_A_SECOND: Final = 2000
+# Handlers that never wait would otherwise keep the event loop from all its other work.
+_LONGEST_STRETCH: Final = 0.02
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -45,6 +49,8 @@ class Step(msgspec.Struct, frozen=True):
     pending: Record
     done: Record | None = None
     parent: "Step | None" = None
+    # What the outside world is like once it has succeeded, as for `Record.begun`.
+    built: tuple[Any, ...] = ()
 
 
 class Cycle:
@@ -52,7 +58,8 @@ class Cycle:
         self, tracked: Tracked, body: Json, ledger: Ledger, outbox: Outbox, turn: Turn
     ) -> None:
         self.tracked = tracked
-        self.body = self.first_body = body
+        self._body = self.first_body = body
+        self._unmerged: list[Edit] = []
         self.ledger = ledger
         self.outbox = outbox
         self.turn = turn
@@ -74,9 +81,22 @@ class Cycle:
         self.assess: Assess | None = None
         # Those of handlers that an edit would start again.
         self._futile_edits: list[Edit] = []
+        # The ledger from before the first call, for as long as no checkpoint is stored.
+        self.beginning: Ledger | None = None
+        self._has_early_write_failed = False
+        # Reading thousands of records has taken its time already.
+        self._stretch_began = time.monotonic() if len(ledger.records) < _RECORDS_A_SECOND else 0.0
         self._is_unwritten = False
         self._early_timer: asyncio.TimerHandle | None = None
         self._early_write: asyncio.Task[None] | None = None
+
+    @property
+    def body(self) -> Json:
+        """With the edits of the handlers so far, as if they were written."""
+        if self._unmerged:
+            self._body = apply_edits(self._body, self._unmerged, with_fns=False)
+            self._unmerged.clear()
+        return self._body
 
     @property
     def is_interrupted(self) -> bool:
@@ -85,12 +105,34 @@ class Cycle:
         is_closing = tracked.kind.services.workers.closed or not tracked.is_on_duty
         return is_closing or tracked.gone or tracked.deleting != self.deleting
 
-    def call(self, handler: Handler, reason: Reason, old: Any, record: Record | None) -> Call:
+    async def may_go_on(self) -> bool:
+        """Whether the next change handler may start, once other work has had its turn."""
+        await self.breathe()
+        await self.join_early_write()
+        if self._has_early_write_failed and self.beginning is not None:
+            # A crash would lose track of even more. The next pass comes after the checkpoint.
+            self.next_retry = time.time()
+            return False
+        return not self.is_interrupted
+
+    async def breathe(self) -> None:
+        if time.monotonic() > self._stretch_began + _LONGEST_STRETCH:
+            await asyncio.sleep(0)
+            self._stretch_began = time.monotonic()
+
+    def call(
+        self,
+        handler: Handler,
+        reason: Reason,
+        old: Any,
+        record: Record | None,
+        body: Source | None = None,
+    ) -> Call:
         essence = self.ledger.essence
         return Call(
             handler,
             self.tracked,
-            snapshot(self.body),
+            body or snapshot(self.body),
             reason,
             old,
             essence,
@@ -104,15 +146,26 @@ class Cycle:
         return True
 
     async def run(self, step: Step, run: Callable[[], Awaitable[Any]]) -> None:
-        self.begin_step(is_routine=step.attempt.call.reason is Reason.RESUME)
+        reason, kind = step.attempt.call.reason, self.tracked.kind
+        is_change = reason in (Reason.CREATE, Reason.UPDATE)
+        if is_change and kind.roster.follows_edits and not self.ledger.has_begun:
+            await self.join_early_write()
+            self.beginning = self.ledger.begin()
+            self._is_unwritten = not kind.services.settings.persistence.write_ahead
+            if not self._is_unwritten:
+                self.stop_early_writes()
+                await send(self.tracked, self.outbox)
+                if self.is_interrupted:
+                    return
+        self.begin_step(is_routine=reason is Reason.RESUME)
         self._log_diff(step)
         await self.book(step, await step.attempt.make(run))
 
     def begin_step(self, *, is_routine: bool) -> None:
-        if self._is_unwritten and self._early_timer is None:
-            self._early_timer = self.tracked.kind.services.loop.call_later(
-                _EARLY_WRITE, self._write_early
-            )
+        if self._is_unwritten and self._early_timer is None and self._early_write is None:
+            is_first = self.beginning is not None
+            records = 0 if is_first else len(self.ledger.records)
+            self._write_early_in(max(_EARLY_WRITE, records / _RECORDS_A_SECOND))
         self._show_work(is_routine=is_routine)
 
     async def book_filter_error(self, step: Step, error: FilterError) -> None:
@@ -150,7 +203,7 @@ class Cycle:
     def add(self, edit: Edit) -> None:
         """Queue an edit. Later handlers see it in the body, as if it were written."""
         self.outbox.edits.append(edit)
-        self.body = edit.merged_into(self.body)
+        self._unmerged.append(edit)
 
     def settle(self, key: str, record: Record | None = None) -> None:
         if record is None:
@@ -168,6 +221,7 @@ class Cycle:
     def stop_early_writes(self) -> None:
         if self._early_timer is not None:
             self._early_timer.cancel()
+            self._early_timer = None
 
     def _show_work(self, *, is_routine: bool) -> None:
         """What runs again for a generation that is known already does not make it unready."""
@@ -203,8 +257,12 @@ class Cycle:
                 keeper.unrecorded = (self.generation, Trouble(Setback.FAILED, step.key, message))
 
     def _fail_late(self, step: Step, reason: str) -> None:
-        """The server refused what a handler wrote, so it has failed, and so have its parents."""
-        self._fail(step, reason)
+        """The server refused what a handler wrote, so it has failed, and so have its parents.
+
+        But it has done its work, which has to be undone if the edit is taken back.
+        """
+        begun = distinct([*step.pending.begun, *step.built])
+        self._fail(replace(step, pending=replace(step.pending, begun=begun)), reason)
         self.ledger.succeeded.pop(step.key, None)
         if step.parent is not None and self.ledger.records.get(step.parent.key) == step.parent.done:
             self._fail_late(step.parent, reason)
@@ -213,9 +271,8 @@ class Cycle:
         """What failed handlers patch is no reason to run them again, or they would never stop."""
         if not self._futile_edits:
             return
-        ledger, body = self.ledger, self.first_body
-        for edit in self._futile_edits:
-            body = merge(body, edit.patch)
+        ledger = self.ledger
+        body = apply_edits(self.first_body, self._futile_edits, with_fns=False)
         seen = [ledger.fingerprint, self._fingerprint(body)]
         # What functions do is known only now, and can be told apart only if nobody else wrote.
         has_functions = any(edit.fns for edit in self._futile_edits)
@@ -232,14 +289,23 @@ class Cycle:
         if record is not None and record.retry_at is not None:
             self.next_retry = min(self.next_retry or record.retry_at, record.retry_at)
 
+    def _write_early_in(self, delay: float) -> None:
+        self._early_timer = self.tracked.kind.services.loop.call_later(delay, self._write_early)
+
     def _write_early(self) -> None:
         async def write() -> None:
+            self._early_timer = None
             try:
+                await send(self.tracked, self.outbox)
+            except ObjectGoneError:
+                pass
+            except TrimtabError as error:
                 # The write at the end of the pass meets the same error, and reports it.
-                with contextlib.suppress(TrimtabError, ObjectGoneError):
-                    await send(self.tracked, self.outbox)
+                self._has_early_write_failed = True
+                if self.beginning is not None and self.is_running:
+                    self._write_early_in(max(_EARLY_WRITE, retry_after(error)))
             finally:
-                self._early_timer = self._early_write = None
+                self._early_write = None
 
         self._is_unwritten = False
         self._early_write = self.tracked.kind.services.loop.create_task(write())

@@ -5,23 +5,23 @@ the server refuses fails its own handler, and the others go through.
 """
 
 import asyncio
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Final
 
 from trimtab.client.errors import (
     APIError,
     NotFoundError,
-    is_too_large,
-    refuses_content,
+    retry_after,
 )
 from trimtab.client.wire import parse_body
 from trimtab.core.errors import TrimtabError
-from trimtab.core.patches import leaves
 from trimtab.core.status import Summary
 from trimtab.core.text import shorten
 from trimtab.core.values import Json
 from trimtab.engine.dropped import dropped_fields, warn_of_dropped
-from trimtab.engine.outbox import Edit, FunctionError, Outbox, with_status
+from trimtab.engine.outbox import Edit, FunctionError, Outbox, apply_edits, with_status
+from trimtab.engine.refusals import blame, is_about_size, is_refusal, reason_of, size_of
 from trimtab.engine.tracked import Tracked
 from trimtab.engine.writer import ObjectGoneError, backoff, write
 from trimtab.runtime.clock import pause
@@ -30,10 +30,21 @@ from trimtab.runtime.workers import Turn
 if TYPE_CHECKING:
     from trimtab.engine.checkpoint import Checkpoint
 
+# If an object is too large with no more than this, the state makes room before an edit is refused.
+_SMALL_EDITS: Final = 128 * 1024
+# After so many, the server is taken to mind all the rest, and they are no longer tried one by one.
+_MOST_REFUSED_IN_A_ROW: Final = 8
+_MOST_NAMED: Final = 3
+
 
 async def send(tracked: Tracked, outbox: Outbox) -> None:
-    while not await _Delivery(tracked, outbox).run():
-        pass
+    is_done = False
+    while not is_done:
+        delivery = _Delivery(tracked, outbox)
+        try:
+            is_done = await delivery.run()
+        finally:
+            delivery.report_refusals()
 
 
 async def send_patiently(
@@ -63,7 +74,8 @@ class _Delivery:
         self.tracked = tracked
         self.outbox = outbox
         self.is_split = "status" in tracked.kind.resource.subresources
-        self.is_frugal = False
+        # Each refused edit's author, and the reason.
+        self.refused: list[tuple[str, str]] = []
         self.status_was_dropped = False
 
     async def run(self) -> bool:
@@ -80,6 +92,9 @@ class _Delivery:
             except NotFoundError:
                 if await kind.status_has_moved() or "status" not in kind.resource.subresources:
                     return False
+                raise
+            except APIError as error:
+                await self.save_beginning(error)
                 raise
             for edit in todo:
                 edit.status_is_sent = True
@@ -106,55 +121,58 @@ class _Delivery:
 
     async def send_all(self, edits: list[Edit], *, status: bool) -> None:
         """Send them together. Leave out those that the server refuses, and send the rest."""
-        is_last = (self.tracked.status_keeper if status else self.outbox.checkpoint) is not None
+        checkpoint = None if status else self.outbox.checkpoint
+        is_last = (self.tracked.status_keeper if status else checkpoint) is not None
         edits = list(edits)
         while edits or is_last:
             try:
                 return await self.send_together(edits, status=status, is_last=is_last)
             except (APIError, FunctionError) as error:
-                if not _is_refusal(error):
+                if not is_refusal(error):
                     raise
-                if status and not edits:
-                    return self.do_without_standard(error)
-                if (
-                    is_last
-                    and not status
-                    and not self.is_frugal
-                    and isinstance(error, APIError)
-                    and is_too_large(error)
-                ):
-                    self.is_frugal = True
+                is_state_to_blame = is_about_size(error) and size_of(edits) < _SMALL_EDITS
+                if checkpoint and is_state_to_blame and checkpoint.take_less_room():
                     continue
                 if not edits:
-                    if self.outbox.checkpoint and self.outbox.checkpoint.do_without(error):
+                    if status:
+                        return self.do_without_standard(error)
+                    if checkpoint and checkpoint.do_without(error):
                         return None
                     raise
-                suspect = edits[0] if len(edits) == 1 and not is_last else _blame(edits, error)
-                if suspect is None:
-                    for edit in edits:
-                        await self.send_alone(edit, status=status)
-                    edits = []
+                is_alone = len(edits) == 1 and not is_last
+                if blamed := {edits[0]: reason_of(error)} if is_alone else blame(edits, error):
+                    self.refuse(blamed)
+                    edits = [it for it in edits if it not in blamed]
                 else:
-                    self.refuse(suspect, error)
-                    edits.remove(suspect)
+                    await self.send_by_halves(edits, status=status)
+                    edits = []
         return None
 
     def do_without_standard(self, error: Exception) -> None:
-        text = (
-            f"The server refuses the standard status: {error}. To compare the CRD with what it "
-            "needs, run `trimtab crd --status-schema`."
-        )
-        if self.tracked.kind.is_first("standard status refused"):
+        fix = "To compare the CRD with what it needs, run `trimtab crd --status-schema`."
+        fix = "The object is full; make room in it." if is_about_size(error) else fix
+        text = f"The server refuses the standard status: {error}. {fix}"
+        if self.tracked.kind.is_first(("standard status refused", fix)):
             self.tracked.logger.error("%s", text)
             self.tracked.post_warning("StatusRefused", text)
 
-    async def send_alone(self, edit: Edit, *, status: bool) -> None:
-        try:
-            await self.send_together([edit], status=status, is_last=False)
-        except (APIError, FunctionError) as error:
-            if not _is_refusal(error):
-                raise
-            self.refuse(edit, error)
+    async def send_by_halves(self, edits: list[Edit], *, status: bool) -> None:
+        """Where the server does not say which edit it minds, that takes a few writes to find."""
+        parts, refused_in_a_row = _halves(edits), 0
+        while parts:
+            part = parts.pop(0)
+            try:
+                await self.send_together(part, status=status, is_last=False)
+            except (APIError, FunctionError) as error:
+                if not is_refusal(error):
+                    raise
+                if len(part) > 1 and refused_in_a_row < _MOST_REFUSED_IN_A_ROW:
+                    parts[:0] = _halves(part)
+                else:
+                    self.refuse(dict.fromkeys(part, reason_of(error)))
+                    refused_in_a_row += 1
+            else:
+                refused_in_a_row = 0
 
     async def send_together(self, edits: list[Edit], *, status: bool, is_last: bool) -> None:
         tracked, is_in_status = self.tracked, False
@@ -162,13 +180,13 @@ class _Delivery:
         keeper = tracked.status_keeper if is_last and status else None
         checkpoint = self.outbox.checkpoint if is_last and not status else None
 
-        def change(current: Json) -> Json:
+        async def change(current: Json) -> Json:
             nonlocal summary, is_in_status
             desired = self.edited(current, edits, status=status) if edits else current
             if keeper is not None:
                 desired, summary = keeper.applied(desired, current, edits)
             elif checkpoint is not None:
-                before, desired = desired, checkpoint.put_on(desired, frugal=self.is_frugal)
+                before, desired = desired, await checkpoint.put_on(desired)
                 is_in_status = self.is_split and desired.get("status") is not before.get("status")
                 desired = with_status(desired, before) if is_in_status else desired
             return desired
@@ -190,9 +208,7 @@ class _Delivery:
 
     def edited(self, current: Json, edits: list[Edit], *, status: bool) -> Json:
         """With those parts of the edits that this write can carry."""
-        desired = current
-        for edit in edits:
-            desired = edit.apply(desired)
+        desired = apply_edits(current, edits)
         if self.is_split:
             desired = with_status(current, desired) if status else with_status(desired, current)
         if "status" not in current and desired.get("status") == {}:
@@ -202,33 +218,36 @@ class _Delivery:
     async def save_in_status(self, checkpoint: "Checkpoint") -> bytes:
         """A storage of the user's may keep the state there."""
 
-        def change(current: Json) -> Json:
-            return with_status(current, checkpoint.put_on(current, frugal=self.is_frugal))
+        async def change(current: Json) -> Json:
+            return with_status(current, await checkpoint.put_on(current))
 
         return (await write(self.tracked, change, status=True))[1]
 
-    def refuse(self, edit: Edit, error: Exception) -> None:
-        tracked, reason = self.tracked, str(error)
-        if isinstance(error, APIError):
-            reason = f"the server refused what it wrote: {reason}"
-        reason = shorten(tracked.redact(reason), 1000)
-        tracked.logger.error("%s failed: %s", edit.author, reason)
-        tracked.post_warning("HandlerFailed", f"{edit.author} failed: {reason}")
-        self.outbox.edits.remove(edit)
-        if edit.on_refusal:
-            edit.on_refusal(reason)
+    async def save_beginning(self, error: APIError) -> None:
+        """The checkpoint must wait for the results. What the pass has begun need not."""
+        checkpoint = self.outbox.checkpoint and self.outbox.checkpoint.of_beginning()
+        if checkpoint is not None and not retry_after(error):
+            with contextlib.suppress(TrimtabError):
+                await _Delivery(self.tracked, Outbox([], checkpoint)).send_all([], status=False)
+
+    def refuse(self, reasons: Mapping[Edit, str]) -> None:
+        self.outbox.edits[:] = [it for it in self.outbox.edits if it not in reasons]
+        shown = {it: shorten(self.tracked.redact(it), 1000) for it in set(reasons.values())}
+        for edit, reason in reasons.items():
+            self.refused.append((edit.author, shown[reason]))
+            if edit.on_refusal:
+                edit.on_refusal(shown[reason])
+
+    def report_refusals(self) -> None:
+        """Hundreds of items' results may be refused at once, which is worth one message."""
+        refused = self.refused
+        if len(refused) > _MOST_NAMED:
+            refused = [(f"{refused[0][0]} and {len(refused) - 1} more calls", refused[0][1])]
+        for author, reason in refused:
+            self.tracked.logger.error("%s failed: %s", author, reason)
+            self.tracked.post_warning("HandlerFailed", f"{author} failed: {reason}")
 
 
-def _is_refusal(error: Exception) -> bool:
-    return not isinstance(error, APIError) or refuses_content(error)
-
-
-def _blame(edits: Sequence[Edit], error: Exception) -> Edit | None:
-    """The last edit that set a field which the server complains about."""
-    causes = error.causes if isinstance(error, APIError) else []
-    for field_name in (cause.get("field", "") for cause in causes):
-        for edit in reversed(edits):
-            for leaf in map(".".join, leaves(edit.patch)):
-                if field_name == leaf or field_name.startswith((f"{leaf}.", f"{leaf}[")):
-                    return edit
-    return None
+def _halves(edits: list[Edit]) -> list[list[Edit]]:
+    middle = len(edits) // 2
+    return [half for half in (edits[:middle], edits[middle:]) if half]

@@ -1,12 +1,17 @@
 """Tells of fields that a handler wrote and the server silently dropped."""
 
-from trimtab.core.patches import dropped
+from typing import Final
+
+from trimtab.core.patches import dropped, leaves
 from trimtab.core.paths import Keys, value_at
 from trimtab.core.status import FIELDS
 from trimtab.core.text import shorten
-from trimtab.core.values import MISSING, Json
+from trimtab.core.values import Json
 from trimtab.engine.outbox import Edit
 from trimtab.engine.tracked import Tracked
+
+# Every one of thousands of items may have the same field dropped.
+_MOST_NAMED: Final = 10
 
 
 def dropped_fields(
@@ -22,10 +27,15 @@ def dropped_fields(
         if desired.get(key) != stored.get(key) and key in desired
     }
     lost: dict[str, list[str]] = {}
-    for keys in dropped(sent, stored) if sent else ():
+    if not (fields := list(dropped(sent, stored))):
+        return lost
+    authors = _Authors(edits)
+    for keys in fields:
         if status and tracked.status_keeper and keys[1:2] and keys[1] in FIELDS:
             continue
-        author = _author_of(keys, edits)
+        author = authors.of(keys)
+        if len(lost) >= _MOST_NAMED and author not in lost:
+            break
         # Built-in kinds leave out what is zero or empty.
         is_loss = kind.resource.is_custom or value_at(sent, keys)
         if author and is_loss and kind.is_first((author, keys)):
@@ -46,8 +56,16 @@ def warn_of_dropped(tracked: Tracked, lost: dict[str, list[str]]) -> None:
         tracked.post_warning("FieldDropped", text)
 
 
-def _author_of(keys: Keys, edits: list[Edit]) -> str | None:
-    for edit in reversed(edits):
-        if edit.fns or value_at(edit.patch, keys) is not MISSING:
-            return edit.author
-    return None
+class _Authors:
+    """Says which of the edits was the last to write a field."""
+
+    def __init__(self, edits: list[Edit]) -> None:
+        self._edits = edits
+        self._setters = {keys: n for n, edit in enumerate(edits) for keys in leaves(edit.patch)}
+        # A function may have written anywhere.
+        self._last_function = max((n for n, edit in enumerate(edits) if edit.fns), default=-1)
+
+    def of(self, keys: Keys) -> str | None:
+        setters = (self._setters.get(keys[:depth], -1) for depth in range(1, len(keys) + 1))
+        last = max(self._last_function, *setters)
+        return None if last < 0 else self._edits[last].author

@@ -1,9 +1,12 @@
 """Each handler's progress during a pass. At any moment it makes a state that is safe to store."""
 
+import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from trimtab.core.digests import digest
-from trimtab.core.state import Progress, Reason, Record, State
+from trimtab.core.state import Progress, Reason, Record, State, distinct
 from trimtab.core.status import Setback, Trouble
 from trimtab.core.values import Json, same
 from trimtab.engine.roster import Roster, Slot
@@ -21,6 +24,10 @@ class Ledger:
         self.previous = (
             essence if state is None or same(state.baseline, essence) else state.baseline
         )
+        # The handlers that this pass may yet call, or is calling. Once it has begun, the state says
+        # that they may have acted on the essence, since no write comes between their calls.
+        self.upcoming: set[str] = set()
+        self.has_begun = False
         self._roster = roster
         self._uid = uid
         self._fingerprint = ""
@@ -94,8 +101,19 @@ class Ledger:
         """Without those of handlers that no longer exist, or of finished parents' steps."""
         return {key: record for key, record in self.records.items() if self._is_live(key)}
 
+    def begin(self) -> "Ledger":
+        """The first call is about to be made. Returns the ledger as it stands before that."""
+        self.has_begun = True
+        before = copy.copy(self)
+        before.records, before.succeeded = dict(self.records), dict(self.succeeded)
+        before.upcoming = set(self.upcoming)
+        return before
+
     def state(self, api_version: str) -> State:
         roster, records = self._roster, self.live_records() if self.records else {}
+        for key in self.upcoming if self.has_begun else ():
+            record = records.get(key) or Record(self.essence)
+            records[key] = replace(record, begun=distinct([*record.begun, self.essence]))
         succeeded = {key: at for key, at in self.succeeded.items() if key in roster.reasons}
         return State(self.essence, roster.scope, api_version, records, succeeded)
 

@@ -1,11 +1,11 @@
 """What is yet to be written to an object: handlers' edits, and then the checkpoint."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from trimtab.core.patches import merge
+from trimtab.core.patches import Merger
 from trimtab.core.status import with_conditions
 from trimtab.core.values import Json, clone, same, to_json
 from trimtab.core.views import PatchFn
@@ -39,22 +39,27 @@ class Edit(msgspec.Struct, eq=False):
     def reaches_beyond_status(self) -> bool:
         return bool(self.fns) or len(self.patch) > ("status" in self.patch)
 
-    def merged_into(self, body: Json) -> Json:
-        body = merge(body, self.patch)
-        return with_conditions(body, self.conditions) if self.conditions else body
-
     def apply(self, body: Json) -> Json:
-        body = self.merged_into(body)
-        return self._run_fns(clone(body)) if self.fns else body
+        return apply_edits(body, [self])
 
-    def _run_fns(self, body: Json) -> Json:
-        try:
-            for fn in self.fns:
+
+def apply_edits(body: Json, edits: Sequence[Edit], *, with_fns: bool = True) -> Json:
+    """A body with the edits made in order, in time that grows only with their total size."""
+    merger, has_fns = Merger(), with_fns and any(edit.fns for edit in edits)
+    # The functions edit in place, so they must reach nothing that is shared.
+    body = clone(body) if has_fns else body
+    try:
+        for edit in edits:
+            body = merger.merge(body, clone(edit.patch) if has_fns else edit.patch)
+            if edit.conditions:
+                body = with_conditions(body, clone(list(edit.conditions)))
+            for fn in edit.fns if has_fns else ():
                 fn(body)
-            edited: Json = to_json(body, "body")
-        except Exception as error:
-            raise FunctionError(f"patch.fns raised {type(error).__name__}: {error}") from error
-        return edited
+        return to_json(body, "body") if has_fns else body
+    except Exception as error:
+        if not has_fns:
+            raise
+        raise FunctionError(f"patch.fns raised {type(error).__name__}: {error}") from error
 
 
 class Outbox(msgspec.Struct):
@@ -74,16 +79,13 @@ class Outbox(msgspec.Struct):
 
     def has_patches(self, tracked: "Tracked") -> bool:
         """Whether an edit is still to change something outside `status`."""
-        for edit in self.edits:
-            if not edit.reaches_beyond_status:
-                continue
-            body = tracked.body()
-            try:
-                if not same(with_status(edit.apply(body), body), body):
-                    return True
-            except FunctionError:
-                return True
-        return False
+        if not (edits := [it for it in self.edits if it.reaches_beyond_status]):
+            return False
+        body = tracked.body()
+        try:
+            return not same(with_status(apply_edits(body, edits), body), body)
+        except FunctionError:
+            return True
 
 
 def with_status(body: Json, source: Json) -> Json:

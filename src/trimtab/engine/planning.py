@@ -1,10 +1,11 @@
 """Decides what each change handler should do now. Pure, apart from the users' own filters."""
 
 from collections.abc import Collection
+from typing import Any
 
 import msgspec
 
-from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.state import Progress, Reason, Record, distinct
 from trimtab.core.values import same
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.roster import Slot
@@ -45,6 +46,16 @@ def candidates(
         reason = Reason.UPDATE if is_changed or not roles else Reason.RESUME
         roles |= {Role.UPDATE, Role.FIELD}
     return reason, [it for it in slot.handlers if it.role in roles]
+
+
+def further_call(begun: tuple[Any, ...], old: Any, new: Any) -> tuple[Any, tuple[Any, ...]] | None:
+    """After a call from `old` to `new`: the next `old`, and what then still counts as begun.
+
+    A handler that goes by the diff has not put right what a call that was cut short left behind,
+    unless that call was to `old` or `new` too. None if there is no such call.
+    """
+    others = [it for it in begun if not (it is None or same(it, old) or same(it, new))]
+    return (others[0], distinct([*others[1:], new])) if others else None
 
 
 def is_due(record: Record | None, ledger: Ledger, now: float) -> bool:

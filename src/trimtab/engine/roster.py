@@ -63,6 +63,7 @@ class Roster:
         self.may_abandon_work = standard_status and any(it.filters_objects for it in self.claiming)
         self.models = list({it.model: None for it in handlers if it.model and not it.is_passive})
         self.reasons = {slot.key: slot.reasons for slot in self.slots}
+        self.follows_edits = any(slot.follows_edits for slot in self.slots)
         self.finalizing = [it for it in handlers if it.role is Role.DELETE and not it.optional]
         # Then any write at all may change whether a finalizer, timer or daemon is wanted.
         self.filters_may_read_status = bool(self.background or self.reconcilers) or any(

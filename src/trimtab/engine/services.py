@@ -11,7 +11,8 @@ from trimtab.client.schemas import read_list_keys
 from trimtab.conversion.converters import Converter
 from trimtab.core.identity import Identity
 from trimtab.core.indexes import Index
-from trimtab.core.listkeys import ListKeys
+from trimtab.core.item_lists import ItemList
+from trimtab.core.listkeys import NO_KEYS, ListKeys
 from trimtab.core.meter import Meter
 from trimtab.core.resources import Resource
 from trimtab.core.settings import OperatorSettings
@@ -20,7 +21,7 @@ from trimtab.core.values import Json
 from trimtab.engine.children.watches import Related
 from trimtab.engine.posting import EventPoster
 from trimtab.engine.roster import Roster
-from trimtab.registry.handlers import Handler
+from trimtab.registry.handlers import Handler, Role
 from trimtab.runtime.threads import Threads
 from trimtab.runtime.workers import Workers
 
@@ -84,6 +85,7 @@ class Kind:
         # What each reconciler's `owns=` stands for in this cluster.
         self.owned: dict[Handler, list[Resource]] = {}
         self.list_keys: ListKeys | None = None
+        self.item_lists = self._item_lists()
         # The schema of `status`, if it drops a part of the standard status.
         self.lacking_status_schema: Json | None = None
         self._keys_are_stale = True
@@ -114,6 +116,15 @@ class Kind:
                 transport = self.services.client._transport
                 self.list_keys = await read_list_keys(transport, self.resource)
                 self._keys_are_stale = False
+                self.item_lists = self._item_lists()
+
+    def _item_lists(self) -> dict[str, ItemList]:
+        firsts = {slot.key: slot.handlers[0] for slot in self.roster.slots}
+        return {
+            key: ItemList(it.path, it.key, self.list_keys or NO_KEYS)
+            for key, it in firsts.items()
+            if it.role is Role.ITEM and it.path
+        }
 
     async def status_has_moved(self) -> bool:
         """Whether the CRD has gained or lost its status subresource since we last looked."""

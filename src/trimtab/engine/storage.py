@@ -1,5 +1,6 @@
 """Loads an object's state for a pass, and makes the annotations that save it."""
 
+import functools
 from typing import Final
 
 from msgspec.structs import replace
@@ -8,13 +9,16 @@ from trimtab.client.wire import parse_body
 from trimtab.core.digests import Vault
 from trimtab.core.patches import merge
 from trimtab.core.state import ANNOTATIONS_LIMIT, DamagedStateError, State, StateFormat, Subject
-from trimtab.core.values import Json
+from trimtab.core.values import Json, encode
 from trimtab.engine.ledger import Ledger
 from trimtab.engine.logs import objects_logger
 from trimtab.engine.tracked import Tracked
 
-# For an object so large that the server has no room for more.
-_FRUGAL_LIMIT: Final = 1024
+# For an object so large that the server has no room for more, the state is halved, and then this.
+_SMALLEST_LIMIT: Final = 1024
+# Past either of these, making the state fit would hold up the event loop noticeably.
+_LARGE_OBJECT: Final = 100_000
+_MANY_RECORDS: Final = 1000
 
 
 class Storage:
@@ -26,6 +30,8 @@ class Storage:
         # What is on the object in our format, if it can be trusted.
         self._stored: State | None = None
         self._written: tuple[State | None, Vault] | None = None
+        self._limit = ANNOTATIONS_LIMIT
+        self._last_patch: Json = {}
 
     def load(self, body: Json) -> State | None:
         """The state, with whole essences for baselines, unless it `is_outdated`.
@@ -69,9 +75,9 @@ class Storage:
         """Whether saving it would change nothing."""
         return not self._tracked.unsaved and self._is_stored(self._to_store(ledger), body)
 
-    def save(self, ledger: Ledger, body: Json, *, frugal: bool) -> Json:
+    async def save(self, ledger: Ledger, body: Json) -> Json:
         """`body` with the state on it. Call `confirm` once the server has it."""
-        wanted = self._to_store(ledger)
+        tracked, wanted = self._tracked, self._to_store(ledger)
         if self._is_stored(wanted, body):
             return body
         tidy = self._without_leftovers(body)
@@ -82,12 +88,22 @@ class Storage:
         else:
             self._warn_of_secret(subject)
             wanted = replace(wanted, revision=self._tracked.revision + 1)
-            patch = self._format.write(
-                wanted, subject, _FRUGAL_LIMIT if frugal else ANNOTATIONS_LIMIT
+            write = functools.partial(self._format.write, wanted, subject, self._limit)
+            patch = (
+                await tracked.kind.services.threads.run_alone(write)
+                if self._is_large(wanted)
+                else write()
             )
+            self._last_patch = patch
         self._written = (wanted, vault)
         saved: Json = merge(tidy, patch)
         return saved
+
+    def take_less_room(self) -> bool:
+        """Have `save` make a smaller state from now on. False if it is as small as it gets."""
+        before, half = self._limit, len(encode(self._last_patch)) // 2
+        self._limit = max(_SMALLEST_LIMIT, half if before == ANNOTATIONS_LIMIT else 0)
+        return self._limit < before
 
     def keep_in_memory(self, ledger: Ledger, refusal: Exception) -> None:
         tracked, self._written = self._tracked, None
@@ -107,6 +123,11 @@ class Storage:
             keeps_revision = self._stored is not None and self._format.has_revisions
             tracked.revision = tracked.revision + 1 if keeps_revision else 0
             tracked.last_raw, tracked.digested = raw, vault.values or None
+
+    def _is_large(self, state: State) -> bool:
+        """Whether to encode it in a thread. A user's own storage may not expect to be in one."""
+        is_large = len(self._tracked.raw) > _LARGE_OBJECT or len(state.records) > _MANY_RECORDS
+        return is_large and self._format.builder is None
 
     def _is_stored(self, wanted: State | None, body: Json) -> bool:
         if wanted and self._stored:
@@ -140,7 +161,15 @@ class Storage:
         hide = (
             kind.resource.is_secret and not kind.services.settings.persistence.store_secret_values
         )
-        return Subject(body, self._essence, kind.roster.scope, vault, kind.roster.reasons, hide)
+        return Subject(
+            body,
+            self._essence,
+            kind.roster.scope,
+            vault,
+            kind.roster.reasons,
+            hide,
+            kind.item_lists,
+        )
 
     def _warn_of_secret(self, subject: Subject) -> None:
         kind = self._tracked.kind

@@ -42,7 +42,10 @@ class Upgrade:
         # Digests stand for values that are found only at the old version.
         state = storage.reread(self._body, earlier) or state
         baselines = {
-            id(it.baseline): it.baseline for it in state.records.values() if it.baseline is not None
+            id(baseline): baseline
+            for it in state.records.values()
+            for baseline in (it.baseline, *it.begun)
+            if baseline is not None and it.item is None
         }
         converted = {
             key: await self._baseline(baseline, earlier)
@@ -52,10 +55,9 @@ class Upgrade:
         marks = {digest(earlier, tracked.header.uid): digest(self._essence, tracked.header.uid)}
         records = {
             self._renamed(key): replace(
-                record,
+                await self._with_item_converted(record) if record.item else record,
                 seen=tuple(marks.get(it, it) for it in record.seen),
                 parent=record.parent and self._renamed(record.parent),
-                item=record.item and await self._item(record),
             )
             for key, record in state.records.items()
         }
@@ -117,26 +119,31 @@ class Upgrade:
         converted = await self._converter.aconvert(body, kind.resource.version)
         return kind.roster.scope.essence(converted, self._finalizer)
 
-    async def _item(self, record: Record) -> Json | None:
+    async def _with_item_converted(self, record: Record) -> Record:
+        item = dict(record.item or {})
+        for side in item.keys() & {"old", "tried"}:
+            item[side] = await self._item(item[side], record.parent)
+        begun = [None if it is None else await self._item(it, record.parent) for it in record.begun]
+        return replace(record, item=item, begun=tuple(begun))
+
+    async def _item(self, item: Any, handler: str | None) -> Any:
         """An item is converted in its list, which is the remembered field that gives it back."""
-        item, then = dict(record.item or {}), self._then
-        slots = (it for it in self._tracked.kind.roster.slots if it.key == record.parent)
+        then = self._then
+        slots = (it for it in self._tracked.kind.roster.slots if it.key == handler)
         path = next((it.handlers[0].path for it in slots), None)
         if then is None or self._converter is None or path is None:
             return item
         earlier = self._scope.essence(then, self._finalizer)
-        for side in item.keys() & {"old", "tried"}:
-            for keys in self._scope.fields:
-                try:
-                    none, one = [
-                        path.values(await self._converted(merge(earlier, nest(keys, it)), then))[0]
-                        for it in ([], [item[side]])
-                    ]
-                except ConversionError:
-                    continue
-                if isinstance(one, list) and len(one) == 1 and one != none:
-                    item[side] = one[0]
-                    break
+        for keys in self._scope.fields:
+            try:
+                none, one = [
+                    path.values(await self._converted(merge(earlier, nest(keys, it)), then))[0]
+                    for it in ([], [item])
+                ]
+            except ConversionError:
+                continue
+            if isinstance(one, list) and len(one) == 1 and one != none:
+                return one[0]
         return item
 
     def _renamed(self, key: str) -> str:

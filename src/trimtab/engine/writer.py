@@ -3,7 +3,7 @@
 It is worked out from the newest body, and is not sent if it would change nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 from trimtab.client.collection import reread
@@ -45,7 +45,11 @@ def backoff(failures: int, error: BaseException) -> float:
 
 
 async def write(
-    tracked: Tracked, change: Callable[[Json], Json], *, status: bool = False, exact: bool = False
+    tracked: Tracked,
+    change: Callable[[Json], Json | Awaitable[Json]],
+    *,
+    status: bool = False,
+    exact: bool = False,
 ) -> tuple[Json, bytes]:
     """Make the object what `change` makes of it. Returns that, and what the server stored."""
     resource, transport = tracked.kind.resource, tracked.kind.services.client._transport
@@ -53,7 +57,8 @@ async def write(
         if tracked.gone:
             raise ObjectGoneError
         header, raw, current = tracked.header, tracked.raw, tracked.body()
-        desired = change(current)
+        changed = change(current)
+        desired = changed if isinstance(changed, dict) else await changed
         is_exact = exact or (race < _EXACT_RACES and current_tenure.get() is not None)
         if not (patch := operations(current, desired, exact=is_exact)):
             return desired, raw

@@ -2,6 +2,7 @@
 
 The handler's baseline moves to the new list at once. Each item that still needs a call gets a
 record, which holds the item as the handler last handled it, and as it last tried it.
+After a crash, an item may also be in the state that a call which was cut short left it in.
 """
 
 from collections.abc import Sequence
@@ -16,16 +17,16 @@ from trimtab.core.errors import PermanentError
 from trimtab.core.listkeys import NO_KEYS, ListKeys
 from trimtab.core.matching import identify, identities, identity_of
 from trimtab.core.patches import nest
-from trimtab.core.paths import Keys, parse_path
-from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.paths import Keys, value_at
+from trimtab.core.state import Progress, Reason, Record, distinct, item_record_key
 from trimtab.core.values import MISSING, UNKNOWN, Json, canonical, clone, same, scalar_text
 from trimtab.engine.arguments import Call
 from trimtab.engine.calls import Attempt, invoke_call
 from trimtab.engine.cycle import Cycle, Step
 from trimtab.engine.filters import FilterError, passes_when, selects_metadata
 from trimtab.engine.outbox import Edit
+from trimtab.engine.planning import further_call
 from trimtab.engine.roster import Slot
-from trimtab.registry.handlers import Handler
 
 # An item's record keeps its operation in the place of a reason.
 _OPERATIONS: Final = {
@@ -38,12 +39,24 @@ _OPERATIONS: Final = {
 Keyed = dict[str, tuple[int, Any]]
 
 
+class _Earlier(msgspec.Struct, frozen=True):
+    """A list as it once was."""
+
+    items: Keyed
+    # Only digests are left of some items, so one that is not found may have been there.
+    has_unknowns: bool
+
+    def get(self, key: str) -> tuple[int, Any]:
+        """The index and the item, which is None if it was not there."""
+        return self.items.get(key, (0, UNKNOWN if self.has_unknowns else None))
+
+
 class _Lists(msgspec.Struct, frozen=True):
     rule: Keys
-    old: Keyed
+    old: _Earlier
+    # Those that passes which were cut short had begun to work towards.
+    begun: list[_Earlier]
     new: Keyed
-    # Only digests are left of some old items, so an unmatched new one may not be new.
-    has_unknowns: bool
     item_keys: ListKeys
 
 
@@ -53,12 +66,13 @@ async def run_items(cycle: Cycle, slot: Slot) -> None:
     if cycle.deleting or not (record or pending) or cycle.must_wait(record):
         return
     await cycle.tracked.kind.load_list_keys()
-    old = ledger.baseline(slot)
+    old, begun = ledger.baseline(slot), record.begun if record else ()
     reason = Reason.CREATE if old is None else Reason.UPDATE
+    body = cycle.body
     calls = [cycle.call(handler, reason, old, record) for handler in slot.handlers]
     try:
-        call = next((it for it in calls if selects_metadata(it, cycle.body)), None)
-        lists = None if call is None else _key_lists(call)
+        call = next((it for it in calls if selects_metadata(it, body)), None)
+        lists = None if call is None else _key_lists(call, begun)
     except (PermanentError, FilterError) as error:
         # Whatever the settings, the baseline stays: no item of this change was handled.
         outcome = Attempt(calls[0], str(calls[0].handler), None).failed(error)
@@ -70,24 +84,20 @@ async def run_items(cycle: Cycle, slot: Slot) -> None:
             started=round(calls[0].started, 3),
             message=outcome.verdict.message,
             seen=(ledger.fingerprint,),
+            begun=begun,
         )
         return
+    await cycle.breathe()
+    due = {} if lists is None else _plan(lists, pending, slot.key)
+    await cycle.breathe()
     cycle.settle(slot.key)
     ledger.forget_children(slot.key)
-    if call is None or lists is None:
-        return
-    due = _plan(lists, pending, slot.key)
     ledger.records.update(due)
-    for name, item_record in due.items():
-        if cycle.is_interrupted:
-            return
-        item_call = cycle.call(call.handler, reason, old, item_record)
-        # One copy of the body serves all items; a copy for each would take quadratic time.
-        item_call.body = call.body
-        await _run_item(cycle, name, item_record, item_call, lists)
+    if call is not None and lists is not None:
+        await _ItemCalls(cycle, call, lists, body).run(due)
 
 
-def _key_lists(call: Call) -> _Lists:
+def _key_lists(call: Call, begun: tuple[Any, ...]) -> _Lists:
     path, keys = call.handler.path, call.tracked.kind.list_keys or NO_KEYS
     assert path is not None
     old, new = call.old, call.new
@@ -97,7 +107,7 @@ def _key_lists(call: Call) -> _Lists:
         new = []
     if not isinstance(new, list):
         raise PermanentError(f"{path.text} is a {type(new).__name__}, not a list")
-    olds = old if isinstance(old, list) else [old] if old is UNKNOWN else []
+    olds = _as_list(old)
     rules = call.rules.identity_rules(keys)
     # The last rule takes a scalar as its own key, and a repeated one as one item.
     found = identify(olds, new, rules) or identify([], new, [] if not new else rules)
@@ -113,15 +123,16 @@ def _key_lists(call: Call) -> _Lists:
         rule = next(
             (it for it in rules if not new and any(identity_of(item, it) for item in olds)), ()
         )
-    has_unknowns = any(identity_of(item, rule) is None and _has_unknown(item) for item in olds)
-    if has_unknowns:
+    before = _earlier(olds, rule, rules)
+    begun_lists = [_earlier(_as_list(path.values(it)[0]), rule, rules) for it in begun]
+    if any(it.has_unknowns for it in (before, *begun_lists)):
         call.tracked.logger.warning(
             "%s can't tell whether items were removed from %s while the operator was down, "
             "because the list is too large to remember.",
             call.handler,
             path.text,
         )
-    earlier = next((it for it in (*rules, ()) if identities(olds, it)), rule)
+    earlier = _rule_of(olds, rule, rules)
     if earlier != rule and call.tracked.kind.is_first((call.handler.id, earlier, rule)):
         call.tracked.logger.warning(
             "%s gets other keys for the items of %s than before, because not each has its own %s.",
@@ -129,13 +140,26 @@ def _key_lists(call: Call) -> _Lists:
             path.text,
             "/".join(earlier) or "value",
         )
-    # An old item that today's rule can't name is gone, under the key that it had.
-    unnamed = (
-        {key: it for key, it in _keyed(olds, earlier).items() if identity_of(it[1], rule) is None}
-        if earlier != rule
-        else {}
-    )
-    return _Lists(rule, unnamed | _keyed(olds, rule), _keyed(new, rule), has_unknowns, keys.child())
+    return _Lists(rule, before, begun_lists, _keyed(new, rule), keys.child())
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value is UNKNOWN else []
+
+
+def _rule_of(items: list[Any], otherwise: Keys, rules: list[Keys]) -> Keys:
+    return next((it for it in (*rules, ()) if identities(items, it)), otherwise)
+
+
+def _earlier(items: list[Any], rule: Keys, rules: list[Keys]) -> _Earlier:
+    keyed = _keyed(items, rule)
+    if len(keyed) == len(items):
+        return _Earlier(keyed, has_unknowns=False)
+    # An item that today's rule can't name is gone, under the key that it had.
+    own = _keyed(items, _rule_of(items, rule, rules))
+    unnamed = {key: it for key, it in own.items() if identity_of(it[1], rule) is None}
+    has_unknowns = any(identity_of(it, rule) is None and _has_unknown(it) for it in items)
+    return _Earlier(unnamed | keyed, has_unknowns)
 
 
 def _has_unknown(item: Any) -> bool:
@@ -161,73 +185,132 @@ def _plan(lists: _Lists, pending: dict[str, Record], parent: str) -> dict[str, R
             # Keyed afresh, in case another identity rule applies by now.
             key = identity_of(item.get("tried", item.get("old")), lists.rule)
             unfinished[item["key"] if key is None else key] = record
+    keys: dict[str, object] = {**unfinished, **lists.old.items, **lists.new}
+    for earlier in lists.begun:
+        keys |= earlier.items
     planned = []
-    for key in {**unfinished, **lists.old, **lists.new}:
-        if (plan := _plan_item(key, lists, unfinished.get(key))) is not None:
-            reason, item = plan
-            before = unfinished.get(key)
+    for key in keys:
+        before = unfinished.get(key)
+        if (plan := _plan_item(key, lists, before)) is not None:
+            reason, item, begun = plan
             if before is None or before.reason is not reason:
-                before = Record(None, reason=reason, parent=parent)
-            planned.append(
-                ((item["index"], reason is not Reason.DELETE), replace(before, item=item))
-            )
-    planned.sort(key=lambda pair: pair[0])
-    return {f"{parent}[{(it.item or {})['key']}]": it for _, it in planned}
+                record = Record(None, reason=reason, parent=parent, item=item, begun=begun)
+            else:
+                record = replace(before, item=item, begun=begun)
+            planned.append(((item["index"], reason is not Reason.DELETE), key, record))
+    planned.sort(key=lambda it: it[0])
+    return {item_record_key(parent, key): record for _, key, record in planned}
 
 
-def _plan_item(key: str, lists: _Lists, record: Record | None) -> tuple[Reason, Json] | None:
-    index, now = lists.new.get(key, (0, MISSING))
-    was_at, had = lists.old.get(key, (0, UNKNOWN if lists.has_unknowns else MISSING))
-    tried = MISSING
+def _plan_item(
+    key: str, lists: _Lists, record: Record | None
+) -> tuple[Reason, Json, tuple[Any, ...]] | None:
+    """The next call's operation, the record's item, and what else the item may be like by now.
+
+    Throughout, None is the state in which the item does not exist.
+    """
+    index, now = lists.new.get(key, (0, None))
+    was_at, had = lists.old.get(key)
+    tried, begun = None, [it.get(key)[1] for it in lists.begun]
     if record is not None and record.item:
-        was_at, had = record.item["index"], record.item.get("old", MISSING)
-        tried = record.item.get("tried", MISSING)
-        if record.reason is Reason.DELETE and record.attempts and now is not MISSING:
+        was_at, had, tried = record.item["index"], record.item.get("old"), record.item.get("tried")
+        begun[:0] = record.begun
+        if record.reason is Reason.DELETE and record.attempts and now is not None:
             # It may be half removed, so it is added again.
-            had, tried = MISSING, had
-    if now is MISSING:
+            had, tried = None, had
+    elif had is None:
+        was_at = next((it.items[key][0] for it in lists.begun if key in it.items), 0)
+    if now is None:
         # An addition that was tried may have left something behind.
-        had = tried if had is MISSING else had
-        return (
-            None if had is MISSING else (Reason.DELETE, {"key": key, "index": was_at, "old": had})
-        )
+        old = next((it for it in (had, tried, *begun) if it is not None), None)
+        if old is None:
+            return None
+        return Reason.DELETE, {"key": key, "index": was_at, "old": old}, _but(old, had, begun)
     item = {"key": key, "index": index}
-    if had is MISSING:
-        return Reason.CREATE, item if tried is MISSING else item | {"tried": tried}
-    return None if same(had, now) else (Reason.UPDATE, item | {"old": had})
+    if had is None or None in begun:
+        item = item if tried is None else item | {"tried": tried}
+        return Reason.CREATE, item, _but(None, had, begun)
+    for old in (had, *begun):
+        if not same(old, now):
+            return Reason.UPDATE, item | {"old": old}, _but(old, had, begun)
+    return None
 
 
-async def _run_item(cycle: Cycle, name: str, record: Record, call: Call, lists: _Lists) -> None:
-    assert record.item is not None and record.reason is not None
-    if cycle.must_wait(record):
-        return
-    handler, item, op = call.handler, record.item, _OPERATIONS[record.reason]
-    key, is_removal = item["key"], op is DiffOperation.REMOVE
-    old, new = item.get("old", MISSING), MISSING if is_removal else lists.new[key][1]
-    change = compare(clone(old), clone(new), None, call.rules, lists.item_keys)
-    call.given = {"op": op, "key": key, "index": item["index"], "diff": change.diff} | {
-        side: None if value is MISSING else value
-        for side, value in (("old", change.old), ("new", change.new))
-    }
-    title = f"{handler} for {key!r}"
-    attempt = Attempt(call, title, None if is_removal else (*handler.result_at, key))
-    tried = item | {"tried": new} if op is DiffOperation.ADD else item
-    step = Step(name, attempt, Record(None, reason=record.reason, parent=record.parent, item=tried))
-    try:
-        is_selected = passes_when(call)
-    except FilterError as error:
-        await cycle.book_filter_error(step, error)
-        return
-    if is_selected:
-        await cycle.run(step, lambda: invoke_call(call, cycle.turn))
-    else:
-        await cycle.join_early_write()
-        cycle.settle(name)
-    if is_removal and name not in cycle.ledger.records:
-        _remove_result(cycle, handler, key, title)
+def _but(old: Any, had: Any, begun: list[Any]) -> tuple[Any, ...]:
+    """The states that the item may be in, other than the one that the next call starts from."""
+    if old is had and not begun:
+        return ()
+    return distinct(it for it in (had, *begun) if not same(it, old))
 
 
-def _remove_result(cycle: Cycle, handler: Handler, key: str, title: str) -> None:
-    keys = ("status", *handler.result_at, key)
-    if parse_path(keys).values(cycle.body) != [MISSING]:
-        cycle.add(Edit(title, nest(keys, None)))
+class _ItemCalls:
+    """The calls of one handler in one pass.
+
+    They share one copy of the body, since a copy for each would take quadratic time.
+    """
+
+    def __init__(self, cycle: Cycle, call: Call, lists: _Lists, body: Json) -> None:
+        self._cycle = cycle
+        self._whole = call
+        self._lists = lists
+        self._body = body
+        self._shared: Json = {}
+
+    async def run(self, due: dict[str, Record]) -> None:
+        for name, first in due.items():
+            record: Record | None = first
+            while record is not None:
+                if not await self._cycle.may_go_on():
+                    return
+                record = await self._run_item(name, record)
+
+    async def _run_item(self, name: str, record: Record) -> Record | None:
+        """Returns the record for a further call, if its success has left one to be made."""
+        cycle = self._cycle
+        if cycle.must_wait(record):
+            return None
+        step = self._step(name, record)
+        try:
+            is_selected = passes_when(step.attempt.call)
+        except FilterError as error:
+            await cycle.book_filter_error(step, error)
+            return None
+        if is_selected:
+            await cycle.run(step, lambda: invoke_call(step.attempt.call, cycle.turn))
+        else:
+            cycle.settle(name, step.done)
+        left = cycle.ledger.records.get(name)
+        if record.reason is Reason.DELETE and left is None:
+            self._remove_result(step)
+        return step.done if left is step.done else None
+
+    def _step(self, name: str, record: Record) -> Step:
+        assert record.item is not None and record.reason is not None
+        whole, lists, item, op = self._whole, self._lists, record.item, _OPERATIONS[record.reason]
+        handler, key, is_removal = whole.handler, item["key"], op is DiffOperation.REMOVE
+        old, new = item.get("old", MISSING), MISSING if is_removal else lists.new[key][1]
+        call = self._cycle.call(handler, whole.reason, whole.old, record, whole.body)
+        change = compare(clone(old), clone(new), None, call.rules, lists.item_keys)
+        call.shared = self._shared
+        call.given = {"op": op, "key": key, "index": item["index"], "diff": change.diff} | {
+            side: None if value is MISSING else value
+            for side, value in (("old", change.old), ("new", change.new))
+        }
+        title = f"{handler} for {key!r}"
+        attempt = Attempt(call, title, None if is_removal else (*handler.result_at, key))
+        tried = item | {"tried": new} if op is DiffOperation.ADD else item
+        pending = Record(
+            None, reason=record.reason, parent=record.parent, item=tried, begun=record.begun
+        )
+        done = None
+        # One that has failed runs again from its baseline alone, and a removal takes all along.
+        has_more = record.begun and not is_removal and record.progress is not Progress.FAILED
+        if has_more and (further := further_call(record.begun, old, new)):
+            from_there = {"key": key, "index": item["index"], "old": further[0]}
+            done = replace(pending, reason=Reason.UPDATE, item=from_there, begun=further[1])
+        return Step(name, attempt, pending, done, built=() if is_removal else (new,))
+
+    def _remove_result(self, step: Step) -> None:
+        keys = ("status", *self._whole.handler.result_at, step.attempt.call.given["key"])
+        if value_at(self._body, keys) is not MISSING:
+            self._cycle.add(Edit(step.attempt.title, nest(keys, None)))

@@ -19,7 +19,7 @@ from trimtab.engine.filters import (
     selects_change,
     selects_metadata,
 )
-from trimtab.engine.planning import Situation, candidates
+from trimtab.engine.planning import Situation, candidates, further_call
 from trimtab.engine.roster import Slot
 from trimtab.registry.decorators import current_parent
 from trimtab.registry.handlers import Handler, Role
@@ -28,10 +28,21 @@ _LEFT_OUT = 60.0
 
 
 async def run_slot(cycle: Cycle, slot: Slot, situation: Situation) -> None:
+    """After a crash, it is called once more for each other state that the world may be in."""
+    while (done := await _run_from_baseline(cycle, slot, situation)) is not None:
+        if cycle.ledger.records.get(slot.key) is not done:
+            return
+        cycle.ledger.forget_children(slot.key)
+        if not await cycle.may_go_on():
+            return
+
+
+async def _run_from_baseline(cycle: Cycle, slot: Slot, situation: Situation) -> Record | None:
+    """Returns the record for a further call, if its success leaves one to be made."""
     ledger = cycle.ledger
     found = candidates(slot, ledger, situation)
     if found is None:
-        return
+        return None
     reason, handlers = found
     record, old = ledger.records.get(slot.key), ledger.baseline(slot)
     if reason is Reason.DELETE and not (record and record.reason is Reason.DELETE):
@@ -41,17 +52,28 @@ async def run_slot(cycle: Cycle, slot: Slot, situation: Situation) -> None:
         diffs = cycle.tracked.kind.services.settings.diffs
         if diffs.deletion_from_handled and Role.FIELD not in slot.roles:
             old = ledger.last_handled
+    can_undo = slot.follows_edits and reason is not Reason.DELETE
+    begun = record.begun if record and can_undo else ()
+    further = None
+    if begun and (next_call := further_call(begun, old, ledger.essence)):
+        further = Record(next_call[0], begun=next_call[1])
+    # One that has failed runs again from its baseline, and from there alone.
+    done = None if record and record.progress is Progress.FAILED else further
+    pending = Record(old, reason=reason, begun=begun)
     for handler in handlers:
         call = cycle.call(handler, reason, old, record)
         is_deletion = handler.role is Role.DELETE
-        done = Record(ledger.essence, Progress.DONE, reason) if is_deletion else None
-        attempt = Attempt(call, str(handler), handler.result_at)
-        step = Step(slot.key, attempt, Record(old, reason=reason), done)
-        if await _run_if_selected(
-            cycle, step, record, keeps_baselines=Reason.UPDATE in slot.reasons
-        ):
-            return
-    cycle.settle(slot.key)
+        step = Step(
+            slot.key,
+            Attempt(call, str(handler), handler.result_at),
+            pending,
+            Record(ledger.essence, Progress.DONE, reason) if is_deletion else done,
+            built=(ledger.essence,) if can_undo else (),
+        )
+        if await _run_if_selected(cycle, step, record, keeps_baselines=slot.follows_edits):
+            return done
+    cycle.settle(slot.key, further)
+    return further
 
 
 async def _run_if_selected(
@@ -128,7 +150,7 @@ class _Parent:
         reason, left = self._step.attempt.call.reason, set(keys)
         for key in in_order(keys, lifecycle, cycle, reason) if lifecycle else keys:
             left.discard(key)
-            if cycle.is_interrupted:
+            if not await cycle.may_go_on():
                 raise SubhandlersPendingError("its sub-handlers were interrupted", delay=0)
             await self._run_subhandler(key, keys[key])
         if left:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Iterator
 
+from trimtab.core.state import Progress
 from trimtab.core.status import gravest
 from trimtab.core.values import same
 from trimtab.engine.changes.items import run_items
@@ -21,9 +22,34 @@ async def run_change_handlers(cycle: Cycle) -> bool:
         return True
     parked = _parked(cycle)
     situation = Situation(cycle.deleting, ledger.is_creating(parked), tracked.resuming or ())
+    if not cycle.deleting:
+        ledger.upcoming = _upcoming(cycle).difference(parked)
+    if not ledger.upcoming.isdisjoint(tracked.kind.item_lists):
+        # The state may be written before an item handler's turn, and has to know its list's keys.
+        await tracked.kind.load_list_keys()
+    is_done = await _run_in_order(cycle, situation, parked)
+    # Not after an error or a cancellation, which may have cut a call short.
+    ledger.upcoming.clear()
+    return is_done
+
+
+def _upcoming(cycle: Cycle) -> set[str]:
+    """The handlers that may run in this pass, and would have something to undo after a crash."""
+    ledger = cycle.ledger
+    behind = {
+        record.parent or key
+        for key, record in ledger.records.items()
+        if record.progress is not Progress.DONE
+        and (record.progress is not Progress.FAILED or ledger.is_edited_since(record))
+    }
+    return {it.key for it in cycle.tracked.kind.roster.slots if it.follows_edits} & behind
+
+
+async def _run_in_order(cycle: Cycle, situation: Situation, parked: Collection[str]) -> bool:
+    tracked = cycle.tracked
     left = {slot.key: slot for slot in tracked.kind.roster.slots}
     for slot in map(left.__getitem__, _order(cycle, situation)):
-        if cycle.is_interrupted:
+        if not await cycle.may_go_on():
             return False
         if cycle.rejected and any(it.model in cycle.rejected for it in slot.handlers):
             continue
@@ -34,6 +60,7 @@ async def run_change_handlers(cycle: Cycle) -> bool:
         else:
             await run_slot(cycle, slot, situation)
         del left[slot.key]
+        cycle.ledger.upcoming.discard(slot.key)
         if left and _must_reread(cycle) and _is_any_due(cycle, left):
             tracked.wake()
             return False
