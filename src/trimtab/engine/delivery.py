@@ -51,8 +51,10 @@ async def send_patiently(
     tracked: Tracked, outbox: Outbox, turn: Turn, attempts: int | asyncio.Event
 ) -> None:
     """For handlers outside the pass: so many attempts, or until that is set. Errors are logged."""
-    edits, failures = outbox.edits, 0
+    failures = 0
     while outbox.edits and not tracked.gone:
+        # The edits may all be sent or refused by the time that the standard status fails.
+        author = outbox.edits[0].author
         try:
             await send(tracked, outbox)
         except ObjectGoneError:
@@ -62,7 +64,7 @@ async def send_patiently(
             is_over = failures >= attempts if isinstance(attempts, int) else attempts.is_set()
             is_over = is_over or tracked.kind.services.workers.closed
             plan = "giving up" if is_over else "will try again"
-            tracked.logger.error("Can't write for %s; %s. %s", edits[0].author, plan, error)
+            tracked.logger.error("Can't write for %s; %s. %s", author, plan, error)
             if is_over:
                 return
             stop = asyncio.Event() if isinstance(attempts, int) else attempts
