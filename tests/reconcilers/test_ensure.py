@@ -319,6 +319,21 @@ def test_an_edit_that_an_apply_would_clash_with_is_repaired_too(parents, lab):
     assert [it["operation"] for it in live["metadata"]["managedFields"]] == ["Apply"]
 
 
+def test_list_items_that_make_an_apply_fail_are_put_right_and_others_items_stay(parents, lab):
+    ports = [{"name": "a", "port": 80}, {"name": "b", "port": 90}]
+    web = manifest("Service", "web", {"ports": ports}, "v1")
+    account = manifest("ServiceAccount", "a", None, "v1") | {"secrets": [{"name": "ours"}]}
+    parents.obey("services", "serviceaccounts")
+    parents.wait(parents.create(web, account))
+    lab.cluster.patch(account, {"secrets": [{}, {"name": "theirs"}, {}]})
+    lab.cluster.wait_for(
+        account, lambda it: sorted(s["name"] for s in it["secrets"]) == ["ours", "theirs"]
+    )
+    theirs = [ports[0] | {"port": 81}, ports[1], {"name": "theirs", "port": 70}]
+    lab.cluster.patch(web, {"spec": {"ports": theirs}})
+    lab.cluster.wait_for(web, lambda it: [p["port"] for p in it["spec"]["ports"]] == [80, 90, 70])
+
+
 def test_a_parent_at_cluster_scope_needs_no_finalizer(parents, lab):
     lab.install("Globe", scope="Cluster")
     parents.run(f"""

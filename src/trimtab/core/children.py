@@ -15,6 +15,9 @@ from trimtab.core.resources import Resource
 from trimtab.core.values import Json, encode
 
 VERSION: Final = 1
+# The two parts of a generated name, which then fits a DNS label.
+STEM_LENGTH: Final = 55
+SUFFIX_LENGTH: Final = 8
 
 _UNREADABLE: Final = (KeyError, msgspec.MsgspecError, RecursionError)
 
@@ -61,6 +64,16 @@ class Marks(msgspec.Struct, frozen=True):
         """On a parent: the namespaces that hold its children, though they are not served."""
         return f"{self.prefix}/children"
 
+    @property
+    def first_owner(self) -> str:
+        """On a child whose name was generated for an earlier parent: that parent's UID."""
+        return f"{self.prefix}/first-owner"
+
+    @property
+    def manager(self) -> str:
+        """The field manager that applies the children."""
+        return f"trimtab-{self.prefix.removesuffix(PREFIX_SUFFIX)}"
+
     def read(self, body: Json) -> Mark | None:
         """None unless it was put on that very object."""
         try:
@@ -100,6 +113,16 @@ def address_of(body: Json) -> str:
     group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
     kind = f"{body['kind']}.{group}".rstrip(".")
     return f"{kind}/{metadata.get('namespace') or ''}/{metadata['name']}"
+
+
+def title_of(kind: str, namespace: str | None, name: str) -> str:
+    """As messages name an object."""
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+
+
+def generated_name(stem: str, reconciler: str, owner: str) -> str:
+    """The name for a `generateName`: the same on every pass, or each would make another child."""
+    return f"{stem[:STEM_LENGTH]}{digest([reconciler, stem], owner)[:SUFFIX_LENGTH]}"
 
 
 def controller_of(body: Json) -> Json | None:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from trimtab.core.children import VERSION, Mark, Marks, controller_of
+from trimtab.core.children import VERSION, Mark, Marks, controller_of, title_of
 from trimtab.core.errors import ChildError, Pending
 from trimtab.core.values import Json
+from trimtab.engine.children.former_names import read_mark
 
 if TYPE_CHECKING:
     from trimtab.engine.children.reconciler_state import ReconcilerState
@@ -15,12 +16,8 @@ def check_rights(state: "ReconcilerState", own: Mark, live: Json, *, adopt: bool
     """Raises unless that object may be made, or kept as, the child that `own` describes."""
     tracked, controller, metadata = state.tracked, controller_of(live), live["metadata"]
     related = tracked.kind.services.related
-    mark = related.marks.read(live)
-    wanted = (
-        f"{live['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
-    )
-    formerly = tracked.kind.services.identity.former_prefixes
-    mark = mark or next(filter(None, (Marks(it).read(live) for it in formerly)), None)
+    mark = read_mark(tracked, live)
+    wanted = title_of(live["kind"], metadata.get("namespace"), metadata["name"])
     if mark is not None and mark.v > VERSION:
         raise ChildError(f"A later release of Trimtab made {wanted}. Upgrade Trimtab.")
     if controller is not None and controller["uid"] != own.owner:

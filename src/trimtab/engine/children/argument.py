@@ -9,7 +9,8 @@ from trimtab.client.blocking import wait_on
 from trimtab.core.errors import PermanentError
 from trimtab.core.readiness import Outlook, readiness
 from trimtab.core.values import Json, to_json
-from trimtab.engine.children.ensuring import Ensurer, Wish
+from trimtab.engine.children.converging import Wish
+from trimtab.engine.children.ensuring import Ensurer
 from trimtab.runtime.workers import Turn
 
 if TYPE_CHECKING:

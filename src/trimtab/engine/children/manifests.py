@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from trimtab.core.children import tidied
-from trimtab.core.digests import digest
+from trimtab.core.children import generated_name, tidied
 from trimtab.core.documents import check_manifest
 from trimtab.core.errors import PermanentError
 from trimtab.core.resources import Resource, Selector
@@ -17,7 +16,8 @@ _MODEL_NAME = re.compile(r"[A-Za-z]*V\d+(?:(?:alpha|beta)\d+)?([A-Z]\w*)")
 
 async def prepare(
     given: Any, tracked: Tracked, handler: Handler, owned: list[Resource]
-) -> tuple[Resource, Json]:
+) -> tuple[Resource, Json, str | None]:
+    """Also returns its `generateName`, if that is where its name comes from."""
     try:
         manifest = to_json(given, "the manifest")
         if hasattr(type(given), "attribute_map"):
@@ -32,14 +32,14 @@ async def prepare(
         raise PermanentError(
             f'It ensures a {resource.kind}, so add "{resource.name}" to its owns=.'
         )
+    metadata = manifest["metadata"]
+    stem = None if metadata.get("name") else str(metadata.get("generateName") or "")
     try:
         tidy = tidied(manifest, resource)
-        _place(
-            tidy["metadata"], manifest["metadata"].get("generateName"), resource, tracked, handler
-        )
+        _place(tidy["metadata"], stem, resource, tracked, handler)
     except (ValueError, AttributeError) as error:
         raise PermanentError(f"It can't ensure a {resource.kind}: {error}") from None
-    return resource, tidy
+    return resource, tidy, stem
 
 
 def _envelope_of(class_name: str, owned: list[Resource]) -> Json:
@@ -52,7 +52,7 @@ def _envelope_of(class_name: str, owned: list[Resource]) -> Json:
 
 
 def _place(
-    metadata: Json, stem: Any, resource: Resource, tracked: Tracked, handler: Handler
+    metadata: Json, stem: str | None, resource: Resource, tracked: Tracked, handler: Handler
 ) -> None:
     references = metadata.get("ownerReferences", [])
     if not (isinstance(references, list) and all(isinstance(it, dict) for it in references)):
@@ -62,8 +62,7 @@ def _place(
     if not metadata.get("name"):
         if not stem:
             raise ValueError("it has no metadata.name")
-        # The same on every pass, or each would make another child.
-        metadata["name"] = f"{str(stem)[:55]}{digest([handler.id, stem], tracked.header.uid)[:8]}"
+        metadata["name"] = generated_name(stem, handler.id, tracked.header.uid)
     if not resource.namespaced:
         metadata.pop("namespace", None)
     elif namespace := metadata.get("namespace") or tracked.header.namespace:

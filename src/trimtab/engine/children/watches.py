@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from trimtab.client.collection import Collection
+from trimtab.client.schemas import read_schema
 from trimtab.client.transport import Transport
-from trimtab.client.wire import Header, parse_body
+from trimtab.client.wire import Header, parse_body, parse_header
 from trimtab.core.children import Mark, Marks
+from trimtab.core.drift import Difference
 from trimtab.core.errors import TrimtabError
 from trimtab.core.namespaces import Namespaces
 from trimtab.core.resources import Resource
@@ -32,17 +34,31 @@ Place = tuple[Resource, str | None]
 logger = logging.getLogger("trimtab.objects")
 
 
-class Child(Entry):
-    __slots__ = ("is_doomed", "owner", "related", "resource", "settled")
+class Settled(msgspec.Struct, frozen=True):
+    """A version of a child that is as an apply of its manifest would leave it."""
 
-    def __init__(self, related: "Related", resource: Resource, header: Header, raw: bytes) -> None:
+    manifest_id: str
+    raw: bytes
+    # What the server and webhooks have made of that manifest. None until it is first needed.
+    differences: frozenset[Difference] | None
+
+
+class Child(Entry):
+    __slots__ = ("is_doomed", "is_reported", "marks", "owner", "related", "resource", "settled")
+
+    def __init__(
+        self, related: "Related", resource: Resource, header: Header, raw: bytes, marks: Marks
+    ) -> None:
         super().__init__(header, raw)
         self.related, self.resource = related, resource
+        # The operator's, or those of an earlier name of it. Only the first are watched.
+        self.marks = marks
         self.owner = ""
         # We have deleted it, though the watch may not have said so yet.
         self.is_doomed = False
-        # A digest of it and its manifest, when an apply last showed that they agree.
-        self.settled = ""
+        # A warning has said that its reconciler is gone.
+        self.is_reported = False
+        self.settled: Settled | None = None
         related._index(self)
 
     @property
@@ -53,11 +69,11 @@ class Child(Entry):
         return parse_body(self.raw, self.resource)
 
     def mark(self) -> Mark | None:
-        return self.related.marks.read(self.body())
+        return self.marks.read(self.body())
 
     def hold(self, header: Header, raw: bytes) -> None:
         super().hold(header, raw)
-        if (before := self.owner) != (header.labels or {}).get(self.related.marks.label):
+        if (before := self.owner) != (header.labels or {}).get(self.marks.label):
             self.related._index(self)
             self._tell(before)
 
@@ -142,6 +158,12 @@ class Related:
         self._by_owner: dict[str, list[Child]] = {}
         self._by_name: dict[tuple[Resource, str | None, str], Child] = {}
         self._complaints: set[object] = set()
+        # The children that still have the marks of an earlier name of the operator, by UID.
+        self._former: dict[str, Child] = {}
+        self._listed: set[tuple[Marks, Resource, str | None]] = set()
+        self._schemas: dict[Resource, Json] = {}
+        # So that many parents make one request for a list or a schema between them.
+        self._reading = asyncio.Lock()
 
     @property
     def watchers(self) -> list[Watcher]:
@@ -172,6 +194,11 @@ class Related:
         child = self._by_name.get((resource, namespace, name))
         return None if child is None or child.is_doomed else child
 
+    def orphans(self) -> Iterator[Child]:
+        """The children whose parents this process does not know."""
+        for uid in self._by_owner.keys() - self.parents.keys():
+            yield from self.children_of(uid)
+
     def is_elsewhere(self, namespace: str | None) -> bool:
         """Whether the watches that every start opens would miss a child there."""
         names = self.namespaces.names
@@ -185,6 +212,7 @@ class Related:
     ) -> None:
         """Returns once each new watch has listed, or has said why it can't."""
         self._interests = interests
+        self._schemas.clear()
         for watchers in (self._owned, self._watched):
             for place in [it for it in watchers if it[0] not in served and watchers[it].is_missing]:
                 watcher = watchers.pop(place)
@@ -225,12 +253,42 @@ class Related:
                 await self._has_listed(watcher)
 
     def collections(
-        self, resource: Resource, uid: str, elsewhere: list[str]
+        self, resource: Resource, labels: str, elsewhere: list[str]
     ) -> Iterator[Collection]:
         """Where a parent's children of that kind may be."""
         scopes = self.namespaces.watched(is_namespaced=resource.namespaced)
         for namespace in (*scopes, *(elsewhere if scopes != (None,) else ())):
-            yield Collection(self._transport, resource, namespace, f"{self.marks.label}={uid}")
+            yield Collection(self._transport, resource, namespace, labels)
+
+    async def list_former(self, marks: Marks, resource: Resource, elsewhere: list[str]) -> None:
+        """Adds the children of an earlier name to `children_of`.
+
+        One list for each place is enough, since nobody makes more of them.
+        """
+        for collection in self.collections(resource, marks.label, elsewhere):
+            if (place := (marks, resource, collection.namespace)) in self._listed:
+                continue
+            async with self._reading:
+                if place in self._listed:
+                    continue
+                async for page in collection.pages():
+                    for raw in map(bytes, page.items or ()):
+                        header = parse_header(raw)
+                        is_taken_over = self.find(resource, header.namespace, header.name)
+                        if not is_taken_over and header.uid not in self._former:
+                            Child(self, resource, header, raw, marks)
+                self._listed.add(place)
+
+    async def schema_of(self, resource: Resource) -> Json:
+        """That of a custom kind of children. It is empty if we may not read it."""
+        if resource not in self._schemas:
+            async with self._reading:
+                if resource not in self._schemas:
+                    self._schemas[resource] = await read_schema(self._transport, resource) or {}
+        return self._schemas[resource]
+
+    def forget_schema(self, resource: Resource) -> None:
+        self._schemas.pop(resource, None)
 
     async def stop(self) -> None:
         for task in self._tasks.values():
@@ -246,7 +304,9 @@ class Related:
 
     def _owned_at(self, resource: Resource, namespace: str | None) -> Watcher:
         if (resource, namespace) not in self._owned:
-            store = LabelledStore(lambda header, raw: Child(self, resource, header, raw))
+            store = LabelledStore(
+                lambda header, raw: Child(self, resource, header, raw, self.marks)
+            )
             self._owned[resource, namespace] = self._start(
                 resource, namespace, store, self.marks.label
             )
@@ -270,8 +330,13 @@ class Related:
     def _index(self, child: Child) -> None:
         self._forget(child)
         header = child.header
-        child.owner = (header.labels or {}).get(self.marks.label, "")
+        child.owner = (header.labels or {}).get(child.marks.label, "")
         self._by_owner.setdefault(child.owner, []).append(child)
+        if child.marks is not self.marks:
+            self._former[header.uid] = child
+            return
+        if (taken_over := self._former.pop(header.uid, None)) is not None:
+            self._forget(taken_over)
         key = (child.resource, header.namespace, header.name)
         # A slow watch may tell of a namesake that has gone since.
         other = self._by_name.get(key)
