@@ -130,27 +130,25 @@ class Configuration:
         await discovery.refresh()
         wanted = self.webhooks(discovery.resources, address, b"", only_persistent=False)
         edition, present = short_hash(canonical(wanted).decode()), await self._read(client)
-        hooks = stored = (present or {}).get("webhooks") or []
-        found = stored_edition = _annotation(present, _EDITION)
         applied = _annotation(present, _REVISION) if present else self._last_applied
         if self._edition is None:
             self._first_applied = self._last_applied = applied
-        is_newly_applied = applied != self._last_applied
-        is_superseded = applied not in (self._revision, self._first_applied)
-        is_later_pods = edition == self._edition and found not in (None, edition)
-        has_say = not is_superseded and (is_newly_applied or not is_later_pods)
-        if has_say and not (found == edition and _covers(hooks, wanted)):
-            bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in hooks}
-            hooks, found = [_trusting(it, bundles.get(it["name"])) for it in wanted], edition
-        elif is_superseded and is_newly_applied:
+        stored, found = (present or {}).get("webhooks") or [], _annotation(present, _EDITION)
+        hooks, stamp = stored, found
+        if self._has_say(applied, found, edition):
+            if not (found == edition and _covers(stored, wanted)):
+                bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in stored}
+                hooks, stamp = [_trusting(it, bundles.get(it["name"])) for it in wanted], edition
+        elif applied != self._last_applied:
             logger.info("%s was applied for another version, whose pods now keep it.", self.name)
             # Pods of that version that already run take it over once our edition is gone.
-            found = None if found == self._edition else found
+            stamp = None if found == self._edition else found
+        # All versions share the certificate, so any pod may fill in the authorities.
         if not all(trusts(it["clientConfig"], authorities) for it in hooks):
             bundle = address.client_config("", authorities)["caBundle"]
             hooks = [_trusting(it, bundle) for it in hooks]
-        if (present or has_say) and (hooks is not stored or found != stored_edition):
-            present = await self._write(client, present, hooks, found)
+        if hooks is not stored or stamp != found:
+            present = await self._write(client, present, hooks, stamp)
         if present is not None:
             await disown(client, self.resource, present, "webhooks")
         self._edition, self._last_applied = edition, applied
@@ -159,6 +157,15 @@ class Configuration:
             it for it in selectors if it.names_one_kind and not it.select(discovery.resources)
         )
         return next((f"{discovery.explain(it)} Waiting for it." for it in missing), None)
+
+    def _has_say(self, applied: str | None, found: str | None, edition: str) -> bool:
+        """Whether this process is to write its entries, given the annotations that it found."""
+        if applied not in (self._revision, self._first_applied):
+            return False  # Another version's manifests have come since it started.
+        if applied != self._last_applied:
+            return True  # Its own have come, as in a rollback.
+        # Another edition is that of a pod which started later, unless ours is new too.
+        return found in (None, edition) or edition != self._edition
 
     async def withdraw(self, client: Client, address: Address) -> None:
         """Behind a Service, another replica answers. At a URL, a dead hook would block its kind."""
