@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from trimtab.client.api import Typed, as_class, check_options
 from trimtab.client.blocking import wait_on
 from trimtab.core.errors import PermanentError
-from trimtab.core.readiness import Outlook, readiness
+from trimtab.core.readiness import Outlook, allows_status, readiness
+from trimtab.core.resources import Resource
 from trimtab.core.values import Json, to_json
 from trimtab.engine.children.converging import Wish
 from trimtab.engine.children.ensuring import Ensurer
@@ -63,6 +64,8 @@ class Children:
     def __init__(self, ensurer: Ensurer, turn: Turn) -> None:
         self._ensurer = ensurer
         self._turn = turn
+        # The UIDs of the ensured children whose kinds have no status.
+        self._statusless: set[str] = set()
 
     @overload
     def ensure(
@@ -90,15 +93,24 @@ class Children:
 
     async def _ensure(self, manifest: Any, wish: Wish) -> Any:
         try:
-            return as_class(
-                type(manifest), await self._turn.work(self._ensurer.ensure(manifest, wish))
-            )
+            live = await self._turn.work(self._ensurer.ensure(manifest, wish))
+            is_custom = Resource(live["apiVersion"].rpartition("/")[0], "", "").is_custom
+            if is_custom and not live.get("status"):
+                await self._turn.work(self._read_schema(live))
+            return as_class(type(manifest), live)
         finally:
             self._ensurer.unfinished -= 1
 
+    async def _read_schema(self, live: Json) -> None:
+        """Only the schema says whether a status is still to come, and `ready` can't await."""
+        services = self._ensurer.tracked.kind.services
+        resource = await services.client.resource((live["apiVersion"], live["kind"]))
+        if not allows_status(await services.related.schema_of(resource)):
+            self._statusless.add(live["metadata"]["uid"])
+
     def ready(self, child: Any) -> Answer:
         """Whether a child that `ensure` returned is ready, at its present generation."""
-        return Answer(_is_ready(child))
+        return Answer(_is_ready(child, self._statusless))
 
 
 class BlockingChildren:
@@ -118,11 +130,12 @@ class BlockingChildren:
         return wait_on(self._loop, self._children.ensure(manifest, **options))
 
     def ready(self, child: Any) -> bool:
-        return _is_ready(child)
+        return bool(self._children.ready(child))
 
 
-def _is_ready(child: Any) -> bool:
+def _is_ready(child: Any, statusless: set[str]) -> bool:
     body = child if isinstance(child, dict) else to_json(child, "the child")
     if not isinstance(body, dict) or not (body.get("metadata") or {}).get("uid"):
         raise TypeError("children.ready() takes what children.ensure() returned, not a manifest.")
-    return readiness(body).outlook is Outlook.READY
+    has_status = body["metadata"]["uid"] not in statusless
+    return readiness(body, has_status=has_status).outlook is Outlook.READY
