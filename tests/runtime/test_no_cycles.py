@@ -162,3 +162,62 @@ def test_failed_requests_leave_no_garbage(
         lab.cluster.wait_for(lab.create(name=name), status={"failing": "done", "blocking": "done"})
         kinds = garbage(lab, name)
     assert kinds == {}
+
+
+EVERY_SORT = """
+    trimtab.standard_status(*WIDGETS)
+
+    @on.create(*WIDGETS)
+    @on.update(*WIDGETS)
+    async def whole(spec, retry, report):
+        report("at work")
+        @trimtab.subhandler()
+        def step():
+            return spec["n"]
+        if not retry:
+            raise trimtab.TemporaryError("once more", delay=0)
+
+    @on.item(*WIDGETS, field="spec.items")
+    def each(key, retry):
+        return key
+
+    @on.reconcile(*WIDGETS, owns=["configmaps"], backoff=0.05)
+    async def converge(name, spec, children, report, retry):
+        await children.ensure({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
+        if not retry:
+            raise ValueError("once more")
+
+    @on.timer(*WIDGETS, interval=0.1)
+    async def tick(report):
+        report(ready=True)
+        return "tock"
+
+    @on.daemon(*WIDGETS)
+    async def follow(stopped):
+        await stopped.wait()
+
+    on.index(*WIDGETS, id="names")(lambda name: name)
+    on.event(*WIDGETS, id="seen")(lambda type, name: note(type, name=name))
+    on.delete(*WIDGETS, id="deleted")(lambda: None)
+"""
+
+
+def test_an_objects_whole_life_leaves_no_garbage(lab):
+    def is_ready(it):
+        status = it["status"]
+        return status["ready"] and status["observedGeneration"] == it["metadata"]["generation"]
+
+    def live(name):
+        widget = lab.cluster.wait_for(lab.create({"n": 1, "items": ["a"]}, name), is_ready)
+        faults = [refusal(500), refusal(422), None, refusal(500)]
+        lab.relay.rule = lambda seen: faults.pop() if faults and seen.method == "PATCH" else None
+        lab.edit(widget, n=2)
+        lab.cluster.wait_until(lambda: not faults)
+        lab.cluster.wait_for(lab.edit(widget, n=3, items=["b"]), is_ready)
+        lab.cluster.delete(widget)
+        lab.wait_notes("DELETED", name=name)
+        return garbage(lab, name)
+
+    lab.run(COUNTING + EVERY_SORT)
+    live("first")
+    assert [live(it) for it in ("second", "third")] == [{}, {}]

@@ -209,9 +209,8 @@ def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> _Docume
         document.values.append(value)
         return size
 
-    left -= fit_value(
-        0, min(at_rest, left) if limit > at_rest else left // (len(plain) + len(tables))
-    )
+    equal_share = left // (len(plain) + len(tables))
+    left -= fit_value(0, min(at_rest, left) if limit > at_rest else equal_share)
     # Items' progress matters more than other handlers' baselines, which get what remains.
     for number, (key, table) in enumerate(tables.items()):
         share = left * 9 // 10 // (len(tables) - number)

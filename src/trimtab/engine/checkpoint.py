@@ -73,6 +73,9 @@ class Checkpoint:
         if self._storage is not None:
             self._storage.confirm(raw)
 
+    def close(self) -> None:
+        self._cycle.close()
+
     def do_without(self, refusal: Exception) -> bool:
         """Whether we can go on although the server refuses it."""
         if not self._is_releasing and self._storage is not None:

@@ -218,6 +218,11 @@ class Cycle:
         while self._early_write is not None:
             await self._early_write
 
+    def close(self) -> None:
+        """Drop what refers back to this cycle."""
+        self.assess = None
+        self._unmerged.clear()
+
     def stop_early_writes(self) -> None:
         if self._early_timer is not None:
             self._early_timer.cancel()

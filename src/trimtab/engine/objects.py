@@ -112,6 +112,13 @@ class WatchedObject(Tracked):
         if self.indexing is not None and self.gone:
             self.indexing.forget()
         self._rest()
+        if self.gone and self.decoded is None:
+            self._forget()
+
+    def _forget(self) -> None:
+        """Drop the parts that refer back to it, or it would wait for the garbage collector."""
+        self.drop_outbox()
+        self.status_keeper = self.reconciling = self.runners = self.indexing = None
 
     def _rest(self) -> None:
         """Stop whatever is scheduled for it."""
@@ -135,7 +142,8 @@ class WatchedObject(Tracked):
             return
         if self._was_away:  # Another process may have handled it meanwhile.
             self._was_away, self.status_keeper, self.reconciling = False, None, None
-            self.outbox = self.unsaved = self.has_unowned_children = self.last_raw = None
+            self.drop_outbox()
+            self.unsaved = self.has_unowned_children = self.last_raw = None
             self.revision = 0
         self.claim_task()
         self._settled, self.decoded, self.has_passed = "none yet", (), True
@@ -160,6 +168,9 @@ class WatchedObject(Tracked):
                 self._report(this.report)
         finally:
             self.decoded = None
+            if self.gone:
+                self._rest()
+                self._forget()
             if end:
                 end(result)
 
@@ -174,7 +185,7 @@ class WatchedObject(Tracked):
     async def send_leftovers(self) -> None:
         self.claim_task()
         await send(self, self.outbox or Outbox())
-        self.outbox = None
+        self.drop_outbox()
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, RecursionError):

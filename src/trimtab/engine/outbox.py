@@ -72,6 +72,12 @@ class Outbox(msgspec.Struct):
     def is_for_deletion(self) -> bool:
         return self.checkpoint is not None and self.checkpoint.is_for_deletion
 
+    def close(self) -> None:
+        """Let go of the pass, which refers back to this, so that all is freed at once."""
+        if self.checkpoint is not None:
+            self.checkpoint.close()
+        self.edits, self.checkpoint = [], None
+
     def has_more_than(self, carried: Collection[Edit], tracked: "Tracked") -> bool:
         """Whether anything is left to write after a write to the status that has those edits."""
         unsent = {it for it in self.edits if it.touches_status and not it.status_is_sent}

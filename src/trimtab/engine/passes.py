@@ -158,9 +158,9 @@ class Pass:
             # A deletion does not wait for what was left over from before it.
             if not tracked.deleting or outbox.is_for_deletion:
                 raise
-        tracked.outbox = None
         if tracked.status_keeper is not None:
             tracked.status_keeper.settle()
+        tracked.drop_outbox()
 
     async def _prepare(self) -> bool:
         """Get the finalizer right before anything runs that would need cleaning up after."""
@@ -258,8 +258,7 @@ class Pass:
         await send(tracked, outbox)
         if keeper is not None:
             keeper.settle()
-        # With no loop of references left, it is all freed now, and not by the garbage collector.
-        tracked.outbox = outbox.checkpoint = cycle.assess = None
+        tracked.drop_outbox()
         self._has_written = tracked.raw is not before
         self.ledger, self.failures = cycle.ledger, cycle.failures
         if cycle.next_retry is not None:

@@ -110,6 +110,11 @@ class Tracked(Entry):
     def logger(self) -> ObjectLogger:
         return ObjectLogger(self)
 
+    def drop_outbox(self) -> None:
+        if self.outbox is not None:
+            self.outbox.close()
+            self.outbox = None
+
     def claim_task(self) -> None:
         """Each task that works on the object begins with this."""
         if self.tenure is not None:

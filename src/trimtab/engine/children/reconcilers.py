@@ -123,7 +123,7 @@ class _Run:
         self._owned = cleanup.owned_by(state.handler, cycle.tracked)
         self._ensurer = Ensurer(state, cycle.body, self._owned)
         self._is_held = False
-        self._error: BaseException | None = None
+        self._error: type[Exception] | None = None
         handler = state.handler
         self._call = Call(handler, cycle.tracked, snapshot(cycle.body))
         first = pacing.FIRST_BACKOFF if handler.policy.backoff is None else handler.policy.backoff
@@ -155,6 +155,8 @@ class _Run:
             outcome = await attempt.make(self._invoke)
         finally:
             state.is_running, self._ensurer.is_over = False, True
+            # They lead back to this run, which would then wait for the garbage collector.
+            call.given = {}
         await cycle.join_early_write()
         self._book(outcome)
         if keeper is not None:
@@ -179,7 +181,7 @@ class _Run:
             elif not (self._is_held or ensurer.has_failed or ensurer.leaving):
                 await ensurer.prune()
         except Exception as error:
-            self._error = error
+            self._error = type(error)
             raise
         return result
 
@@ -221,7 +223,7 @@ class _Run:
         if is_retrying:
             state.run_in(max(verdict.delay, SHORTEST_RETRY), Priority.FRESH)
         elif (
-            isinstance(self._error, ChildError)
+            (self._error is not None and issubclass(self._error, ChildError))
             or ensurer.leaving
             or (ensurer.has_failed and not self._error)
         ):

@@ -51,7 +51,7 @@ class Reporter:
         if tracked.status_keeper is not None:
             tracked.status_keeper.report(_text(message), _text(version), ready)
             return
-        if tracked.kind.is_first("report"):
+        if not tracked.gone and tracked.kind.is_first("report"):
             tracked.logger.warning(
                 "Reports only reach the log, because %s has no standard status. Give its class a "
                 "trimtab.StandardStatus, or call trimtab.standard_status().",
@@ -95,7 +95,7 @@ def absorb(tracked: Tracked, edit: Edit, read: Callable[[], Json]) -> None:
 
 async def flush(tracked: Tracked) -> None:
     """Write the standard status by itself."""
-    if tracked.status_keeper is None:
+    if (keeper := tracked.status_keeper) is None:
         return
     tracked.claim_task()
     try:
@@ -105,7 +105,7 @@ async def flush(tracked: Tracked) -> None:
     except TrimtabError as error:
         if tracked.kind.is_first(("status not written", type(error))):
             tracked.logger.error("Can't write the standard status; will try again. %s", error)
-        tracked.status_keeper.show_in(max(_AFTER_AN_ERROR, retry_after(error)))
+        keeper.show_in(max(_AFTER_AN_ERROR, retry_after(error)))
     else:
         if (observer := tracked.kind.services.observer) is not None:
             observer(
