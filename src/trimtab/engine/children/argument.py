@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Generator, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any, ClassVar, Protocol, TypedDict, Unpack, overload
 
 from trimtab.client.api import Typed, as_class, check_options
 from trimtab.client.blocking import wait_on
@@ -14,11 +14,9 @@ from trimtab.engine.children.converging import Wish
 from trimtab.engine.children.ensuring import Ensurer
 from trimtab.runtime.workers import Turn
 
-if TYPE_CHECKING:
-    from typing import ClassVar, Protocol
 
-    class _ClientModel(Protocol):
-        attribute_map: ClassVar[Any]
+class _ClientModel(Protocol):
+    attribute_map: ClassVar[Any]
 
 
 class EnsureOptions(TypedDict, total=False):

@@ -1,22 +1,19 @@
 """How handlers reach the standard status: through `report`, and through their results."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from trimtab.client.errors import retry_after
 from trimtab.core.errors import TrimtabError
 from trimtab.core.status import CONDITIONS, FIELDS, MAX_MESSAGE, conditions_of
 from trimtab.core.text import shorten
 from trimtab.core.values import Json
+from trimtab.engine.children.argument import Answer
 from trimtab.engine.delivery import send
 from trimtab.engine.outbox import Edit, Outbox
 from trimtab.engine.services import PassReport
 from trimtab.engine.tracked import Tracked
 from trimtab.engine.writer import ObjectGoneError
 from trimtab.runtime.clock import timestamp
-
-if TYPE_CHECKING:
-    from trimtab.engine.children.argument import Answer
 
 _AFTER_AN_ERROR = 3.0
 
@@ -38,7 +35,7 @@ class Reporter:
         message: str | None = None,
         *,
         version: str | None = None,
-        ready: "bool | Answer | None" = None,
+        ready: bool | Answer | None = None,
     ) -> None:
         """`ready=False` holds until a handler reports `ready=True`. An empty text clears it."""
         if hasattr(type(ready), "__trimtab_json__"):  # From `children.ready`.
