@@ -93,7 +93,8 @@ def test_an_edit_that_takes_no_field_from_us_or_fills_an_empty_one_is_repaired(
     """F40."""
     lab.install("Gadget", spec=GADGET)
     names = ("networkpolicies.networking.k8s.io", "deployments.apps", "secrets", "gadgets")
-    policy, app, secret, gadget = bodies = [children()[it] for it in names]
+    names += ("horizontalpodautoscalers.autoscaling",)
+    policy, app, secret, gadget, scaler = bodies = [children()[it] for it in names]
     parents.obey(*names)
     parent = parents.wait(parents.create(*bodies))
     manifests = [applied_manifest(lab, it["metadata"]["name"]) for it in bodies]
@@ -107,6 +108,11 @@ def test_an_edit_that_takes_no_field_from_us_or_fills_an_empty_one_is_repaired(
         theirs = manifest("Secret", "secret", None, "v1") | {"stringData": {"a": "theirs"}}
         assert server.send("PATCH", secret, theirs, APPLY, fieldManager="other")
         lab.cluster.patch(gadget, {"spec": {"keyedEmpty": None}})
+        # When the other lets go, the server removes our `behavior: {}`, which also stays ours.
+        for spec in (lab.cluster.get(scaler)["spec"], {"minReplicas": 1}):
+            assert server.send(
+                "PATCH", scaler, scaler | {"spec": spec}, APPLY, fieldManager="other", force="true"
+            )
 
     def wait_for_repairs():
         for body in manifests:

@@ -25,9 +25,12 @@ class Evidence(enum.Enum):
 
     # It is ours, and differs only by defaults or by the spelling of a quantity.
     NORMALISED = enum.auto()
+    # It is an empty mapping of ours that a built-in kind does not show. Mostly it never does, but
+    # the server also removes one when another manager's apply stops filling it.
+    OMITTED = enum.auto()
     # It is ours, and has another value. A webhook may have made that of our own apply.
     REWRITTEN = enum.auto()
-    # The items that we list are in another order, or an empty list of ours is missing.
+    # The items that we list are in another order, or a custom resource lacks an empty value.
     REARRANGED = enum.auto()
     # It is no longer ours.
     TAKEN = enum.auto()
@@ -71,13 +74,20 @@ def differences(
 
 def suspects(found: frozenset[Difference], live: Json, manager: str) -> frozenset[Difference]:
     """Those that may be drift, where the reply to the last apply is not known, as after a start."""
-    harmless = {Evidence.NORMALISED}
     ours = applied_by(manager, live) or {}
-    if not any(
-        it is not ours and not it.get("subresource") and it.get("time", "") >= ours.get("time", "")
+    # The operations by which others have written since we did.
+    later = {
+        it.get("operation")
         for it in live["metadata"].get("managedFields") or ()
-    ):
-        harmless.add(Evidence.REWRITTEN)  # Nobody else has written since we did.
+        if it is not ours
+        and not it.get("subresource")
+        and it.get("time", "") >= ours.get("time", "")
+    }
+    harmless = {Evidence.NORMALISED}
+    if not later:
+        harmless.add(Evidence.REWRITTEN)
+    if "Apply" not in later:
+        harmless.add(Evidence.OMITTED)
     return frozenset(it for it in found if it.evidence not in harmless)
 
 
@@ -142,6 +152,8 @@ def _compare(place: _Place) -> Iterator[Difference]:
             yield place.differs(Evidence.TAKEN)
     elif place.ours is None or _is_emptied(place):
         yield place.differs(Evidence.TAKEN)
+    elif live is MISSING and wanted == {}:
+        yield place.differs(Evidence.REARRANGED if place.is_custom else Evidence.OMITTED)
     elif not same(live, wanted) and (live is not MISSING or wanted):
         is_alike = _includes(live, wanted, is_custom=place.is_custom)
         yield place.differs(Evidence.NORMALISED if is_alike else Evidence.REWRITTEN)
