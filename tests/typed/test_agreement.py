@@ -43,6 +43,22 @@ class Dog(Model):
     coat: Literal["long", "short"] | None = None
 
 
+class Login(Model):
+    user_name: str
+    password: pydantic.SecretStr
+
+
+class Counted(Model):
+    model_config = pydantic.ConfigDict(extra="ignore")
+
+    values: pydantic.Json[list[int]]
+
+    @pydantic.computed_field
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+
 class Pair(NamedTuple):
     left: int
     right: str = "x"
@@ -82,6 +98,11 @@ CASES = [
     (datetime.datetime, ["2020-01-01t00:00:00.123456789z"], ["noon"]),
     (datetime.time, ["10:00"], [[]]),
     (pydantic.ByteSize, ["1 KiB", 5, "1\u00a0kB"], ["lots"]),
+    (pydantic.Json, ['{"a": [null]}', '"text"', "1"], [{}]),
+    (list[pydantic.Json[int]], [["1"]], [[1]]),
+    (pydantic.Json[Login], ['{"userName": "a", "password": "b"}'], [{}]),
+    (Counted, [{"values": "[1]"}], []),
+    (pydantic.Secret[int], [1234], ["a"]),
     (fractions.Fraction, ["1/3"], []),
     (Annotated[bytes, Field(min_length=2, max_length=2)], ["é"], ["abc"]),
     (Annotated[pydantic.SecretBytes, Field(min_length=2)], ["é"], [1]),
@@ -187,6 +208,38 @@ def test_f58_what_a_model_takes_is_kept_and_ordinary_mistakes_are_still_refused(
             with pytest.raises(InvalidError, match=rf"spec\.{name}\b"):
                 cluster.client.create(body)
     assert failures == []
+
+
+def test_f58_a_json_field_is_written_as_a_text_whatever_form_its_default_has():
+    json = pydantic.Json[dict]
+    spec = model(raw=(json, "{}"), parsed=(json, Field(default_factory=dict)), none=(json, None))
+    made = resource(model(defaults=(spec, ...), counted=(Counted, ...)))
+    obj = made(spec={"defaults": {}, "counted": {"values": "[1, 2]"}})
+    assert obj.to_body()["spec"] == {
+        "defaults": {"raw": "{}", "parsed": "{}"},
+        "counted": {"values": "[1,2]", "count": 2},
+    }
+
+
+def test_f58_a_converter_gets_a_required_field_under_its_other_name():
+    names = {"group": GROUP, "kind": unique_kind()}
+    before, after = model(new_name=(int, Field(validation_alias=RENAMED))), model(size=(int, ...))
+
+    class V1(trimtab.CustomResource, **names, version="v1", storage=True):
+        __annotations__ = {"spec": before}
+
+    class V2(trimtab.CustomResource, **names, version="v2"):
+        __annotations__ = {"spec": after}
+
+    def up(old: V1) -> V2:
+        return V2(spec=after(size=old.spec.new_name))
+
+    def down(new: V2) -> V1:
+        return V1(spec=before(new_name=new.spec.size))
+
+    applied = {"managedFields": [{"operation": "Apply", "apiVersion": f"{GROUP}/v1"}]}
+    body = manifest(names["kind"], "a", {"oldName": 5}, **applied)
+    assert trimtab.conversion.Converter(up, down).convert(body, "v2")["spec"] == {"size": 5}
 
 
 # pydantic does not check a default.

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from trimtab.core.values import MISSING, Json, same
-from trimtab.schema.reading import alternatives, is_model, likeliest
+from trimtab.schema.reading import alternatives, is_model, key_in, likeliest
 
 # Converters parse texts, so several shapes are tried. Even and odd rounds differ in every gap.
 _TEXT_PAIRS: Final = (
@@ -57,7 +57,7 @@ class Filler:
         model.model_rebuild()
         filled = dict(value)
         for name, field in model.__pydantic_fields__.items():
-            key = field.serialization_alias or name
+            key = key_in(value, name, field)
             if key in skip or (key not in value and field.default is None):
                 continue
             if value.get(key, MISSING) is None and not _takes_none(field.annotation):

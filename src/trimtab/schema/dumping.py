@@ -4,9 +4,11 @@ import functools
 from dataclasses import dataclass
 from typing import Any, Final
 
-from pydantic import BaseModel, SecretBytes, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
 
 from trimtab.core.values import Json, canonical
+from trimtab.schema.json_texts import encode_json_texts, has_json_texts
 from trimtab.schema.markers import KEEP_UNKNOWN
 
 _SCALARS: Final = frozenset({str, int, bool, float, type(None)})
@@ -49,6 +51,8 @@ def _dump(model: BaseModel, style: _Style, skipped: set[str] | None = None) -> J
         model, mode="json", by_alias=True, exclude=skipped, warnings=False
     )
     data: Json = _tidy(model, plain, style)
+    if has_json_texts(type(model)):
+        encode_json_texts(model, data)
     return data
 
 
@@ -94,6 +98,8 @@ def _tidy(value: Any, data: Any, style: _Style) -> Any:
     elif isinstance(value, SecretStr | SecretBytes) and not style.is_patch:
         secret = value.get_secret_value()
         return secret if isinstance(secret, str) else secret.decode()
+    elif isinstance(value, Secret) and not style.is_patch:
+        return to_jsonable_python(value.get_secret_value())
     return data
 
 
