@@ -70,3 +70,32 @@ def test_f56_a_cluster_takes_typed_objects(lab):
         cluster.wait_gone(widget, timeout=0)
     cluster.delete(widget)
     cluster.wait_gone(widget)
+
+
+POSTING = """
+    import {framework} as framework
+    class Widget(trimtab.CustomResource, group="test.example", version="v1", external=True):
+        spec: dict
+    @framework.on.startup()
+    def configure(settings):
+        settings.posting.loggers, settings.posting.level = True, 30
+    @framework.on.create(Widget)
+    def created(obj, body, logger):
+        framework.warn(obj, reason="One")
+        framework.event([obj, body], type="Error", reason="Chosen")
+        framework.exception(obj, exc=KeyError("size"))
+        logger.error("Oh no.")
+"""
+
+
+@pytest.mark.parametrize(("framework", "of_errors"), [("trimtab", "Warning"), ("kopf", "Error")])
+def test_f56_events_are_about_typed_objects_and_an_error_is_a_warning(lab, framework, of_errors):
+    lab.run(POSTING.format(framework=framework))
+    body = lab.create()
+    lab.cluster.wait_until(lambda: len(lab.events(body)) == 4, "four events")
+    assert {it["reason"]: it["type"] for it in lab.events(body)} == {
+        "One": "Warning",
+        "Chosen": "Error",
+        "KeyError": of_errors,
+        "Logging": of_errors,
+    }

@@ -68,6 +68,7 @@ class KopfSettings(OperatorSettings):
         persistence.progress_storage = SmartProgressStorage()
         persistence.diffbase_storage = AnnotationsDiffBaseStorage()
         posting.failures, posting.event_name_prefix = False, "kopf-event-"
+        posting.error_type = "Error"
         posting.reporting_component, posting.reporting_instance = "kopf", "dev"
         self._overlook_unknown_names()
 

@@ -209,6 +209,7 @@ class PostingSettings(_Section):
     level: int = logging.INFO
     loggers: bool = False
     failures: bool = True
+    error_type: str = field(default="Warning", metadata={"choices": ("Warning", "Error")})
     reporting_component: str = "trimtab"
     reporting_instance: str | None = None
     event_name_prefix: str = "trimtab-"

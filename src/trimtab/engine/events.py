@@ -2,22 +2,22 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
+from trimtab.core.bodies import KubernetesObject, body_of, each_object
 from trimtab.core.errors import TrimtabError
 from trimtab.core.text import redact
 from trimtab.engine.posting import Backoffs, EventPoster, current_poster
 
-Objects = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+Objects = KubernetesObject | Iterable[KubernetesObject]
 
 
 def event(
     objs: Objects, *, type: str, reason: str, message: str = "", backoffs: Backoffs = None
 ) -> None:
-    """Post an event about an object, or about each of several."""
+    """Post an event about a body or a typed object, or about each of several."""
     poster = _poster()
-    for body in [objs] if isinstance(objs, Mapping) else objs:
+    for body in map(body_of, each_object(objs)):
         metadata = body.get("metadata", {})
         reference = {key: body.get(key) for key in ("apiVersion", "kind")}
         reference |= {key: metadata.get(key) for key in ("name", "uid", "namespace")}
@@ -47,13 +47,16 @@ def exception(
     exc: BaseException | None = None,
     backoffs: Backoffs = None,
 ) -> None:
-    """Post an Error event about `exc`, or about the exception that is being handled."""
+    """Post a Warning event about `exc`, or about the exception that is being handled.
+
+    Its type is `settings.posting.error_type`, which the Kopf profile makes "Error".
+    """
     exc = exc or sys.exception()
     if _poster().settings.level <= logging.ERROR:
         message = f"{message} {exc or ''}".strip()
         event(
             objs,
-            type="Error",
+            type=_poster().settings.error_type,
             reason=reason or type(exc).__name__,
             message=message,
             backoffs=backoffs,

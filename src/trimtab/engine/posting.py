@@ -74,7 +74,7 @@ class EventPoster:
     def post_line(self, reference: Json, level: int, text: str) -> None:
         """One of an object's log."""
         kind = (
-            "Error"
+            self.settings.error_type
             if level >= logging.ERROR
             else "Warning"
             if level >= logging.WARNING
