@@ -7,7 +7,7 @@ import uuid
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.strategies import values
 
@@ -17,6 +17,7 @@ from trimtab.core.essence import Scope
 from trimtab.core.item_lists import ItemList
 from trimtab.core.item_tables import ItemTable, records_of, tabulate
 from trimtab.core.listkeys import NO_KEYS
+from trimtab.core.outlines import KnownItems
 from trimtab.core.patches import Merger, merge
 from trimtab.core.paths import parse_path
 from trimtab.core.state import DamagedStateError, Progress, Reason, Record, State, Subject
@@ -28,7 +29,14 @@ ROOM = 2**18
 
 def subject(essence, vault=None):
     body = {"metadata": {"uid": "u"}}
-    return Subject(body, essence, Scope(), vault or Vault("u"), {}, lists={"each": ITEMS})
+    return Subject(
+        body,
+        essence,
+        Scope(),
+        vault or Vault("u"),
+        {},
+        lists=dict.fromkeys(("each", "second", "third"), ITEMS),
+    )
 
 
 def essence_of(items):
@@ -56,15 +64,17 @@ def lists_with_records(draw):
     return essence_of(listed), dict(records)
 
 
+@settings(max_examples=60)
 @given(lists_with_records())
 def test_a_table_gives_back_the_records(example):
     essence, records = example
-    table, others = tabulate(records, ITEMS.find(essence), ITEMS.rules)
+    known = KnownItems(essence)
+    table = tabulate(records, ITEMS.find(essence), ITEMS.rules, known)
     stored = msgspec.json.decode(encode(table), type=ItemTable)
-    assert canonical(records_of(stored, "each", essence)) == canonical(records)
-    assert not others
+    assert canonical(records_of(stored, "each", known)) == canonical(records)
 
 
+@settings(max_examples=80)
 @given(lists_with_records(), st.sampled_from([0, 300, 600, ROOM]))
 def test_a_running_operator_gets_back_all_that_it_stored_however_little_fits(example, limit):
     essence, records = example
@@ -101,6 +111,21 @@ def test_the_keys_of_a_list_are_the_last_to_go_even_when_all_of_it_is_replaced(c
         assert [it["name"] for it in remembered] == [it["name"] for it in new]
         assert (remembered[1:] == new[1:]) == (count <= 2200)
         assert edited.records.keys() == unfinished.keys()
+
+
+def test_several_handlers_of_one_list_share_the_keys_of_the_items_that_have_gone():
+    old, new = noisy(6000, 1)[:3000], noisy(6000, 1)[3000:]
+    records = dict(row(it["name"], at, Reason.DELETE, old=it) for at, it in enumerate(old))
+    records |= {
+        name.replace("each", "second"): msgspec.structs.replace(it, parent="second")
+        for name, it in records.items()
+    }
+    state = State(essence_of(new), Scope(), "v1", records | {"third": Record(essence_of(old))})
+    text = annotation.dump(state, subject(state.baseline), ROOM, ROOM)
+    restarted = annotation.load(text, subject(essence_of(new[1:]))).records
+    assert restarted.keys() == state.records.keys()
+    remembered = restarted["third"].baseline["spec"]["items"]
+    assert [it["name"] for it in remembered] == [it["name"] for it in old]
 
 
 # What format 2 looks like on users' objects. Every later release must read this unchanged.

@@ -154,6 +154,33 @@ def test_what_was_begun_outlasts_retries_and_a_second_crash(lab):
     assert_built(lab, *widgets)
 
 
+def test_what_was_begun_is_undone_after_a_failure_and_for_a_step_that_had_finished(lab):
+    lab.run(WORLD, env={"WRITE_AHEAD": "yes"})
+    failing = lab.create({"tags": ["a"], "users": [user("u", "a")]}, "failing")
+    stepping = lab.create({"zones": ["a"]}, "stepping")
+    assert_built(lab, failing, stepping)
+    lab.open("fail-stepping-west")
+    lab.edit(stepping, zones=["b"])
+    lab.wait_notes("begin", 3, name="stepping", part="west")
+    lab.open("hold-stepping-east")
+    lab.edit(stepping, zones=["a"])
+    begun = begin_and_hold(lab, failing, tags=["b"], users=[user("u", "b")])
+    lab.cluster.wait_until(lambda: begun() and len(lab.notes("bit", thing="tags:b")) == 1)
+    lab.wait_notes("bit", 2, thing="east:a", exists=True)
+    lab.operator.kill()
+
+    lab.edit(stepping, zones=["b"])
+    for gate in ("hold-failing", "hold-stepping-east", "fail-stepping-west"):
+        lab.close(gate)
+    lab.open("give-up-failing")
+    lab.start_again()
+    lab.wait_notes("bit", thing="user u:b")
+    lab.rest(failing)
+    lab.close("give-up-failing")
+    lab.edit(failing, tags=["c"], users=[user("u", "c")])
+    assert_built(lab, failing, stepping)
+
+
 def test_a_change_whose_result_can_not_be_written_is_undone_too(lab):
     lab.run(WORLD)
     away, refused = (lab.create({"tags": ["a"]}, it) for it in ("away", "refused"))

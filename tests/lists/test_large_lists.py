@@ -142,6 +142,13 @@ def test_f36_a_refused_result_is_found_in_a_few_writes(crowds):
         assert len(lab.relay.writes(name)) <= (6 if name.startswith("bad") else 36), name
         assert len(errors(lab, name)) == 1
 
+    # Where many are refused, halving must not cost much more than sending each alone.
+    every = every[:90]
+    items = [{"name": it, "result": "ok" if at % 3 else "evil"} for at, it in enumerate(every)]
+    status = settle(lab, lab.create({"items": items}, "many", "Crowd"), "Failed")["status"]
+    assert status["each"].keys() == set(every) - set(every[::3])
+    assert len(lab.relay.writes("many")) < len(every) + 30
+
 
 def test_f36_results_that_an_object_can_not_hold_are_one_clear_failure(crowds):
     lab, every = crowds, names(1000)

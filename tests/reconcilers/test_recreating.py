@@ -198,3 +198,18 @@ def test_a_policy_that_forbids_updates_is_not_got_around_unless_it_says_immutabl
     assert cluster.get(first)["metadata"]["uid"] != first["metadata"]["uid"]
     for body in made:
         cluster.delete(body)
+
+
+def test_a_claim_that_someone_else_has_enlarged_is_never_recreated(parents, lab):
+    growing = manifest("StorageClass", lab.cluster.namespace, None, "storage.k8s.io/v1")
+    lab.cluster.apply(growing | {"provisioner": "example.com/disks", "allowVolumeExpansion": True})
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    spec["storageClassName"] = lab.cluster.namespace
+    claim = manifest("PersistentVolumeClaim", "data", spec, "v1")
+    parents.obey("persistentvolumeclaims")
+    parent = parents.wait(parents.create(recreating(claim)))
+    bound = {"status": {"phase": "Bound", "capacity": {"storage": "2Gi"}}}
+    lab.cluster.client.patch("persistentvolumeclaims", "data", bound, subresource="status")
+    lab.cluster.patch(claim, {"spec": {"resources": {"requests": {"storage": "2Gi"}}}})
+    parents.wait(parent, "Failed", "would lose its data")
+    assert "deletionTimestamp" not in lab.cluster.get(claim)["metadata"]

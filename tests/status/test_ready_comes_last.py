@@ -65,6 +65,8 @@ def test_ready_waits_for_each_timers_word_and_for_its_patch(lab, history):
     lab.run(OPERATORS / "racing.py")
     outvoted = wait_phase(lab, create(lab, "outvoted"), "Progressing", "Reconciling")
     patching = wait_ready(lab, create(lab, "patching"))
+    chain = wait_ready(lab, create(lab, "chain"))
+    assert ahead_of(history, chain, "labelled") == []
     lab.open("thorough")
     lab.cluster.wait_for(outvoted, lambda it: it["status"]["message"] == "not well")
     assert history.ready(outvoted) == []
@@ -139,6 +141,7 @@ UNFINISHED = [
     ("creation", "failed"),
     ("creation", "retrying"),
     ("items", "failed"),
+    ("item", "failed"),
     ("timer", "failed"),
 ]
 
@@ -193,10 +196,20 @@ def test_another_reconciler_takes_over_and_finished_work_stays_finished(lab):
     spec = {"sort": "reconciler", "outcome": "failed", "on": True}
     running, down = (wait_phase(lab, lab.create(spec, it), "Failed") for it in ("a", "b"))
     wait_ready(lab, lab.edit(running, sort="successor"))
+    relabelled = lab.create(spec | {"on": False}, "c", labels={"tier": "old"})
+    wait_phase(lab, relabelled, "Failed")
+    # Here a graver trouble has the status's message when the operator restarts.
+    hidden = lab.create(spec | {"outcome": "retrying"}, "d", labels={"second": "yes"})
+    wait_phase(lab, hidden, "Progressing")
+    wait_phase(lab, lab.edit(hidden, on=False, broken=True), "Failed")
     lab.operator.stop()
     lab.edit(down, sort="successor")
+    lab.label(relabelled, tier="new")
+    lab.edit(hidden, broken=False)
     lab.start_again()
     wait_ready(lab, down)
+    wait_ready(lab, relabelled)
+    assert wait_phase(lab, hidden, "Progressing", "Reconciling")["status"]["ready"] is False
 
     spec["outcome"] = "fine"
     shared = wait_ready(lab, lab.create(spec, "shared", labels={"shared": "yes"}))

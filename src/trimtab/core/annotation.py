@@ -8,7 +8,7 @@ what a reader must know, stays 1, and `format` says that the further keys are th
 
 import base64
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, ClassVar, Final
 
 import msgspec
@@ -17,15 +17,16 @@ from msgspec.structs import replace
 from trimtab.core.digests import MARK, Restorer, Vault
 from trimtab.core.essence import MARKER, Scope
 from trimtab.core.fitting import MAX_UNPACKED, fit_baseline, pack, packed_size
-from trimtab.core.item_lists import list_at
+from trimtab.core.item_lists import KeyedList
 from trimtab.core.item_tables import (
     ItemTable,
     records_of,
+    suited_to_a_table,
     tabulate,
     without_messages,
     without_values,
 )
-from trimtab.core.outlines import Outline, rebuild
+from trimtab.core.outlines import KnownItems, Outline, Shape, rebuild
 from trimtab.core.state import (
     DamagedStateError,
     NewerStateError,
@@ -70,6 +71,7 @@ class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
     tried: int | None = None
     pending: bool = False
     begun: tuple[int | None, ...] = ()
+    refused: bool = False
 
 
 class _Items(msgspec.Struct, omit_defaults=True):
@@ -184,43 +186,56 @@ def _pack(document: _Document, limit: int) -> str | None:
 
 def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> _Document:
     """With the items' records in tables, and with digests for whatever there is no room for."""
-    vault = subject.vault
+    vault, known = subject.vault, KnownItems(state.baseline)
     found = {key: it.find(state.baseline) for key, it in subject.lists.items()}
-    records, tables = dict(state.records), {}
+    records, tabled = dict(state.records), {}
     for key, declared in subject.lists.items():
-        if own := {name: it for name, it in records.items() if it.item and it.parent == key}:
-            table, others = tabulate(own, found[key], declared.rules)
-            tables[key] = replace(table, values=vault.escape(table.values))
-            records = {name: it for name, it in records.items() if name not in own} | others
-    document = _to_document(replace(state, records=records), subject, standing_in_for=tables)
+        own = {name: it for name, it in records.items() if it.item and it.parent == key}
+        if own := suited_to_a_table(own, found[key], declared.rules):
+            tabled[key] = own
+            records = {name: it for name, it in records.items() if name not in own}
+    document = _to_document(replace(state, records=records), subject, standing_in_for=tabled)
     plain, document.values = document.values, []
     left = limit - packed_size(document, limit)
+
+    def lists_in(index: int) -> Iterator[tuple[KeyedList, KeyedList | None]]:
+        """Each with the items that its outline may refer to."""
+        for key, declared in subject.lists.items():
+            if index == 0 and (common := found[key]):
+                yield common, None
+            elif index and (keyed := declared.find(plain[index])):
+                common = found[key]
+                location = common.location if common and common.fields == keyed.fields else ()
+                yield keyed, known.beside(location, Shape(keyed.fields, ()))
 
     def fit_value(index: int, budget: int) -> int:
         [value] = _escaped([plain[index]], subject)
         if (size := packed_size(value, budget)) > budget:
-            lists = (
-                (keyed, found[key] if index else None)
-                for key, declared in subject.lists.items()
-                if (keyed := declared.find(plain[index]) if index else found[key])
-            )
-            value, outlines, size = fit_baseline(value, lists, vault, budget)
+            value, outlines, size = fit_baseline(value, lists_in(index), vault, budget)
             document.outlines |= {k: v for k, v in outlines.items() if k not in document.outlines}
         document.values.append(value)
         return size
 
-    equal_share = left // (len(plain) + len(tables))
+    equal_share = left // (len(plain) + len(tabled))
     left -= fit_value(0, min(at_rest, left) if limit > at_rest else equal_share)
     # Items' progress matters more than other handlers' baselines, which get what remains.
-    for number, (key, table) in enumerate(tables.items()):
-        share = left * 9 // 10 // (len(tables) - number)
+    for number, (key, own) in enumerate(tabled.items()):
+        table = tabulate(own, found[key], subject.lists[key].rules, known)
+        table = replace(table, values=vault.escape(table.values))
+        share = left * 9 // 10 // (len(tabled) - number)
         most = left - _LEAST_VALUE * len(plain)
         left -= _fit_table(document.items[key], table, vault, min(share, most), most)
+        _note_items(document.items[key], known)
     for index in range(1, len(plain)):
         left -= fit_value(index, left // (len(plain) - index))
     if document.outlines:
         document.format = VERSION
     return document
+
+
+def _note_items(items: _Items, known: KnownItems) -> None:
+    if items.table is not None:
+        known.add(items.table.shape.fields, (row.item for row in items.table.rows))
 
 
 def _fit_table(items: _Items, table: ItemTable, vault: Vault, share: int, most: int) -> int:
@@ -273,6 +288,7 @@ def _to_document(
             tried=place(item["tried"]) if "tried" in item else None,
             pending=it.is_pending,
             begun=tuple(None if value is None else place(value) for value in it.begun),
+            refused=it.is_refused,
         )
     scope, uid = state.scope, subject.body["metadata"]["uid"]
     header = (_READABLE_BY, uid, state.revision, state.api_version)
@@ -304,40 +320,39 @@ def load(text: str, subject: Subject) -> State | None:
         # A digest may stand for all that is remembered, which is not all of the essence.
         remembered = Scope(document.whole, document.fields).project(subject.essence)
         restorer = Restorer(subject.vault, [subject.essence, remembered])
-        values = _restored_values(document, restorer, subject.vault)
-        items = _restored_items(document, values[0], restorer, subject.vault)
-        return _from_document(document, values, items)
+        return _from_document(document, *_restored(document, restorer, subject.vault))
     except _DAMAGE as error:
         raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
 
 
-def _restored_values(document: _Document, restorer: Restorer, vault: Vault) -> list[Any]:
-    """Where a list's digest leads to nothing, its outline gives what is known of it."""
-    common = None
-    for is_beside in (False, True):
+def _restored(
+    document: _Document, restorer: Restorer, vault: Vault
+) -> tuple[list[Any], dict[str, Record]]:
+    """The values, and the records in the tables. Each part may refer to those before it."""
+
+    def rebuild_lists(known: KnownItems | None) -> None:
+        """Where a list's digest leads to nothing, its outline gives what is known of it."""
         for mark, outline in document.outlines.items():
-            if (outline.beside is not None) == is_beside and restorer.look_up(mark) is UNKNOWN:
-                beside = outline.beside and list_at(common, outline.beside, outline.shape.fields)
-                vault.values[mark] = rebuild(outline, beside or None, restorer.look_up)
-        common = common if is_beside else restorer.restore(document.values[0])
-    return [common, *map(restorer.restore, document.values[1:])]
+            if (outline.beside is None) == (known is None) and restorer.look_up(mark) is UNKNOWN:
+                beside = known.beside(outline.beside or (), outline.shape) if known else None
+                vault.values[mark] = rebuild(outline, beside, restorer.look_up)
 
-
-def _restored_items(
-    document: _Document, baseline: Any, restorer: Restorer, vault: Vault
-) -> dict[str, Record]:
-    """The records in the tables. Each table that can be read replaces its stand-in."""
-    records: dict[str, Record] = {}
+    rebuild_lists(None)
+    common = restorer.restore(document.values[0])
+    known, records = KnownItems(common), {}
     for key, items in document.items.items():
         whole = vault.values.get(items.digest or "")
         if (table := whole if isinstance(whole, ItemTable) else items.table) is None:
             continue
         table = replace(table, values=restorer.restore(table.values))
-        if (own := records_of(table, key, baseline)) is not None:
-            records |= own
+        if (own := records_of(table, key, known)) is not None:
+            records.update(own)
+            # The stand-in is not needed.
             del document.handlers[key]
             document.handlers |= {key: items.handler} if items.handler else {}
-    return records
+        _note_items(items, known)
+    rebuild_lists(known)
+    return [common, *map(restorer.restore, document.values[1:])], records
 
 
 def _unpack(text: str) -> bytes:
@@ -386,6 +401,7 @@ def _from_document(document: _Document, values: list[Any], items: dict[str, Reco
             item=None if it.key is None else item | {"key": it.key, "index": it.index},
             is_pending=it.pending,
             begun=tuple(None if index is None else read_begun(index) for index in it.begun),
+            is_refused=it.refused,
         )
     records |= items
     scope = Scope(document.whole, document.fields)

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Final
 import msgspec
 from msgspec.structs import replace
 
-from trimtab.core.item_lists import KeyedList, Location, list_at
+from trimtab.core.item_lists import KeyedList, Location
 from trimtab.core.matching import identity_of
-from trimtab.core.outlines import Shape, gaps, resolve_gaps, shape_of
+from trimtab.core.outlines import KnownItems, Shape, gaps, resolve_gaps, shape_of
 from trimtab.core.paths import Keys
 from trimtab.core.state import Progress, Reason, Record, as_moment, item_record_key
 from trimtab.core.values import MISSING, UNKNOWN, same
@@ -36,6 +36,7 @@ class Row(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     seen: tuple[str, ...] = ()
     is_pending: bool = False
     message: str | None = ""
+    is_refused: bool = False
 
 
 class ItemTable(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -43,20 +44,37 @@ class ItemTable(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: list[Row]
     # For each row: its `old` and `tried` value and its begun ones, as `_difference` gives them.
     values: list[list[Any]]
-    # Where, in the common baseline, the list is that numbers in the rows refer to.
-    beside: Location | None = None
+    # As for `KnownItems.beside`.
+    beside: Location = ()
+
+
+def suited_to_a_table(
+    records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys]
+) -> dict[str, Record]:
+    """Without those whose keys come of another rule than the table's."""
+    fields, listed = _fields_of(records, found, rules), set(found.keys if found else ())
+
+    def is_suited(record: Record) -> bool:
+        key = _item_of(record)["key"]
+        if key in listed:
+            return True
+        values = [it for it in _sides(record) if it is not None]
+        return not values or any(identity_of(it, fields) == key for it in values)
+
+    return {name: it for name, it in records.items() if is_suited(it)}
 
 
 def tabulate(
-    records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys]
-) -> tuple[ItemTable, dict[str, Record]]:
-    """A table, and the records that it can't hold because another rule gave them their keys."""
+    records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys], known: KnownItems
+) -> ItemTable:
+    """Of records that are `suited_to_a_table`."""
     sides = {name: _sides(record) for name, record in records.items()}
-    known = [value for values in sides.values() for value in values if value is not None]
-    fields = found.fields if found else _fields_of(known, rules)
-    shape = shape_of(fields, known)
+    present = [value for values in sides.values() for value in values if value is not None]
+    fields = _fields_of(records, found, rules)
+    shape, location = shape_of(fields, present), found.location if found else ()
+    found = known.beside(location, shape)
     keys = [_item_of(record)["key"] for record in records.values()]
-    rows, values, others, last_index = [], [], {}, 0
+    rows, values, last_index = [], [], 0
     references = list(gaps(keys, found))
     for (name, record), key, gap, position in zip(
         records.items(), keys, references, resolve_gaps(references), strict=True
@@ -67,16 +85,13 @@ def tabulate(
         elif named := [it for it in sides[name] if identity_of(it, fields) == key]:
             reference = shape.identity(named[0])
             base = shape.item(reference)
-        elif any(it is not None for it in sides[name]):
-            others[name] = record
-            continue
         else:
             reference, base = key, None
         index = _item_of(record)["index"]
         rows.append(_row(reference, index - last_index, record))
         values.append([_difference(value, base) for value in sides[name]])
         last_index = index
-    return ItemTable(shape, rows, values, found.location if found else None), others
+    return ItemTable(shape, rows, values, location)
 
 
 def without_messages(table: ItemTable) -> ItemTable:
@@ -100,10 +115,10 @@ def without_values(table: ItemTable) -> ItemTable:
     return replace(table, values=values)
 
 
-def records_of(table: ItemTable, parent: str, baseline: Any) -> dict[str, Record] | None:
+def records_of(table: ItemTable, parent: str, known: KnownItems) -> dict[str, Record] | None:
     """None if too little is left of the baseline to say which items the rows are about."""
     shape, records, index = table.shape, {}, 0
-    found = None if table.beside is None else list_at(baseline, table.beside, shape.fields)
+    found = known.beside(table.beside, shape)
     references = resolve_gaps(it.item for it in table.rows)
     for row, reference, differences in zip(table.rows, references, table.values, strict=True):
         if isinstance(reference, int):
@@ -134,6 +149,7 @@ def records_of(table: ItemTable, parent: str, baseline: Any) -> dict[str, Record
             item,
             row.is_pending,
             tuple(begun),
+            row.is_refused,
         )
     return records
 
@@ -148,9 +164,16 @@ def _sides(record: Record) -> list[Any]:
     return [item.get("old"), item.get("tried"), *record.begun]
 
 
-def _fields_of(values: list[Any], rules: list[Keys]) -> Keys:
-    """Where no list is left to go by, the first rule that suits a value."""
-    return next((it for it in rules if values and identity_of(values[0], it) is not None), ())
+def _fields_of(records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys]) -> Keys:
+    """Where no list is left to go by, the first rule that gives some record its key."""
+    if found is not None:
+        return found.fields
+    for record in records.values():
+        values = [it for it in _sides(record) if it is not None]
+        for fields in rules:
+            if any(identity_of(it, fields) == _item_of(record)["key"] for it in values):
+                return fields
+    return ()
 
 
 def _row(reference: int | list[Any] | str, step: int, it: Record) -> Row:
@@ -165,6 +188,7 @@ def _row(reference: int | list[Any] | str, step: int, it: Record) -> Row:
         it.seen,
         it.is_pending,
         it.message,
+        it.is_refused,
     )
 
 

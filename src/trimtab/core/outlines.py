@@ -9,14 +9,15 @@ from typing import Any, Final
 
 import msgspec
 
-from trimtab.core.item_lists import KeyedList, Location
+from trimtab.core.item_lists import KeyedList, Location, list_at
+from trimtab.core.matching import identity_of
 from trimtab.core.paths import Keys
 from trimtab.core.values import UNKNOWN
 
 _MOST_FIELDS: Final = 100
 
 # A list of the values of an item's identifying fields, or of the scalar that it is. Or a number,
-# for an item that another list has too: its position there, less that of the last such, less 1.
+# for an item that is among `KnownItems`: its position there, less that of the last such, less 1.
 # Items that stand in the same order thus give a run of zeros, which compresses to nothing.
 Reference = int | list[Any]
 
@@ -40,10 +41,35 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
 class Outline(msgspec.Struct, frozen=True, omit_defaults=True):
     shape: Shape
     items: list[Reference]
-    # Where, in the common baseline, the list is that numbers among the items refer to.
+    # As for `KnownItems.beside`. None in the common baseline itself, which refers to nothing.
     beside: Location | None = None
     # One for each item, by which those that have not changed are recognised.
     digests: list[str] | None = None
+
+
+class KnownItems:
+    """The items whose keys are stored already, so that others need only refer to them.
+
+    They are those of a list in the common baseline, and then those that tables have spelt out.
+    """
+
+    def __init__(self, baseline: Any) -> None:
+        self._baseline = baseline
+        self._spelt: dict[Keys, list[list[Any]]] = {}
+
+    def add(self, fields: Keys, references: Iterable[Any]) -> None:
+        self._spelt.setdefault(fields, []).extend(it for it in references if isinstance(it, list))
+
+    def beside(self, location: Location, shape: Shape) -> KeyedList | None:
+        """With no location, only the tables' items. None if too little is left of that list."""
+        nothing = KeyedList((), [], shape.fields, [])
+        if (
+            listed := list_at(self._baseline, location, shape.fields) if location else nothing
+        ) is None:
+            return None
+        spelt = [shape.item(it) for it in self._spelt.get(shape.fields, ())]
+        keys = [identity_of(it, shape.fields) or "" for it in spelt]
+        return KeyedList(location, listed.items + spelt, shape.fields, listed.keys + keys)
 
 
 def shape_of(fields: Keys, items: Iterable[Any]) -> Shape:
@@ -53,8 +79,6 @@ def shape_of(fields: Keys, items: Iterable[Any]) -> Shape:
 
 def outline_of(found: KeyedList, beside: KeyedList | None) -> Outline:
     shape = shape_of(found.fields, found.items)
-    if beside is not None and beside.fields != found.fields:
-        beside = None
     items = [
         shape.identity(item) if gap is None else gap
         for item, gap in zip(found.items, gaps(found.keys, beside), strict=True)

@@ -64,6 +64,12 @@ class Record(msgspec.Struct, frozen=True):
     # What calls that may have been cut short were given as `new`: essences or, for an item, its
     # values, with None for its removal. The outside world may be partly in any of these states.
     begun: tuple[Any, ...] = ()
+    # The last of those is from a call that ended well, and whose result the server refused.
+    is_refused: bool = False
+
+    @property
+    def cut_short(self) -> tuple[Any, ...]:
+        return self.begun[:-1] if self.is_refused else self.begun
 
 
 def distinct(values: Iterable[Any]) -> tuple[Any, ...]:

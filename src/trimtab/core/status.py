@@ -4,6 +4,7 @@ The conditions' reasons are stored state too. A restart reads from them what a h
 so `docs/status.md` lists them, and they keep their meanings.
 """
 
+import contextlib
 import enum
 from collections.abc import Iterable
 from typing import Any, Final
@@ -11,10 +12,12 @@ from typing import Any, Final
 import msgspec
 
 from trimtab.core.text import shorten
-from trimtab.core.values import Json
+from trimtab.core.values import Json, encode
 
 FIELDS: Final = ("ready", "phase", "version", "message", "observedGeneration", "conditions")
-CONDITIONS: Final = ("Ready", "Reconciling", "Stalled")
+# It is there only while some handlers have left work unfinished, and its message lists them.
+_DESELECTED: Final = "HandlersDeselected"
+CONDITIONS: Final = ("Ready", "Reconciling", "Stalled", _DESELECTED)
 MAX_MESSAGE: Final = 1024
 MAX_VERSION: Final = 128
 
@@ -75,6 +78,8 @@ class Facts(msgspec.Struct, frozen=True):
     is_waiting: bool = False
     # Its id, if its filters could stop matching. A restart must then know whose word that was.
     waiting_for: str = ""
+    # The handlers that had not finished when they stopped selecting the object.
+    deselected: tuple[str, ...] = ()
 
 
 def is_ready(facts: Facts) -> bool:
@@ -130,6 +135,10 @@ def with_summary(status: Json, summary: Summary, stored: Json, now: str) -> Json
         "Stalled": (is_stalled, reason, named * is_stalled),
     }
     before, conditions = conditions_of(stored), conditions_of(status)
+    if facts.deselected:
+        ours[_DESELECTED] = (True, "Unfinished", encode(facts.deselected).decode())
+    else:
+        conditions.pop(_DESELECTED, None)
     for name, (holds, why, text) in ours.items():
         earlier = before.get(name, {})
         since = earlier.get("lastTransitionTime") if earlier.get("status") == str(holds) else None
@@ -162,7 +171,7 @@ def read_summary(status: Json) -> Summary | None:
     if not isinstance(generation, int) or generation < 0:
         return None
     message, trouble = _text(status.get("message")), None
-    texts = (_text(conditions.get(it, {}).get("message")) for it in CONDITIONS[1:])
+    texts = (_text(conditions.get(it, {}).get("message")) for it in ("Reconciling", "Stalled"))
     speaker = next(filter(None, texts), "").removesuffix(message or "").removesuffix(": ")
     if ready.get("reason") in list(Setback):
         message, trouble = None, Trouble(Setback(ready["reason"]), speaker, message or "")
@@ -171,12 +180,16 @@ def read_summary(status: Json) -> Summary | None:
         status.get("ready") is not True,
         status.get("phase") == Phase.RECONCILING,
     )
+    deselected: tuple[str, ...] = ()
+    with contextlib.suppress(KeyError, TypeError, msgspec.MsgspecError):
+        deselected = msgspec.json.decode(conditions[_DESELECTED]["message"], type=tuple[str, ...])
     facts = Facts(
         trouble,
         is_working=is_working,
         is_held=is_held,
         is_maintained=is_maintained,
         waiting_for="" if trouble else speaker,
+        deselected=deselected,
     )
     return Summary(generation, facts, message)
 

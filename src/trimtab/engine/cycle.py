@@ -75,6 +75,8 @@ class Cycle:
         self.has_unreconciled = False
         # A handler has begun work that readiness waits for, as opposed to a routine run.
         self.has_worked = False
+        # The change handlers have edited something that change handlers watch.
+        self.has_follow_up = self.has_patched = False
         # The classes that reject the object. Their handlers wait.
         self.rejected: Collection[ResourceClass | None] = ()
         # How far the handlers have got, if the standard status is to show that.
@@ -204,6 +206,7 @@ class Cycle:
         """Queue an edit. Later handlers see it in the body, as if it were written."""
         self.outbox.edits.append(edit)
         self._unmerged.append(edit)
+        self.has_patched = self.has_patched or edit.reaches_beyond_status
 
     def settle(self, key: str, record: Record | None = None) -> None:
         if record is None:
@@ -267,7 +270,9 @@ class Cycle:
         But it has done its work, which has to be undone if the edit is taken back.
         """
         begun = distinct([*step.pending.begun, *step.built])
-        self._fail(replace(step, pending=replace(step.pending, begun=begun)), reason)
+        is_refused = len(begun) > len(step.pending.begun)
+        pending = replace(step.pending, begun=begun, is_refused=is_refused)
+        self._fail(replace(step, pending=pending), reason)
         self.ledger.succeeded.pop(step.key, None)
         if step.parent is not None and self.ledger.records.get(step.parent.key) == step.parent.done:
             self._fail_late(step.parent, reason)

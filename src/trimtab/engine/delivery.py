@@ -21,7 +21,7 @@ from trimtab.core.text import shorten
 from trimtab.core.values import Json
 from trimtab.engine.dropped import dropped_fields, warn_of_dropped
 from trimtab.engine.outbox import Edit, FunctionError, Outbox, apply_edits, with_status
-from trimtab.engine.refusals import blame, is_about_size, is_refusal, reason_of, size_of
+from trimtab.engine.refusals import Bisection, blame, is_about_size, is_refusal, reason_of, size_of
 from trimtab.engine.tracked import Tracked
 from trimtab.engine.writer import ObjectGoneError, backoff, write
 from trimtab.runtime.clock import pause
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
 # If an object is too large with no more than this, the state makes room before an edit is refused.
 _SMALL_EDITS: Final = 128 * 1024
-# After so many, the server is taken to mind all the rest, and they are no longer tried one by one.
-_MOST_REFUSED_IN_A_ROW: Final = 8
 _MOST_NAMED: Final = 3
 
 
@@ -160,21 +158,17 @@ class _Delivery:
 
     async def send_by_halves(self, edits: list[Edit], *, status: bool) -> None:
         """Where the server does not say which edit it minds, that takes a few writes to find."""
-        parts, refused_in_a_row = _halves(edits), 0
-        while parts:
-            part = parts.pop(0)
+        search = Bisection(edits)
+        while part := search.next_part():
             try:
                 await self.send_together(part, status=status, is_last=False)
             except (APIError, FunctionError) as error:
                 if not is_refusal(error):
                     raise
-                if len(part) > 1 and refused_in_a_row < _MOST_REFUSED_IN_A_ROW:
-                    parts[:0] = _halves(part)
-                else:
+                if search.refused(part):
                     self.refuse(dict.fromkeys(part, reason_of(error)))
-                    refused_in_a_row += 1
             else:
-                refused_in_a_row = 0
+                search.accepted(part)
 
     async def send_together(self, edits: list[Edit], *, status: bool, is_last: bool) -> None:
         tracked, is_in_status = self.tracked, False
@@ -248,8 +242,3 @@ class _Delivery:
         for author, reason in refused:
             self.tracked.logger.error("%s failed: %s", author, reason)
             self.tracked.post_warning("HandlerFailed", f"{author} failed: {reason}")
-
-
-def _halves(edits: list[Edit]) -> list[list[Edit]]:
-    middle = len(edits) // 2
-    return [half for half in (edits[:middle], edits[middle:]) if half]

@@ -10,6 +10,8 @@ from trimtab.engine.arguments import Call
 from trimtab.registry.callees import Callee
 from trimtab.registry.handlers import Role
 
+_ABOUT_CHANGE = frozenset({"old", "new", "diff", "reason", "op", "key", "index"})
+
 
 class FilterError(Exception):
     """A user's filter function raised. The cause is what it raised."""
@@ -57,12 +59,13 @@ def claims(call: Call, body: Json, *, is_known: bool) -> bool:
     pick among its changes, as `new=` does.
     """
     handler, when = call.handler, call.handler.filters.when
-    is_about_change = is_known and when is not None and "new" in when.named
-    return (
-        selects_metadata(call, body)
-        and (not handler.path_filters_objects or _has_field(call, body))
-        and (is_about_change or _passes_when_about_object(call))
-    )
+    if not selects_metadata(call, body):
+        return False
+    if handler.path_filters_objects and not _has_field(call, body):
+        return False
+    if when is None or _ABOUT_CHANGE.isdisjoint(when.arguments):
+        return passes_when(call)
+    return is_known or _passes_when_about_object(call)
 
 
 def selects_metadata(call: Call, body: Json) -> bool:
@@ -84,7 +87,7 @@ def _has_field(call: Call, body: Json) -> bool:
 
 def _passes_when_about_object(call: Call) -> bool:
     when = call.handler.filters.when
-    about_change = {"old", "diff", "reason", "op", "key", "index"}
+    about_change = _ABOUT_CHANGE - {"new"}
     if when is not None and (call.handler.role is Role.ITEM or about_change & when.named):
         return True
     return passes_when(call)

@@ -113,7 +113,9 @@ class Ledger:
         roster, records = self._roster, self.live_records() if self.records else {}
         for key in self.upcoming if self.has_begun else ():
             record = records.get(key) or Record(self.essence)
-            records[key] = replace(record, begun=distinct([*record.begun, self.essence]))
+            records[key] = replace(
+                record, begun=distinct([*record.begun, self.essence]), is_refused=False
+            )
         succeeded = {key: at for key, at in self.succeeded.items() if key in roster.reasons}
         return State(self.essence, roster.scope, api_version, records, succeeded)
 

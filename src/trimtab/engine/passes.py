@@ -234,7 +234,9 @@ class Pass:
             record = ledger.records.get(key)
             is_failed = record is not None and record.progress is Progress.FAILED
             if record and is_failed and record.baseline is not None and not self.tracked.deleting:
-                ledger.records[key] = Record(record.baseline, begun=record.begun)
+                ledger.records[key] = Record(
+                    record.baseline, begun=record.begun, is_refused=record.is_refused
+                )
 
     async def _handle(self, cycle: Cycle, checkpoint: Checkpoint) -> None:
         tracked, outbox = self.tracked, cycle.outbox

@@ -8,6 +8,43 @@ from trimtab.core.values import encode
 from trimtab.engine.outbox import Edit
 
 _BRACKETS = str.maketrans({"[": ".", "]": None})
+# After so many, refusals are taken to be common. So many in a row, and the server minds them all.
+_MANY_REFUSED = 8
+
+
+class Bisection:
+    """Chooses which edits to send next, in order, until each is accepted or refused."""
+
+    def __init__(self, edits: list[Edit]) -> None:
+        self._parts: list[list[Edit]] = []
+        self._settled = self._refused = self._in_a_row = 0
+        self._halve(edits)
+
+    def next_part(self) -> list[Edit]:
+        """Empty at the end. Where refusals are common, a large part is not worth a try."""
+        if self._refused >= _MANY_REFUSED and self._in_a_row < _MANY_REFUSED:
+            while self._parts and len(self._parts[-1]) > max(
+                1, self._settled // self._refused // 2
+            ):
+                self._halve(self._parts.pop())
+        return self._parts.pop() if self._parts else []
+
+    def accepted(self, part: list[Edit]) -> None:
+        self._settled, self._in_a_row = self._settled + len(part), 0
+
+    def refused(self, part: list[Edit]) -> bool:
+        """Whether that is final. Otherwise its halves come next."""
+        if len(part) > 1 and self._in_a_row < _MANY_REFUSED:
+            self._halve(part)
+            return False
+        self._settled += len(part)
+        self._refused += len(part)
+        self._in_a_row += 1
+        return True
+
+    def _halve(self, edits: list[Edit]) -> None:
+        middle = len(edits) // 2
+        self._parts += [half for half in (edits[middle:], edits[:middle]) if half]
 
 
 def is_refusal(error: Exception) -> bool:

@@ -32,6 +32,17 @@ def each(name, spec, report):
     work(name, spec, report)
 
 
+on.item(*WIDGETS, id="item", field="spec.items", when=is_on("item"))(work)
+on.reconcile(*WIDGETS, id="old_tier", labels={"tier": "old"})(work)
+on.reconcile(*WIDGETS, id="new_tier", labels={"tier": "new"})(lambda: None)
+
+
+@on.reconcile(*WIDGETS, labels={"second": "yes"})
+def second(spec):
+    if spec.get("broken"):
+        raise trimtab.PermanentError("broken")
+
+
 @on.update(*WIDGETS, labels={"shared": "yes"})
 @on.create(*WIDGETS, labels={"shared": "yes"})
 def bystander():

@@ -67,6 +67,16 @@ async def thorough(report):
     report("not well", ready=False)
 
 
+@on.create(*WIDGETS, **case("chain"))
+async def labelling(patch):
+    patch.metadata.labels["next"] = "yes"
+
+
+@on.update(*WIDGETS, field="metadata.labels.next", status_prefix="labelled", **case("chain"))
+async def labelled():
+    return 1
+
+
 @on.reconcile(*WIDGETS, owns=["configmaps"], **case("stopped"))
 async def converge(spec, children):
     for number in range(spec["n"]):

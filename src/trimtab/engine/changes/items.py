@@ -303,9 +303,9 @@ class _ItemCalls:
             None, reason=record.reason, parent=record.parent, item=tried, begun=record.begun
         )
         done = None
-        # One that has failed runs again from its baseline alone, and a removal takes all along.
-        has_more = record.begun and not is_removal and record.progress is not Progress.FAILED
-        if has_more and (further := further_call(record.begun, old, new)):
+        # A removal takes the item away, whatever state it is in.
+        begun = () if is_removal else record.cut_short
+        if begun and (further := further_call(begun, old, new)):
             from_there = {"key": key, "index": item["index"], "old": further[0]}
             done = replace(pending, reason=Reason.UPDATE, item=from_there, begun=further[1])
         return Step(name, attempt, pending, done, built=() if is_removal else (new,))

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimtab.core.errors import PermanentError
-from trimtab.core.state import Progress, Reason, Record
+from trimtab.core.state import Progress, Reason, Record, distinct
+from trimtab.core.values import same
 from trimtab.engine.arguments import Call
 from trimtab.engine.calls import Attempt, SubhandlersPendingError, invoke_call
 from trimtab.engine.changes.ordering import in_order
@@ -19,6 +20,7 @@ from trimtab.engine.filters import (
     selects_change,
     selects_metadata,
 )
+from trimtab.engine.ledger import Ledger
 from trimtab.engine.planning import Situation, candidates, further_call
 from trimtab.engine.roster import Slot
 from trimtab.registry.decorators import current_parent
@@ -53,12 +55,13 @@ async def _run_from_baseline(cycle: Cycle, slot: Slot, situation: Situation) -> 
         if diffs.deletion_from_handled and Role.FIELD not in slot.roles:
             old = ledger.last_handled
     can_undo = slot.follows_edits and reason is not Reason.DELETE
-    begun = record.begun if record and can_undo else ()
-    further = None
-    if begun and (next_call := further_call(begun, old, ledger.essence)):
-        further = Record(next_call[0], begun=next_call[1])
-    # One that has failed runs again from its baseline, and from there alone.
-    done = None if record and record.progress is Progress.FAILED else further
+    begun: tuple[Any, ...] = ()
+    further = done = None
+    if record and record.begun and can_undo:
+        record = _without_doubtful_steps(ledger, slot.key, record)
+        begun = record.begun
+        # After a refused result, the next edit makes one call: the usual one, or else the undoing.
+        further, done = (_further(it, old, ledger.essence) for it in (begun, record.cut_short))
     pending = Record(old, reason=reason, begun=begun)
     for handler in handlers:
         call = cycle.call(handler, reason, old, record)
@@ -74,6 +77,27 @@ async def _run_from_baseline(cycle: Cycle, slot: Slot, situation: Situation) -> 
             return done
     cycle.settle(slot.key, further)
     return further
+
+
+def _further(begun: tuple[Any, ...], old: Any, new: Any) -> Record | None:
+    call = further_call(begun, old, new)
+    return Record(call[0], begun=call[1]) if call else None
+
+
+def _without_doubtful_steps(ledger: Ledger, key: str, record: Record) -> Record:
+    """After a crash on the way back to the handler's baseline, its steps may be anywhere.
+
+    So they begin again from there, and what they had reached counts as begun.
+    """
+    old = record.baseline
+    others = [it for it in record.begun if not same(it, old)]
+    if len(others) == len(record.begun) or same(old, ledger.essence):
+        return record
+    steps = (ledger.records[it] for it in ledger.families([key]) - {key})
+    reached = {id(it.baseline): it.baseline for it in steps if not same(it.baseline, old)}
+    ledger.forget_children(key)
+    ledger.records[key] = replace(record, begun=distinct([*reached.values(), *others]))
+    return ledger.records[key]
 
 
 async def _run_if_selected(

@@ -30,6 +30,10 @@ async def run_change_handlers(cycle: Cycle) -> bool:
     is_done = await _run_in_order(cycle, situation, parked)
     # Not after an error or a cancellation, which may have cut a call short.
     ledger.upcoming.clear()
+    if cycle.assess is not None and _has_edited_what_is_watched(cycle):
+        # It is asked for, since the server may drop the edit, and then no event would come.
+        cycle.has_follow_up = True
+        tracked.wake()
     return is_done
 
 
@@ -108,6 +112,15 @@ def _parked(cycle: Cycle) -> Collection[str]:
             unfinished[slot.key] = trouble
     keeper.review_selection(roster.slots, selected, unfinished)
     return keeper.abandoned.troubles.keys() & unfinished.keys()
+
+
+def _has_edited_what_is_watched(cycle: Cycle) -> bool:
+    kind, scope = cycle.tracked.kind, cycle.tracked.kind.roster.scope
+    may_have = cycle.has_patched or any(keys[0] == "status" for keys in scope.fields)
+    if cycle.deleting or not (may_have and kind.roster.follows_edits):
+        return False
+    before, after = cycle.ledger.essence, kind.essence_of(cycle.body)
+    return not same(scope.project(before), scope.project(after))
 
 
 def _must_reread(cycle: Cycle) -> bool:

@@ -23,7 +23,7 @@ from trimtab.engine.children.adoption import check_rights
 from trimtab.engine.children.dropping import find_dropped, take_dropped
 from trimtab.engine.children.fights import note_repair
 from trimtab.engine.children.former_names import marks_left_on
-from trimtab.engine.children.recreating import address_refusal, creation_refusal
+from trimtab.engine.children.recreating import address_refusal, creation_refusal, enlargers
 from trimtab.engine.children.requests import ChildRequests, Live
 from trimtab.engine.children.watches import Settled
 
@@ -192,6 +192,11 @@ class Convergence:
             raise ChildError(
                 f"{wanted} can't be changed like that. Undo the change, or pass recreate=True to "
                 f"have it deleted and made again. {why}"
+            )
+        if others := enlargers(wanted.manifest, live.body, requests.marks.manager):
+            raise ChildError(
+                f"{wanted} was given another size by {' and '.join(others)}, and to make it again "
+                f"would lose its data. Put that size in the manifest, or delete the claim. {why}"
             )
         refusal = await creation_refusal(requests, live) or await address_refusal(requests, live)
         if refusal:

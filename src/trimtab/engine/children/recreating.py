@@ -4,8 +4,19 @@ import contextlib
 
 from trimtab.client.errors import APIError, BadRequestError, ForbiddenError, refuses_content
 from trimtab.client.wire import parse_header
+from trimtab.core.drift import other_managers
 from trimtab.core.immutables import fits_quota_without, is_service, without_own_node_ports
+from trimtab.core.paths import value_at
+from trimtab.core.values import Json
 from trimtab.engine.children.requests import ChildRequests, Live
+
+
+def enlargers(manifest: Json, live: Json, manager: str) -> list[str]:
+    """The other managers who have resized a claim. Their edit must never cost its data."""
+    size = ("spec", "resources", "requests", "storage")
+    if live["kind"] != "PersistentVolumeClaim" or value_at(manifest, size) == value_at(live, size):
+        return []
+    return sorted(other_managers(tuple(f"f:{it}" for it in size), live, manager))
 
 
 async def creation_refusal(requests: ChildRequests, live: Live) -> APIError | None:

@@ -55,6 +55,7 @@ def assess(cycle: Cycle, checkpoint: Checkpoint) -> Work | None:
         is_maintained=bool(states),
         is_held=bool(waiting),
         held_by=next((it.key for it in waiting if it.handler.filters_objects), ""),
+        has_follow_up=cycle.has_follow_up,
     )
 
 

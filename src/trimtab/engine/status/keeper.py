@@ -57,6 +57,8 @@ class Work(msgspec.Struct, frozen=True):
     is_maintained: bool = False
     is_held: bool = False
     held_by: str = ""
+    # Their own edits are a change to other handlers, which the next pass calls.
+    has_follow_up: bool = False
 
 
 Assess = Callable[[], Work | None]
@@ -116,7 +118,7 @@ class StatusKeeper:
         # The generation that was ready before this process began, and so awaits nobody's word.
         self._vouched_for = stored.generation if stored and not facts.is_working else None
         is_current = stored is not None and stored.generation == body["metadata"].get("generation")
-        self.abandoned = AbandonedWork(was_edited_unseen=not is_current)
+        self.abandoned = AbandonedWork(facts.deselected, is_spec_edited=not is_current)
         # What the present pass has yet to write.
         self.pass_outbox: Outbox | None = None
         self.is_retired = False
@@ -262,20 +264,21 @@ class StatusKeeper:
             or runner.is_behind(work.generation)
             for runner in live
         )
-        abandoned = () if work.is_deleting else self.abandoned.troubles.values()
+        abandoned = {} if work.is_deleting else self.abandoned.troubles
         facts = Facts(
-            gravest([work.trouble, *(runner.trouble for runner in runners), *abandoned]),
+            gravest([work.trouble, *(runner.trouble for runner in runners), *abandoned.values()]),
             work.is_deleting,
             work.is_unfinished or is_awaited,
             self.is_held,
             work.is_maintained or any(runner.maintains for runner in live),
             work.is_held,
             work.held_by,
+            tuple(sorted(abandoned)),
         )
         # Routine writes come and go while an object is ready, and must not make it flap.
         if (
             is_ready(facts)
-            and self._has_work_ahead(carried)
+            and (work.has_follow_up or self._has_work_ahead(carried))
             and not is_ready_at(self._tracked.body(), work.generation)
         ):
             facts = replace(facts, is_working=True)
