@@ -116,6 +116,16 @@ def test_what_the_server_filled_into_a_dropped_part_goes_with_it(parents, lab):
     parents.wait(parent)
     assert lab.cluster.get(smaller)["spec"]["replicas"] == 7
 
+    # So does ours, if another manager has come to share it.
+    lab.edit(parent, children=[smaller | {"spec": smaller["spec"] | {"replicas": 5}}])
+    parents.wait(parent)
+    handover = json.dumps(manifest("Deployment", "app", {"replicas": 5}, "apps/v1"))
+    flags = ("--server-side", "--field-manager=handover", "--validate=false")
+    lab.cluster.kubectl("apply", *flags, "-f-", input=handover)
+    lab.edit(parent, children=[smaller])
+    parents.wait(parent)
+    assert lab.cluster.get(smaller)["spec"]["replicas"] == 5
+
 
 def test_a_renamed_operator_leaves_nothing_of_its_former_name(parents, lab):
     """F41."""

@@ -213,3 +213,108 @@ def test_a_claim_that_someone_else_has_enlarged_is_never_recreated(parents, lab)
     lab.cluster.patch(claim, {"spec": {"resources": {"requests": {"storage": "2Gi"}}}})
     parents.wait(parent, "Failed", "would lose its data")
     assert "deletionTimestamp" not in lab.cluster.get(claim)["metadata"]
+
+
+def test_what_clashes_with_the_fields_of_others_is_put_right_in_place(parents, lab):
+    """F40 and F44. Somebody else's edit is no reason to delete a child."""
+    cluster, number, text = lab.cluster, {"type": "integer"}, {"type": "string"}
+    rules = [
+        {"rule": "has(self.password) != has(self.passwordRef)"},
+        {"rule": "!has(self.size) || self.size <= self.max"},
+        {"rule": "!has(self.spare) || self.spare <= self.max", "message": "max cannot be changed"},
+    ]
+    rising = number | {"x-kubernetes-validations": [{"rule": "self >= oldSelf"}]}
+    schema = fields(password=text, passwordRef=text, note=text, epoch=rising)
+    schema["properties"] |= {"max": number, "size": number, "spare": number}
+    lab.install("Store", spec=schema | {"x-kubernetes-validations": rules})
+
+    def store(name, **spec):
+        return manifest("Store", name, {"passwordRef": "r", "max": 9, "epoch": 1} | spec)
+
+    def scaler(most):
+        target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "app"}
+        spec = {"maxReplicas": most, "scaleTargetRef": target}
+        return manifest("HorizontalPodAutoscaler", "scaler", spec, "autoscaling/v2")
+
+    budget = manifest("PodDisruptionBudget", "b", {"selector": {}, "minAvailable": 1}, "policy/v1")
+    switch = {"passwordRef": None, "password": "x", "note": "theirs"}
+    # The manifest, somebody's edit, the next manifest, and what the spec is to have besides.
+    cases = [
+        (store("plain"), switch, store("plain"), {"note": "theirs"}),
+        (store("switched"), switch, store("switched"), {"note": "theirs"}),
+        (store("one"), {"size": 7, "spare": 2}, store("one", max=5), {"spare": 2}),
+        (store("two"), {"size": 7, "spare": 7, "note": "n"}, store("two", max=5), {"note": "n"}),
+        (budget, {"minAvailable": None, "maxUnavailable": "100%"}, budget, {}),
+        (scaler(9), {"minReplicas": 7}, scaler(5), {"minReplicas": 1}),
+        (store("raised"), {"epoch": 2}, store("raised"), None),
+        (store("both"), {"epoch": 2}, store("both", max=5), None),
+    ]
+    parents.obey("stores", "poddisruptionbudgets", "horizontalpodautoscalers")
+    owners = [parents.create(recreating(it[0]), name=f"w{at}") for at, it in enumerate(cases)]
+    before = [parents.wait(o) and cluster.get(it[0]) for o, it in zip(owners, cases, strict=True)]
+    lab.operator.stop()
+    for owner, (old, edit, new, _) in zip(owners, cases, strict=True):
+        cluster.patch(old, {"spec": edit})
+        lab.edit(owner, children=[new if owner is owners[0] else recreating(new)], again=True)
+    lab.start_again()
+    for owner, first, (_, _, new, rest) in zip(owners, before, cases, strict=True):
+        if rest is None:
+            assert "recreate" not in parents.wait(owner, "Failed", "epoch")["status"]["message"]
+        else:
+            parents.wait(owner)
+            spec = cluster.get(new)["spec"]
+            spec.pop("metrics", None)  # An autoscaler has a default one.
+            assert spec == new["spec"] | rest
+        assert cluster.get(new)["metadata"]["uid"] == first["metadata"]["uid"]
+
+
+def test_what_holds_data_is_not_deleted_on_a_guess(parents, lab):
+    """F44."""
+    cluster, name = lab.cluster, lab.cluster.namespace
+    fixed = manifest("StorageClass", name, None, "storage.k8s.io/v1")
+    cluster.apply(fixed | {"provisioner": "example.com/disks", "allowVolumeExpansion": False})
+
+    def claim(title, size="2Gi", **spec):
+        usual = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+        return manifest("PersistentVolumeClaim", title, usual | spec, "v1")
+
+    def definition(version):
+        schema = {"openAPIV3Schema": {"type": "object"}}
+        spec = {
+            "group": f"{name}.example",
+            "scope": "Namespaced",
+            "names": {"kind": "Note", "plural": "notes"},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        }
+        kind = "CustomResourceDefinition"
+        return manifest(kind, f"notes.{name}.example", spec, "apiextensions.k8s.io/v1")
+
+    def owning(body):
+        return [body | {"options": {"recreate": True, "adopt": True}}]
+
+    classed = {"storageClassName": name}
+    cases = [
+        (claim("grown", **classed), claim("grown", "3Gi", **classed), "must support resize"),
+        (claim("shrunk", **classed), claim("shrunk", "1Gi", **classed), "would lose its data"),
+        (claim("adopted", **classed), claim("adopted"), None),
+        (definition("v1"), definition("v2"), "status.storedVersions"),
+    ]
+    cluster.client.create(claim("adopted", **classed))
+    parents.obey("persistentvolumeclaims", "customresourcedefinitions")
+    owners = [parents.create(*owning(it[0]), name=f"w{at}") for at, it in enumerate(cases)]
+    before = [parents.wait(o) and cluster.get(it[0]) for o, it in zip(owners, cases, strict=True)]
+    bound = {"status": {"phase": "Bound", "capacity": {"storage": "2Gi"}}}
+    for title in ("grown", "shrunk", "adopted"):
+        cluster.client.patch("persistentvolumeclaims", title, bound, subresource="status")
+    for owner, first, (_, new, why) in zip(owners, before, cases, strict=True):
+        lab.edit(owner, children=owning(new))
+        parents.wait(owner, *(("Failed", why) if why else ()))
+        now = cluster.get(new)
+        assert (now["metadata"]["uid"], now["spec"]) == (first["metadata"]["uid"], first["spec"])
+        assert "deletionTimestamp" not in now["metadata"]
+
+    # The server's own word that a field is immutable is no guess.
+    lab.edit(owners[0], children=owning(claim("grown", storageClassName="other")))
+    cluster.wait_for(before[0], lambda it: it["metadata"].get("deletionTimestamp"))
+    cluster.delete(owners[-1])
+    cluster.wait_gone(owners[-1])

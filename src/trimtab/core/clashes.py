@@ -4,12 +4,17 @@ An apply adds to what is there, which may leave two ports of one name, or two me
 So the part that the server faults is put back as the manifest has it, by a JSON patch.
 """
 
+import copy
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trimtab.core.values import Json
+from trimtab.core.drift import other_managers
+from trimtab.core.dropped_fields import locate
+from trimtab.core.list_members import is_member
+from trimtab.core.managed_fields import Path
+from trimtab.core.values import MISSING, Json
 
 # A JSON pointer's steps, and what the manifest and the live object have there.
 _Part = tuple[list[str], Any, Any]
@@ -28,6 +33,31 @@ def clearings(manifest: Json, live: Json, causes: list[dict[str, str]]) -> Itera
         patch = [it for at, it in edits.items() if not any(at.startswith(f"{o}/") for o in edits)]
         if patch != previous:
             yield (previous := patch)
+
+
+def in_place_update(
+    manifest: Json, live: Json, dropped: Iterable[Path], manager: str
+) -> tuple[list[Json], list[Json]]:
+    """A patch that does what an apply would, and further edits that each undo something of others'.
+
+    A rule about several fields may fault any of them, or the mapping that holds them. So which
+    of those edits are needed can only be tried.
+    """
+    after = copy.deepcopy(live)
+    for path in dropped:
+        holder, value = locate(path[:-1], after)[1], locate(path, after)[1]
+        if value is not MISSING and not other_managers(path, live, manager):
+            del holder[holder.index(value) if is_member(path[-1]) else path[-1][2:]]
+    after = _overlaid(after, manifest)
+    wanted, before, after = map(_content, (manifest, live, after))
+    update = [{"op": "remove", "path": _pointer([it])} for it in before if it not in after]
+    update += [{"op": "add", "path": _pointer([key]), "value": it} for key, it in after.items()]
+    undoings = [
+        edit
+        for path, edit in _additions(wanted, after, [])
+        if other_managers(tuple(f"f:{it}" for it in path), live, manager)
+    ]
+    return update, undoings
 
 
 def keyless_items(message: str) -> list[Json]:
@@ -87,4 +117,42 @@ def _namesakes(part: _Part, field: str) -> Iterator[Json]:
 
 
 def _replacement(path: list[str], value: Any) -> Json:
-    return {"op": "replace", "path": f"/{'/'.join(path)}", "value": value}
+    return {"op": "replace", "path": _pointer(path), "value": value}
+
+
+def _pointer(path: list[str]) -> str:
+    return "".join(f"/{it.replace('~', '~0').replace('/', '~1')}" for it in path)
+
+
+def _content(body: Json) -> Json:
+    return {
+        k: it for k, it in body.items() if k not in ("apiVersion", "kind", "metadata", "status")
+    }
+
+
+def _overlaid(now: Any, wanted: Any) -> Any:
+    """With the manifest's values. Lacking a schema, it merges only the lists of named items."""
+    if isinstance(now, dict) and isinstance(wanted, dict):
+        return now | {key: _overlaid(now.get(key), it) for key, it in wanted.items()}
+    if (present := _by_name(now)) and (own := _by_name(wanted)):
+        return list(_overlaid(present, own).values())
+    return wanted
+
+
+def _by_name(items: Any) -> Json | None:
+    if not isinstance(items, list):
+        return None
+    named = {str(it["name"]): it for it in items if isinstance(it, dict) and "name" in it}
+    return named if len(named) == len(items) else None
+
+
+def _additions(wanted: Json, now: Json, at: list[str]) -> Iterator[tuple[list[str], Json]]:
+    """Where there is more than the manifest has, and the edit that takes it away."""
+    for key, value in now.items():
+        path = [*at, key]
+        if key not in wanted:
+            yield path, {"op": "remove", "path": _pointer(path)}
+        elif isinstance(value, dict):
+            yield from _additions(wanted[key], value, path)
+        elif value != wanted[key]:
+            yield path, _replacement(path, wanted[key])

@@ -22,6 +22,7 @@ _ALIASES: Final = {
     "f:serviceAccountName": "f:serviceAccount",
     "f:serviceAccount": "f:serviceAccountName",
 }
+_REPLICAS: Final = ("f:spec", "f:replicas")
 
 
 class History(msgspec.Struct, frozen=True):
@@ -82,6 +83,11 @@ class DroppedFields:
         None if the object has them already.
         """
         kept = set(staying)
+        # Kubernetes' usual handover has another manager apply `replicas` before we drop it.
+        if "scale" in self._resource.subresources and any(
+            _REPLICAS in it for _, it in self._others
+        ):
+            kept.add(_REPLICAS)
         holders = {it[:depth] for it in kept for depth in range(1, len(it))}
 
         def goes(path: Path) -> bool:

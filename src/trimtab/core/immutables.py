@@ -10,10 +10,16 @@ from trimtab.core.quantities import parse_quantity
 from trimtab.core.values import Json
 
 _IMMUTABLE = re.compile(
-    r"immutable|may not change|(can ?not|may not|can't) be (changed|updated|modified)"
-    r"|cannot change|updates to .* are forbidden|updates may not|pvc can be resized",
+    r"immutable|may not change|(can ?not|may not) be (changed|updated|modified)|cannot change"
+    r"|updates to .* are forbidden",
     re.IGNORECASE,
 )
+_PERHAPS_IMMUTABLE = re.compile(
+    rf"{_IMMUTABLE.pattern}|can't be (changed|updated|modified)|updates may not", re.IGNORECASE
+)
+# The kinds whose deletion takes more along than a manifest can bring back.
+_VOLUMES: Final = (("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
+_HOLDERS: Final = (("", "Namespace"), ("apiextensions.k8s.io", "CustomResourceDefinition"))
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _QUOTA = re.compile(r"exceeded quota: .*, requested: (\S+), used: (\S+), limited: (\S+)")
 _CLUSTER_IP: Final = ("clusterIP", "clusterIPs")
@@ -23,7 +29,31 @@ _SIGNING_REQUEST: Final = ("request", "signerName", "usages", "expirationSeconds
 def says_immutable(message: str) -> bool:
     """A rule in a CRD may put it in any words, so False proves nothing."""
     # The word must be the server's, and not part of a name or value that it quotes.
-    return _IMMUTABLE.search(_QUOTED.sub("", message)) is not None
+    return _PERHAPS_IMMUTABLE.search(_QUOTED.sub("", message)) is not None
+
+
+def states_immutable(causes: list[dict[str, str]]) -> bool:
+    """Whether a validation has said so in Kubernetes' own words, which leaves nothing to guess."""
+    return any(_IMMUTABLE.search(_QUOTED.sub("", it.get("message", ""))) for it in causes)
+
+
+def refuses_resizing(message: str) -> bool:
+    """Whether a claim's class forbids it. That is a 403, though no right is lacking."""
+    return "pvc can be resized" in message
+
+
+def is_volume(body: Json) -> bool:
+    return _group_and_kind(body) in _VOLUMES
+
+
+def loss_by_deletion(live: Json) -> str | None:
+    """What would go with the object, for the kinds that are never deleted on a guess."""
+    if _group_and_kind(live) in _HOLDERS:
+        return "all of its objects"
+    is_pending = (live.get("status") or {}).get("phase") == "Pending"
+    if is_volume(live) and (live["kind"] == "PersistentVolume" or not is_pending):
+        return "its data"
+    return None
 
 
 def is_denial(message: str) -> bool:
@@ -83,6 +113,10 @@ def fits_quota_without(live: Json, message: str) -> bool:
         )
     except (KeyError, ValueError):
         return False
+
+
+def _group_and_kind(body: Json) -> tuple[str, str]:
+    return body["apiVersion"].rpartition("/")[0], body["kind"]
 
 
 def _amounts(text: str) -> dict[str, Decimal]:

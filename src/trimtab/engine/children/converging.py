@@ -8,7 +8,6 @@ import msgspec
 from trimtab.client.errors import (
     APIError,
     ConflictError,
-    ForbiddenError,
     InvalidError,
     refuses_content,
 )
@@ -16,14 +15,19 @@ from trimtab.client.wire import parse_body, parse_header
 from trimtab.core.clashes import clearings, keyless_items
 from trimtab.core.drift import Difference, Evidence, differences, suspects
 from trimtab.core.errors import ChildError, Pending
-from trimtab.core.immutables import ignored_change, is_denial, says_immutable
+from trimtab.core.immutables import ignored_change, is_denial, refuses_resizing, says_immutable
 from trimtab.core.values import Json
 from trimtab.engine.children import cleanup
 from trimtab.engine.children.adoption import check_rights
 from trimtab.engine.children.dropping import find_dropped, take_dropped
 from trimtab.engine.children.fights import note_repair
 from trimtab.engine.children.former_names import marks_left_on
-from trimtab.engine.children.recreating import address_refusal, creation_refusal, enlargers
+from trimtab.engine.children.recreating import (
+    address_refusal,
+    creation_refusal,
+    passing_update,
+    reason_to_keep,
+)
 from trimtab.engine.children.requests import ChildRequests, Live
 from trimtab.engine.children.watches import Settled
 
@@ -139,20 +143,28 @@ class Convergence:
 
     async def _overcome(self, live: Live, error: APIError) -> Live | None:
         """The server has refused an update. Is it the manifest, others' fields, or the change?"""
-        if _is_about_immutables(error):
-            return await self._recreate(live, str(error))
-        if (edits := keyless_items(error.message)) and await self._clear(live, edits):
-            return None
-        if not _is_refusal(error):
-            raise error
-        if not isinstance(error, InvalidError):
-            raise self._refused(error) from error
-        if isinstance(await creation_refusal(self._requests, live), InvalidError):
-            raise self._refused(error) from error
-        if await self._make_room(live, error.causes):
-            return None
-        if is_denial(error.message):  # It may have reasons that a deletion must not get around.
-            raise self._refused(error) from error
+        requests = self._requests
+        if not (_is_about_immutables(error) or refuses_resizing(error.message)):
+            if (edits := keyless_items(error.message)) and await self._clear(live, edits):
+                return None
+            if not _is_refusal(error):
+                raise error
+            if not isinstance(error, InvalidError):
+                raise self._refused(error) from error
+            if isinstance(await creation_refusal(requests, live), InvalidError):
+                raise self._refused(error) from error
+            if await self._make_room(live, error.causes):
+                return None
+            if is_denial(error.message):  # It may have reasons that a deletion must not get around.
+                raise self._refused(error) from error
+        if isinstance(error, InvalidError) and not is_denial(error.message):
+            dropped = find_dropped(self._tracked, self._wanted, live).roots
+            if (patch := await passing_update(requests, live, dropped)) and await self._clear(
+                live, patch
+            ):
+                return None
+        if why := reason_to_keep(requests, live, error):
+            raise ChildError(f"{self._wanted} can't be changed like that. {why} {error}") from error
         # It could be created so, but not changed so. That is immutable, whatever the words.
         return await self._recreate(live, str(error))
 
@@ -193,11 +205,6 @@ class Convergence:
                 f"{wanted} can't be changed like that. Undo the change, or pass recreate=True to "
                 f"have it deleted and made again. {why}"
             )
-        if others := enlargers(wanted.manifest, live.body, requests.marks.manager):
-            raise ChildError(
-                f"{wanted} was given another size by {' and '.join(others)}, and to make it again "
-                f"would lose its data. Put that size in the manifest, or delete the claim. {why}"
-            )
         refusal = await creation_refusal(requests, live) or await address_refusal(requests, live)
         if refusal:
             raise self._refused(refusal)
@@ -228,7 +235,7 @@ def _is_refusal(error: APIError) -> bool:
 
 
 def _is_about_immutables(error: APIError) -> bool:
-    if not (_is_refusal(error) or isinstance(error, ForbiddenError)):
+    if not _is_refusal(error):
         return False
     # A validation's message also has the names of fields, which may hold any word.
     messages = [it.get("message", "") for it in error.causes]

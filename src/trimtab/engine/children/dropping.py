@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from trimtab.client.errors import APIError, ConflictError, refuses_content
 from trimtab.client.wire import parse_body
 from trimtab.core.dropped_fields import DroppedFields, History, field_names, locate
+from trimtab.core.immutables import is_volume
 from trimtab.core.list_members import is_member
 from trimtab.core.managed_fields import Path
 from trimtab.core.values import MISSING, canonical, same
 from trimtab.engine.children.former_names import former_marks, marks_left_on
+from trimtab.engine.children.recreating import accepts
 from trimtab.engine.children.requests import ChildRequests, Live, Wanted
 from trimtab.engine.tracked import Tracked
 
@@ -44,6 +46,12 @@ async def take_dropped(
         names = field_names(root)
         if not any(it[: len(names)] == names for it in faults):
             staying += await _without_defaults(requests, live, paths)
+    # To take from its other owners a field that a volume can't lose would get the volume deleted.
+    for root in dropped.roots if is_volume(live.body) else ():
+        pointer, value = locate(root, live.body)
+        removal = {"op": "remove", "path": pointer}
+        if value is not MISSING and not await accepts(requests, live, removal):
+            staying.append(root)
     entries = dropped.entries(staying)
     return live if entries is None else await requests.set_managed_fields(live, *entries)
 

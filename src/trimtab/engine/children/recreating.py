@@ -1,22 +1,104 @@
-"""Tells whether a child can be made anew, so that none is deleted for a refused manifest."""
+"""Tells whether a child must and can be made anew. Deleting one is the last resort."""
 
 import contextlib
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Final
 
-from trimtab.client.errors import APIError, BadRequestError, ForbiddenError, refuses_content
+from trimtab.client.errors import (
+    APIError,
+    BadRequestError,
+    ConflictError,
+    ForbiddenError,
+    InvalidError,
+    refuses_content,
+)
 from trimtab.client.wire import parse_header
-from trimtab.core.drift import other_managers
-from trimtab.core.immutables import fits_quota_without, is_service, without_own_node_ports
-from trimtab.core.paths import value_at
+from trimtab.core.clashes import in_place_update
+from trimtab.core.drift import Evidence, differences, other_managers
+from trimtab.core.dropped_fields import field_names
+from trimtab.core.immutables import (
+    fits_quota_without,
+    is_service,
+    loss_by_deletion,
+    states_immutable,
+    without_own_node_ports,
+)
+from trimtab.core.managed_fields import Path
 from trimtab.core.values import Json
 from trimtab.engine.children.requests import ChildRequests, Live
 
+# How many selections of others' fields are tried, before all of them are taken together.
+_SELECTIONS: Final = 32
 
-def enlargers(manifest: Json, live: Json, manager: str) -> list[str]:
-    """The other managers who have resized a claim. Their edit must never cost its data."""
-    size = ("spec", "resources", "requests", "storage")
-    if live["kind"] != "PersistentVolumeClaim" or value_at(manifest, size) == value_at(live, size):
-        return []
-    return sorted(other_managers(tuple(f"f:{it}" for it in size), live, manager))
+
+async def passing_update(
+    requests: ChildRequests, live: Live, dropped: Iterable[Path]
+) -> list[Json] | None:
+    """The patch that brings in the manifest's content and undoes the least of what others set.
+
+    None if their fields are not what is in the way. Nothing is stored.
+    """
+    manifest, manager = requests.wanted.manifest, requests.marks.manager
+    update, undoings = in_place_update(manifest, live.body, dropped, manager)
+
+    async def passes(chosen: Sequence[Json]) -> bool:
+        return await accepts(requests, live, *update, *chosen)
+
+    if not undoings or await passes(()):
+        return None
+    selections = (
+        it for size in range(1, len(undoings)) for it in itertools.combinations(undoings, size)
+    )
+    for chosen in itertools.islice(selections, _SELECTIONS):
+        if await passes(chosen):
+            return [*update, *chosen]
+    if not await passes(needed := undoings):
+        return None
+    for edit in undoings:
+        if await passes(fewer := [it for it in needed if it is not edit]):
+            needed = fewer
+    return [*update, *needed]
+
+
+async def accepts(requests: ChildRequests, live: Live, *edits: Json) -> bool:
+    """Whether that patch passes a dry run."""
+    try:
+        await requests.try_patch(live, *edits)
+    except APIError as error:
+        is_refusal = isinstance(error, ForbiddenError) or refuses_content(error)
+        if isinstance(error, ConflictError) or not is_refusal:
+            raise
+        return False
+    return True
+
+
+def reason_to_keep(requests: ChildRequests, live: Live, error: APIError) -> str | None:
+    """Why that refusal of an update must not cost the child, and what to do instead."""
+    wanted, manager = requests.wanted, requests.marks.manager
+    faulted = {it.get("field", "") for it in error.causes}
+    if any(it.startswith("status.") for it in faulted):
+        return "Its status is in the way: undo the change, or first migrate what the status names."
+    if isinstance(error, InvalidError) and states_immutable(error.causes):
+        return None
+    if loss := loss_by_deletion(live.body):
+        return (
+            f"To make it again would lose {loss}. Make the manifest agree with it, "
+            "or delete it yourself."
+        )
+    mark = requests.marks.read(live.body)
+    found = differences(wanted.manifest, live.body, manager, is_custom=wanted.resource.is_custom)
+    if (mark is not None and mark.digest == wanted.mark.digest) or any(
+        it.evidence is Evidence.TAKEN
+        and ".".join(field_names(it.path)) in faulted
+        and other_managers(it.path, live.body, manager)
+        for it in found
+    ):
+        return (
+            "What someone else has set can't be undone. Put it in the manifest, "
+            "or delete the child yourself."
+        )
+    return None
 
 
 async def creation_refusal(requests: ChildRequests, live: Live) -> APIError | None:
