@@ -267,3 +267,23 @@ def test_the_crd_as_printed_with_no_flags_never_stores_a_write_unconverted(rollo
     check_repairs()
     cluster.patch(rollouts.crd, {"spec": {"conversion": None}})
     cluster.wait_for(rollouts.crd, lambda it: it["spec"]["conversion"]["webhook"])
+
+
+def test_the_webhooks_of_a_pod_that_crashed_give_way_to_those_that_are_served(rollouts):
+    """F47"""
+    hasty = "\nimport trimtab.webhooks.configurations as c\nc._ASKS_AFTER, c._WAITS = 0.5, 4\n"
+    old, new = (it + QUICK + hasty for it in (OLD, NEW))
+    rollouts.apply(rollouts.printed(old))
+    first = rollouts.start(old)
+    second = rollouts.start(new)
+    writes = len(rollouts.lab.relay.writes())
+    rollouts.cluster.wait_until(lambda: len(rollouts.lab.relay.writes()) >= writes + 4)
+    assert rollouts.state()[1] == {"check": 2, "built-in": 2}
+    second.kill()
+    rollouts.cluster.wait_until(lambda: rollouts.state()[1] == {"check": 1, "built-in": 1})
+
+    # What was applied for the other version is not ours to undo.
+    rollouts.apply(rollouts.printed(new))
+    rollouts.start(new).kill()
+    rollouts.cluster.wait_until(lambda: "kubectl rollout restart" in first.log)
+    assert rollouts.state()[1] == {"check": 2, "built-in": 2}

@@ -1,11 +1,13 @@
 """Keeps the operator's validating or mutating webhook configuration.
 
 During a rollout, pods of two versions keep the same one. Whichever came last has the say, be it
-an applied manifest or a pod that starts, and two annotations tell the others so.
+an applied manifest or a pod that starts, and two annotations tell the others so. A pod that
+crashes tells nobody, so the others ask now and then whether its version still runs.
 """
 
 import contextlib
 import logging
+import time
 from collections.abc import Sequence
 from typing import Final
 
@@ -38,6 +40,11 @@ _KINDS: Final = {
 _EDITION: Final = "webhooks.trimtab/edition"
 # The manifests carry this hash of the handlers that they were printed for.
 _REVISION: Final = "webhooks.trimtab/revision"
+# A pod adds this to another version's edition, and the pods of that version take it off again.
+_QUESTION: Final = "?"
+# Seconds before that question, and for its answer. A pod looks every five.
+_ASKS_AFTER: Final = 10.0
+_WAITS: Final = 15.0
 
 logger = logging.getLogger("trimtab.webhooks")
 
@@ -84,6 +91,10 @@ class Configuration:
         self._first_applied: str | None = None
         self._last_applied: str | None = None
         self._has_found_leftover = False
+        # The edition's annotation at the latest look, and since when it has been that.
+        self._seen: str | None = None
+        self._seen_since = 0.0
+        self._warned: str | None = None
 
     def manifest(self, resources: list[Resource], address: Address) -> Json:
         """The annotations and the entries that `trimtab manifests` prints.
@@ -134,15 +145,26 @@ class Configuration:
         if self._edition is None:
             self._first_applied = self._last_applied = applied
         stored, found = (present or {}).get("webhooks") or [], _annotation(present, _EDITION)
-        hooks, stamp = stored, found
-        if self._has_say(applied, found, edition):
+        hooks, stamp, problem = stored, found, None
+        writer, age = _writer(present), self._age_of(found)
+        is_abandoned = found != writer and age > _WAITS
+        if self._has_say(applied, None if is_abandoned else writer, edition):
+            if is_abandoned and writer != edition:
+                logger.warning("No pod serves the webhooks in %s, so ours replace them.", self.name)
             if not (found == edition and _covers(stored, wanted)):
                 bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in stored}
                 hooks, stamp = [_trusting(it, bundles.get(it["name"])) for it in wanted], edition
         elif applied != self._last_applied:
             logger.info("%s was applied for another version, whose pods now keep it.", self.name)
             # Pods of that version that already run take it over once our edition is gone.
-            stamp = None if found == self._edition else found
+            stamp = None if writer == self._edition else found
+        elif is_abandoned:
+            problem = (
+                f"{self.name} was applied for another version, of which no pod answers. Mend that "
+                "version, or apply this one's manifests again, or `kubectl rollout restart` it."
+            )
+        elif found == writer and writer not in (None, edition) and age > _ASKS_AFTER:
+            stamp = f"{writer}{_QUESTION}"
         # All versions share the certificate, so any pod may fill in the authorities.
         if not all(trusts(it["clientConfig"], authorities) for it in hooks):
             bundle = address.client_config("", authorities)["caBundle"]
@@ -152,11 +174,19 @@ class Configuration:
         if present is not None:
             await disown(client, self.resource, present, "webhooks")
         self._edition, self._last_applied = edition, applied
+        if problem is not None and problem != self._warned:
+            logger.warning("%s", problem)
+        self._warned = problem
         selectors = (it.selector for hook in self._hooks.values() for it in hook if it.selector)
         missing = (
             it for it in selectors if it.names_one_kind and not it.select(discovery.resources)
         )
         return next((f"{discovery.explain(it)} Waiting for it." for it in missing), None)
+
+    def _age_of(self, found: str | None) -> float:
+        if found != self._seen:
+            self._seen, self._seen_since = found, time.monotonic()
+        return time.monotonic() - self._seen_since
 
     def _has_say(self, applied: str | None, found: str | None, edition: str) -> bool:
         """Whether this process is to write its entries, given the annotations that it found."""
@@ -188,7 +218,7 @@ class Configuration:
         ]
         if passing and not kept:
             await client.delete(self.resource, self.name, missing_ok=True)
-        elif kept != stored or (is_borrowed and _annotation(present, _EDITION) == self._edition):
+        elif kept != stored or (is_borrowed and _writer(present) == self._edition):
             written = await self._write(client, present, kept, None)
             await disown(client, self.resource, written, "webhooks")
 
@@ -256,6 +286,12 @@ def _revision_of(hooks: dict[str, list[Handler]]) -> str:
 
 def _annotation(body: Json | None, key: str) -> str | None:
     return (body["metadata"].get("annotations") or {}).get(key) if body else None
+
+
+def _writer(body: Json | None) -> str | None:
+    """The edition that was written last, whether or not it is in question."""
+    edition = _annotation(body, _EDITION)
+    return edition and edition.removesuffix(_QUESTION)
 
 
 def _covers(hooks: list[Json], wanted: list[Json]) -> bool:
