@@ -10,8 +10,8 @@ from support.commands import ROOT
 import trimtab
 import trimtab.testing
 from trimtab.cli.main import cli
-from trimtab.engine.arguments import _BUILDERS
-from trimtab.registry.declaring import _ROLES
+from trimtab.handlers.calling.context import _BUILDERS
+from trimtab.handlers.declaring.checks import _ROLES
 
 PAGE = (ROOT / "docs/reference.md").read_text()
 MODULES = [trimtab, trimtab.on, trimtab.conversion, trimtab.testing]

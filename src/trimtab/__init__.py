@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from trimtab import conversion, on
 from trimtab.client.api import Client
+from trimtab.client.auth.logins import AiohttpSession, ConnectionInfo, LoginError
 from trimtab.client.blocking import BlockingClient
 from trimtab.client.errors import (
     APIError,
@@ -24,10 +25,8 @@ from trimtab.client.errors import (
     UnreachableError,
 )
 from trimtab.client.following import WatchEvent
-from trimtab.client.logins import AiohttpSession, ConnectionInfo, LoginError
 from trimtab.compat import lifecycles
 from trimtab.compat.alias import alias_kopf
-from trimtab.compat.embedding import operator, run, run_tasks, spawn_tasks
 from trimtab.compat.hierarchies import (
     adjust_namespace,
     adopt,
@@ -77,9 +76,8 @@ from trimtab.compat.types import (
     WebhookFn,
     WebhookServerProtocol,
 )
-from trimtab.core.comparing import diff
-from trimtab.core.diffs import Diff, DiffItem, DiffOperation
-from trimtab.core.errors import (
+from trimtab.controller.reconcile.children.argument import BlockingChildren, Children
+from trimtab.errors import (
     AdmissionError,
     ChildError,
     DeclarationError,
@@ -92,22 +90,24 @@ from trimtab.core.errors import (
     TemporaryError,
     TrimtabError,
 )
-from trimtab.core.indexes import Index, Store
-from trimtab.core.labels import ABSENT, PRESENT
-from trimtab.core.quantities import parse_quantity
-from trimtab.core.resources import EVERYTHING, Resource
-from trimtab.core.settings import OperatorSettings
-from trimtab.core.state import Reason
-from trimtab.core.status import Phase
-from trimtab.core.values import UNKNOWN
-from trimtab.core.views import Annotations, Body, Labels, Memo, Meta, Patch, PatchFn, Spec, Status
-from trimtab.engine.children.argument import BlockingChildren, Children
-from trimtab.engine.events import event, exception, info, warn
-from trimtab.engine.logs import Logger
-from trimtab.engine.status.reports import Reporter
-from trimtab.engine.stopping import DaemonStopped, DaemonStoppingReason
-from trimtab.registry.combinators import all_, any_, none_, not_
-from trimtab.registry.decorators import (
+from trimtab.handlers.arguments.events import event, exception, info, warn
+from trimtab.handlers.arguments.indexes import Index, Store
+from trimtab.handlers.arguments.logger import Logger
+from trimtab.handlers.arguments.reporter import Reporter
+from trimtab.handlers.arguments.stopping import DaemonStopped, DaemonStoppingReason
+from trimtab.handlers.arguments.views import (
+    Annotations,
+    Body,
+    Labels,
+    Memo,
+    Meta,
+    Patch,
+    PatchFn,
+    Spec,
+    Status,
+)
+from trimtab.handlers.declaring.combinators import all_, any_, none_, not_
+from trimtab.handlers.declaring.decorators import (
     daemon,
     execute,
     index,
@@ -117,8 +117,13 @@ from trimtab.registry.decorators import (
     subhandler,
     timer,
 )
-from trimtab.registry.handlers import OperatorRegistry, get_default_registry, set_default_registry
-from trimtab.registry.options import Operation
+from trimtab.handlers.declaring.options import Operation
+from trimtab.handlers.registry import OperatorRegistry, get_default_registry, set_default_registry
+from trimtab.kube.labels import ABSENT, PRESENT
+from trimtab.kube.quantities import parse_quantity
+from trimtab.kube.resources import EVERYTHING, Resource
+from trimtab.kube.standard_status import Phase
+from trimtab.launch.embedding import operator, run, run_tasks, spawn_tasks
 from trimtab.schema.markers import (
     Column,
     Immutable,
@@ -129,6 +134,11 @@ from trimtab.schema.markers import (
     Scale,
     Schemaless,
 )
+from trimtab.settings import OperatorSettings
+from trimtab.state.records import Reason
+from trimtab.values.comparing import diff
+from trimtab.values.diffs import Diff, DiffItem, DiffOperation
+from trimtab.values.json import UNKNOWN
 
 SyncDaemonStopperChecker = AsyncDaemonStopperChecker = DaemonStopped
 

@@ -1,6 +1,6 @@
 """The decorators that declare handlers."""
 
-from trimtab.registry.decorators import (
+from trimtab.handlers.declaring.decorators import (
     cleanup,
     create,
     daemon,
@@ -19,7 +19,7 @@ from trimtab.registry.decorators import (
     timer,
     update,
 )
-from trimtab.registry.webhooks import convert, mutate, validate
+from trimtab.handlers.declaring.webhooks import convert, mutate, validate
 
 __all__ = [
     "cleanup",

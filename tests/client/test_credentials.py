@@ -13,8 +13,8 @@ from support.network import Certificate, tunnel
 from support.relay import Relay, refusal, write_kubeconfig
 
 import trimtab
-from trimtab.client import kubeconfig as kubeconfigs
-from trimtab.client.proxies import proxy_from_environment
+from trimtab.client.auth import kubeconfig as kubeconfigs
+from trimtab.client.http.proxies import proxy_from_environment
 from trimtab.testing import Cluster, ControlPlane
 
 AUTHORITY = Certificate("clients")

@@ -10,10 +10,10 @@ import threading
 import pytest
 import uvloop
 
-from trimtab.client.credentials import Credentials
-from trimtab.client.direct import DirectRoute
-from trimtab.client.requests import NotConnectedError, Request
-from trimtab.core.settings import OperatorSettings
+from trimtab.client.auth.credentials import Credentials
+from trimtab.client.http.direct import DirectRoute
+from trimtab.client.http.requests import NotConnectedError, Request
+from trimtab.settings import OperatorSettings
 from trimtab.testing.control_plane import free_port
 from trimtab.webhooks.certificates import self_signed
 

@@ -9,7 +9,7 @@ import pytest
 
 from trimtab import Client, TrimtabError
 from trimtab.cli.yaml_io import as_yaml
-from trimtab.core.documents import parse_manifests
+from trimtab.kube.yaml.documents import parse_manifests
 
 HEAD = "apiVersion: a.example/v1\nkind: A\nmetadata: {name: a}\n"
 WORDS = """y Y n N yes Yes YES yEs no on On OFF true True tRUE false null Null NULL nULL ~ = <<

@@ -22,7 +22,7 @@ from trimtab.conversion import (
     StarConverter,
 )
 from trimtab.conversion.typed import schema_for
-from trimtab.core.kept import ANNOTATION, OVERFLOW, OVERFLOW_LABEL
+from trimtab.state.conversion_annotation import ANNOTATION, OVERFLOW, OVERFLOW_LABEL
 from trimtab.testing import ConverterCheckError, check_converters
 from trimtab.testing.strategies import values_of
 

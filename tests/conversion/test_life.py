@@ -9,7 +9,7 @@ import pytest
 from support.commands import ROOT, trimtab
 
 from trimtab import TrimtabError
-from trimtab.core.kept import ANNOTATION
+from trimtab.state.conversion_annotation import ANNOTATION
 
 SOURCE = (ROOT / "examples/changing-versions/main.py").read_text()
 CRD = "caches.example.com"

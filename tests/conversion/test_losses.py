@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.strategies import edited, mappings, pairs, text
 
-from trimtab.core import kept, managed_fields
-from trimtab.core.losses import Restorer, find_loss
-from trimtab.core.routes import shortest_routes
+from trimtab.conversion.losses import Restorer, find_loss
+from trimtab.conversion.routes import shortest_routes
+from trimtab.kube.apply import managed_fields
+from trimtab.state import conversion_annotation as kept
 
 
 def merged(original, back, now, schema=None):

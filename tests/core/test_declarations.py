@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from trimtab import on
-from trimtab.registry.handlers import get_default_registry
+from trimtab.handlers.registry import get_default_registry
 
 
 @pytest.fixture(autouse=True)

@@ -10,11 +10,11 @@ from kopf._cogs.structs import diffs as kopfs
 from support.strategies import edited, mappings, pairs, text, values
 
 import trimtab
-from trimtab.core import matching
-from trimtab.core.comparing import DiffRules, compare
-from trimtab.core.listkeys import from_schema
-from trimtab.core.paths import parse_path
-from trimtab.core.values import UNKNOWN
+from trimtab.kube.schemas import list_keys_of
+from trimtab.values import matching
+from trimtab.values.comparing import DiffRules, compare
+from trimtab.values.json import UNKNOWN
+from trimtab.values.paths import parse_path
 
 A, B, C = ({"name": name, "n": n} for name, n in (("a", 2), ("b", 4), ("c", 5)))
 A3 = A | {"n": 3}
@@ -138,7 +138,7 @@ def test_an_item_that_moves_and_changes_gives_both_entries_and_survives_copying(
 def test_identity_is_the_key_then_the_schemas_keys_then_the_name():
     old = [{"name": "a", "port": 1, "id": "x"}, {"name": "b", "port": 2, "id": "y"}]
     new = [{"name": "b", "port": 1, "id": "y"}]
-    keys = from_schema({"x-kubernetes-list-map-keys": ["port"]})
+    keys = list_keys_of({"x-kubernetes-list-map-keys": ["port"]})
 
     def removed(rules, *schema):
         return [

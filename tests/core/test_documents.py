@@ -5,7 +5,7 @@ from hypothesis import given
 from support.strategies import mappings, text
 
 from trimtab.cli.yaml_io import as_yaml
-from trimtab.core.documents import MAX_BYTES, DocumentError, parse_documents, parse_manifests
+from trimtab.kube.yaml.documents import MAX_BYTES, DocumentError, parse_documents, parse_manifests
 
 PLAIN = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n    two\n"
 BODY = {

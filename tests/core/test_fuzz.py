@@ -19,23 +19,24 @@ from support.damage import ODD, as_text, attempt, damaged, fuzz, mutated, scratc
 from support.strategies import values
 from support.versions import versions
 
+from trimtab.cache.store import is_later
 from trimtab.client import wire
 from trimtab.client.errors import from_reply, retry_after
 from trimtab.compat.kopf_format import KopfFormat
 from trimtab.compat.storages import StatusDiffBaseStorage, StatusProgressStorage
 from trimtab.conversion import Converter
-from trimtab.core import annotation, kept
-from trimtab.core.children import Marks, address_of
-from trimtab.core.digests import Vault
-from trimtab.core.errors import DeclarationError, TrimtabError
-from trimtab.core.essence import Scope
-from trimtab.core.labels import ABSENT, PRESENT, SelectorError, field_selector, label_selector
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.paths import parse_path
-from trimtab.core.resources import EVERYTHING, Resource, parse_selector
-from trimtab.core.state import DamagedStateError, NewerStateError, Reason, Subject
-from trimtab.core.values import canonical, decode, encode
-from trimtab.runtime.store import is_later
+from trimtab.errors import DeclarationError, TrimtabError
+from trimtab.kube.labels import ABSENT, PRESENT, SelectorError, field_selector, label_selector
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import EVERYTHING, Resource, parse_selector
+from trimtab.state import annotation
+from trimtab.state import conversion_annotation as kept
+from trimtab.state.child_marks import Marks, address_of
+from trimtab.state.digests import Vault
+from trimtab.state.essence import Scope
+from trimtab.state.records import DamagedStateError, NewerStateError, Reason, Subject
+from trimtab.values.json import canonical, decode, encode
+from trimtab.values.paths import parse_path
 from trimtab.webhooks import admission
 from trimtab.webhooks.https import RefusedError
 from trimtab.webhooks.reviews import request_of

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from support.commands import ROOT
 from support.damage import ODD, RAW, attempt, damaged, fuzz, mutated, scratched, written
 
+from trimtab.client.auth.kubeconfig import find_connection
 from trimtab.client.errors import ConfigError
-from trimtab.client.kubeconfig import find_connection
-from trimtab.core.breaking import breaking_changes, is_comparable
-from trimtab.core.documents import DocumentError, parse_manifests
-from trimtab.core.values import encode
+from trimtab.kube.breaking_changes import breaking_changes, is_comparable
+from trimtab.kube.yaml.documents import DocumentError, parse_manifests
+from trimtab.values.json import encode
 
 CLUSTER = {
     "server": "https://127.0.0.1:1",

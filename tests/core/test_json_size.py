@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.core.json_size import exceeds_values
+from trimtab.values.json_size import exceeds_values
 
 TEXT = st.text('\\",[{}]a\n')
 VALUES = st.recursive(

@@ -2,7 +2,8 @@ import jsonpatch
 from hypothesis import given
 from support.strategies import mappings, text
 
-from trimtab.core.patches import dropped, merge, operations
+from trimtab.kube.json_patches import operations
+from trimtab.values.patches import dropped, merge
 
 META = {"metadata": {"uid": "u", "resourceVersion": "7"}}
 

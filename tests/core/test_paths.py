@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.paths import parse_path
-from trimtab.core.values import MISSING
+from trimtab.errors import DeclarationError
+from trimtab.values.json import MISSING
+from trimtab.values.paths import parse_path
 
 DOCUMENT = {
     "a": [{"name": "x y", "port": 80, "on": True, "b": [1, 2]}, {"name": "z", "port": 80}],

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.core.shards import Claim, plan, shard_of
+from trimtab.election.shards import Claim, plan, shard_of
 
 
 def test_format_1_puts_these_objects_in_these_shards():

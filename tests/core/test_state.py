@@ -14,12 +14,10 @@ from kopf import AnnotationsProgressStorage
 from support.strategies import mappings, text, values
 
 from trimtab.compat.kopf_format import KopfFormat
-from trimtab.core import annotation
-from trimtab.core.digests import Vault
-from trimtab.core.essence import Scope
-from trimtab.core.patches import merge
-from trimtab.core.paths import parse_path
-from trimtab.core.state import (
+from trimtab.state import annotation
+from trimtab.state.digests import Vault
+from trimtab.state.essence import Scope
+from trimtab.state.records import (
     DamagedStateError,
     NewerStateError,
     Progress,
@@ -28,7 +26,9 @@ from trimtab.core.state import (
     State,
     Subject,
 )
-from trimtab.core.values import UNKNOWN, same
+from trimtab.values.json import UNKNOWN, same
+from trimtab.values.patches import merge
+from trimtab.values.paths import parse_path
 
 FORMATS = [annotation.AnnotationFormat("op.trimtab"), KopfFormat(), KopfFormat("own.example")]
 LEGAL_KEY = re.compile(r"[a-z.]+/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)

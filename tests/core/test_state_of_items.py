@@ -11,17 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.strategies import values
 
-from trimtab.core import annotation
-from trimtab.core.digests import Vault
-from trimtab.core.essence import Scope
-from trimtab.core.item_lists import ItemList
-from trimtab.core.item_tables import ItemTable, records_of, tabulate
-from trimtab.core.listkeys import NO_KEYS
-from trimtab.core.outlines import KnownItems
-from trimtab.core.patches import Merger, merge
-from trimtab.core.paths import parse_path
-from trimtab.core.state import DamagedStateError, Progress, Reason, Record, State, Subject
-from trimtab.core.values import UNKNOWN, canonical, clone, encode
+from trimtab.state import annotation
+from trimtab.state.digests import Vault
+from trimtab.state.essence import Scope
+from trimtab.state.item_lists import ItemList
+from trimtab.state.item_tables import ItemTable, records_of, tabulate
+from trimtab.state.outlines import KnownItems
+from trimtab.state.records import DamagedStateError, Progress, Reason, Record, State, Subject
+from trimtab.values.json import UNKNOWN, canonical, clone, encode
+from trimtab.values.list_keys import NO_KEYS
+from trimtab.values.patches import Merger, merge
+from trimtab.values.paths import parse_path
 
 ITEMS = ItemList(parse_path("spec.items"), (), NO_KEYS)
 ROOM = 2**18

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trimtab
-from trimtab.core.labels import label_selector
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.resources import Resource, parse_selector
-from trimtab.core.text import duration, printable, redact, shorten
+from trimtab.kube.labels import label_selector
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource, parse_selector
+from trimtab.values.text import duration, printable, redact, shorten
 
 
 @given(st.text(st.characters()))

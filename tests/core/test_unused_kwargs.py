@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from trimtab.registry.callees import inspect_handler
+from trimtab.handlers.declaring.callees import inspect_handler
 
 OFFERED = frozenset({"name", "spec", "diff"})
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.lab import GROUP, Health
 
 import trimtab
-from trimtab.core import pacing
+from trimtab.controller.reconcile import backoff as pacing
 
 
 def test_a_burst_of_child_events_makes_one_pass_and_status_edits_none(parents, lab):

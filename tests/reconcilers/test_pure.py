@@ -3,13 +3,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.core.dropped_fields import DroppedFields, History
-from trimtab.core.immutables import fits_quota_without
-from trimtab.core.list_members import positions
-from trimtab.core.managed_fields import as_fields, owned
-from trimtab.core.pacing import Repairs
-from trimtab.core.resources import Resource
-from trimtab.core.values import canonical
+from trimtab.controller.reconcile.backoff import Repairs
+from trimtab.kube.apply.dropped_fields import DroppedFields, History
+from trimtab.kube.apply.immutables import fits_quota_without
+from trimtab.kube.apply.list_members import positions
+from trimtab.kube.apply.managed_fields import as_fields, owned
+from trimtab.kube.resources import Resource
+from trimtab.values.json import canonical
 
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 KEYS = st.sets(st.sampled_from("abcde"))

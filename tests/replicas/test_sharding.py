@@ -9,7 +9,7 @@ import pytest
 from support.relay import refusal
 from support.spans import overlaps
 
-from trimtab.core.shards import shard_of
+from trimtab.election.shards import shard_of
 
 BRIEF = """
         on.startup(id="brief")(lambda settings: setattr(settings.process, "grace_period", 1))"""

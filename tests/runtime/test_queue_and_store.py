@@ -4,12 +4,12 @@ import threading
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trimtab.cache.store import Entry, Store
 from trimtab.client.wire import Header
-from trimtab.core.settings import ExecutionSettings, QueueingSettings
-from trimtab.runtime.queue import Priority, WorkQueue
-from trimtab.runtime.store import Entry, Store
-from trimtab.runtime.threads import Threads
-from trimtab.runtime.workers import Workers
+from trimtab.scheduling.queue import Priority, WorkQueue
+from trimtab.scheduling.threads import Threads
+from trimtab.scheduling.workers import Workers
+from trimtab.settings import ExecutionSettings, QueueingSettings
 
 actions = st.tuples(
     st.sampled_from(["add", "take", "done"]), st.sampled_from("abcd"), st.sampled_from(Priority)

@@ -4,43 +4,45 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.core.readiness import Outlook, readiness
-from trimtab.core.status import (
+from trimtab.kube.readiness import Outlook, readiness
+from trimtab.kube.standard_status import (
     Facts,
-    Setback,
+    Failure,
+    FailureReason,
     Summary,
-    Trouble,
     conditions_of,
     phase_of,
     read_summary,
     with_summary,
 )
 
-troubles = st.builds(Trouble, st.sampled_from(Setback), st.sampled_from(["h", "a/b"]), st.text())
+failures = st.builds(
+    Failure, st.sampled_from(FailureReason), st.sampled_from(["h", "a/b"]), st.text()
+)
 flags = [st.booleans()] * 5
-facts = st.builds(Facts, st.none() | troubles, *flags)
+facts = st.builds(Facts, st.none() | failures, *flags)
 summaries = st.builds(
     Summary, st.integers(1, 3), facts, st.none() | st.text(), st.booleans(), st.none() | st.text()
 )
 
 
-def trouble(setback):
-    return Trouble(setback, "h", "why")
+def failure(reason):
+    return Failure(reason, "h", "why")
 
 
 @pytest.mark.parametrize(
     ("known", "phase"),
     [
-        (Facts(trouble(Setback.PENDING)), "Pending"),
+        (Facts(failure(FailureReason.PENDING)), "Pending"),
         (Facts(is_working=True), "Progressing"),
-        (Facts(trouble(Setback.RETRYING)), "Progressing"),
+        (Facts(failure(FailureReason.RETRYING)), "Progressing"),
         (Facts(is_held=True, is_maintained=True), "Progressing"),
         (Facts(), "Complete"),
         (Facts(is_maintained=True), "Reconciling"),
-        (Facts(trouble(Setback.FAILED), is_maintained=True), "Failed"),
-        (Facts(trouble(Setback.INVALID)), "Failed"),
-        (Facts(trouble(Setback.RETRYING), is_deleting=True), "Terminating"),
-        (Facts(trouble(Setback.FAILED), is_deleting=True), "Failed"),
+        (Facts(failure(FailureReason.FAILED), is_maintained=True), "Failed"),
+        (Facts(failure(FailureReason.INVALID)), "Failed"),
+        (Facts(failure(FailureReason.RETRYING), is_deleting=True), "Terminating"),
+        (Facts(failure(FailureReason.FAILED), is_deleting=True), "Failed"),
     ],
 )
 def test_the_phase_follows_the_table(known, phase):
@@ -52,7 +54,7 @@ def test_the_fields_and_the_conditions_agree(summary):
     status = with_summary({}, summary, {}, "now")
     holds = {name: it["status"] == "True" for name, it in conditions_of(status).items()}
     known = summary.facts
-    is_unsettled = known.trouble or known.is_working or known.is_held or known.is_waiting
+    is_unsettled = known.failure or known.is_working or known.is_held or known.is_waiting
     assert status["ready"] == (status["phase"] in ("Complete", "Reconciling"))
     assert status["ready"] == (not is_unsettled and not known.is_deleting) == holds["Ready"]
     assert holds["Stalled"] == (status["phase"] == "Failed")

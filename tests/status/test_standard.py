@@ -7,7 +7,7 @@ import yaml
 from support.commands import trimtab
 from support.lab import GROUP, crd, fields, unique_kind
 
-from trimtab.core.status import conditions_of
+from trimtab.kube.standard_status import conditions_of
 
 BY_MODE = """
     @on.create(Shop)

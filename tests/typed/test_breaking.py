@@ -5,7 +5,7 @@ import yaml
 from support.commands import trimtab
 from support.lab import GROUP, OPEN, crd, fields, unique_kind
 
-from trimtab.core.breaking import breaking_changes
+from trimtab.kube.breaking_changes import breaking_changes
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
 EITHER = {"x-kubernetes-int-or-string": True}

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import to_json
+from trimtab.errors import TrimtabError
+from trimtab.values.json import to_json
 from trimtab.webhooks.address import listening_host
 
 

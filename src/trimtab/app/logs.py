@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import msgspec
 
-from trimtab.core.text import printable_lines
+from trimtab.values.text import printable_lines
 
 _STANDARD: Final = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "k8s_ref"}
 _SEVERITIES: Final = ((10, "debug"), (20, "info"), (30, "warn"), (40, "error"))

@@ -9,16 +9,15 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from trimtab.app.serving import Serving
-from trimtab.core.meter import End, Work
-from trimtab.engine.services import Services
+from trimtab.client.meter import End, Work
+from trimtab.scheduling.workers import Workers
 
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics:
-    def __init__(self, serving: Serving, services: Services) -> None:
-        self._serving, self._services = serving, services
-        self._name = services.identity.name
+    def __init__(self, name: str, serving: Serving, workers: Workers) -> None:
+        self._name, self._serving, self._workers = name, serving, workers
         self._registry = registry = CollectorRegistry()
         registry.register(self)
 
@@ -70,28 +69,28 @@ class Metrics:
         return b"".join(map(prometheus_client.generate_latest, registries))
 
     def collect(self) -> Iterator[Metric]:
-        services, serving, name = self._services, self._serving, (self._name,)
-        yield _gauge("workqueue_depth", "Jobs that wait.", "name", {name: services.workers.depth})
-        watchers = [(it.place, it) for it in serving.watchers]
+        assignments, serving, name = self._serving.assignments, self._serving, (self._name,)
+        yield _gauge("workqueue_depth", "Jobs that wait.", "name", {name: self._workers.depth})
+        informers = [(it.place, it) for it in serving.informers]
         ages: dict[tuple[str, ...], float] = {}
         up: dict[tuple[str, ...], float] = {}
-        for place, watcher in watchers:  # A kind may be watched for several reasons.
-            ages[place] = max(ages.get(place, 0), time.monotonic() - watcher.heard)
-            up[place] = min(up.get(place, 1), watcher.problem is None)
+        for place, informer in informers:  # A kind may be watched for several reasons.
+            ages[place] = max(ages.get(place, 0), time.monotonic() - informer.heard)
+            up[place] = min(up.get(place, 1), informer.problem is None)
         where = "resource namespace"
         yield _gauge("trimtab_watch_age_seconds", "Since the watch was last heard.", where, ages)
         yield _gauge("trimtab_watch_up", "Whether the watch works.", where, up)
         phases: Tally[tuple[str, ...]] = Tally(
-            (resource.name, (entry.status_keeper and entry.status_keeper.phase) or "")
+            (resource.name, (entry.status and entry.status.phase) or "")
             for resource, served in serving.kinds.items()
             for entry in served.objects()
-            if entry.is_on_duty
+            if entry.is_assigned
         )
         yield _gauge("trimtab_objects", "Objects on duty here.", "controller phase", dict(phases))
-        if services.shards:
-            held = sum(it.is_valid for it in serving.tenures.values())
+        if assignments.shards:
+            held = sum(it.is_valid for it in assignments.lease_holds.values())
             for metric, text, value in (
-                ("trimtab_shards", "Shards in all.", services.shards),
+                ("trimtab_shards", "Shards in all.", assignments.shards),
                 ("trimtab_shards_held", "Shards held here.", held),
                 ("leader_election_master_status", "Whether any is.", bool(held)),
             ):

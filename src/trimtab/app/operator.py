@@ -4,38 +4,27 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Final
 
-import msgspec
-
-from trimtab.app.duty import Duty, send_leftovers
+from trimtab.app.assembly import assemble
+from trimtab.app.config import Config
 from trimtab.app.health import Checks, Endpoint, serve_health
 from trimtab.app.serving import Serving
+from trimtab.app.shard_assignment import ShardAssignment, send_leftovers
 from trimtab.app.tracing import find_tracing
 from trimtab.app.watchdog import watching_the_loop
 from trimtab.client.api import Client
 from trimtab.client.crds import install_crds
-from trimtab.core.children import Marks
-from trimtab.core.identity import Identity, prefix_of
-from trimtab.core.indexes import Index
-from trimtab.core.meter import Meter, Recorder
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.settings import OperatorSettings
-from trimtab.core.values import Json
-from trimtab.core.views import Memo
-from trimtab.engine.activities import run_activity
-from trimtab.engine.children.watches import Related
-from trimtab.engine.logins import Logins
-from trimtab.engine.posting import EventPoster, current_poster
-from trimtab.engine.services import Observer, Services
-from trimtab.registry.handlers import OperatorRegistry, Role
-from trimtab.runtime.threads import Threads
-from trimtab.runtime.workers import Workers
+from trimtab.client.meter import Recorder
+from trimtab.handlers.arguments.indexes import Index
+from trimtab.handlers.calling.activities import run_activity
+from trimtab.handlers.calling.logins import Logins
+from trimtab.handlers.event_poster import EventPoster, current_poster
+from trimtab.handlers.registry import Role
 from trimtab.webhooks.address import WebhookOptions
 
 if TYPE_CHECKING:
-    from trimtab.app.metrics import Metrics
     from trimtab.webhooks.service import Webhooks
 
 # The variable by which the test kit names a file to create once the watches are open.
@@ -45,31 +34,6 @@ _LAST_WRITES: Final = 2.0
 _PROBES_LAST: Final = 10.0
 
 logger = logging.getLogger("trimtab.app")
-
-
-class Config(msgspec.Struct, frozen=True):
-    registry: OperatorRegistry
-    settings: OperatorSettings
-    identity: Identity
-    namespaces: Namespaces = msgspec.field(default_factory=Namespaces)
-    kubeconfig: str | None = None
-    context: str | None = None
-    health: Endpoint | None = None
-    # With 0 there is no election, and with 1 a leader.
-    shards: int = 0
-    # Whether a name that several groups have is an error, as in Kopf, or means kubectl's choice.
-    refuses_namesakes: bool = False
-    observer: Observer | None = None
-    # The CRDs to install before anything else, and whether breaking changes may go in.
-    crds: Sequence[Json] = ()
-    force: bool = False
-    webhooks: WebhookOptions = msgspec.field(default_factory=WebhookOptions)
-    # What startup handlers fill, and each object gets a copy of.
-    memo: object = None
-    extensions: Sequence["Extension"] = ()
-    after_startup: Callable[[], None] | None = None
-    # Called once every watch is open or has reported why it is not.
-    on_started: Callable[[Serving], None] | None = None
 
 
 # It runs after the startup handlers. What it puts on the stack ends after the cleanup handlers.
@@ -82,24 +46,16 @@ class Operator:
         self._handlers = config.registry._handlers
         self._stopping = asyncio.Event()
         self._phase = "starting"
-        client = Client(config.kubeconfig, context=config.context, settings=config.settings)
-        client._discovery.refuses_namesakes = config.refuses_namesakes
-        poster = EventPoster(client._transport, config.identity.name)
-        current_poster.set(poster)
-        self.services = Services(
-            config.settings,
-            config.identity,
-            client,
-            Memo() if config.memo is None else config.memo,
-            Workers(config.settings.queueing),
-            Threads(config.settings.execution),
-            poster,
-            asyncio.get_running_loop(),
-            Related(client._transport, Marks(prefix_of(config.identity.name)), config.namespaces),
-            config.observer,
-            config.registry._converters_by_crd(),
-            shards=config.shards,
+        self.client = client = Client(
+            config.kubeconfig, context=config.context, settings=config.settings
         )
+        client._discovery.refuses_namesakes = config.refuses_namesakes
+        self.poster = EventPoster(client._transport, config.identity.name)
+        current_poster.set(self.poster)
+        self._indexes: dict[str, Index[Any, Any]] = {}
+        look_again = asyncio.Event()
+        self.parts = assemble(config, client, self._indexes, look_again.set)
+        self.serving = Serving(config, client, self.poster, self.parts, look_again)
         self._read_registry()
         # Set once admission handlers have what they need: the startup handlers' work, and indexes.
         self.is_admitting = asyncio.Event()
@@ -107,17 +63,15 @@ class Operator:
         self._probing = asyncio.Lock()
         self._probed: tuple[float, dict[str, Any]] = (0, {})
         self._webhooks: Webhooks | None = None
-        self._duty: Duty | None = None
-        self.serving = Serving(config.registry, self.services, config.namespaces)
-        self._metrics: Metrics | None = None
+        self._assignment: ShardAssignment | None = None
 
     def _read_registry(self) -> None:
         """Again after the startup handlers, which may declare more."""
-        services, transport = self.services, self.services.client._transport
+        transport = self.client._transport
         for name in self.config.registry._index_names():
-            services.indexes.setdefault(name, Index())
+            self._indexes.setdefault(name, Index())
         if transport.login is None and any(it.role is Role.LOGIN for it in self._handlers):
-            transport.login = Logins(self._handlers, services)
+            transport.login = Logins(self._handlers, self.parts.caller)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -129,11 +83,10 @@ class Operator:
             self.stop()
 
     async def run(self) -> None:
-        services = self.services
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(services.client)
-            stack.callback(services.threads.close)
-            stack.callback(asyncio.create_task(services.poster.run()).cancel)
+            await stack.enter_async_context(self.client)
+            stack.callback(self.parts.threads.close)
+            stack.callback(asyncio.create_task(self.poster.run()).cancel)
             if self.config.health:
                 await self._answer_probes(self.config.health, stack)
             if await self._until_stopped(self._start_up(stack)):
@@ -147,31 +100,34 @@ class Operator:
     async def _answer_probes(self, endpoint: Endpoint, stack: contextlib.AsyncExitStack) -> None:
         from trimtab.app.metrics import Metrics
 
-        metrics = self._metrics = Metrics(self.serving, self.services)
-        self.services.client._transport.meter = Meter([metrics])
-        self.services.workers.waited = metrics.waited
+        metrics = Metrics(self.config.identity.name, self.serving, self.parts.workers)
+        self._measure_with(metrics)
+        self.parts.workers.waited = metrics.waited
         checks = Checks(self._problems, self._is_ready, self._probe, metrics.page)
         await stack.enter_async_context(serve_health(endpoint, checks))
 
     def _observe(self, stack: contextlib.AsyncExitStack) -> None:
         """After the startup handlers, which may set a tracer provider or change the settings."""
-        config, transport = self.config, self.services.client._transport
+        config = self.config
         if (tracing := find_tracing(config.identity.name, stack)) is not None:
-            recorders: list[Recorder | None] = [self._metrics, tracing]
-            transport.meter = Meter(filter(None, recorders))
+            self._measure_with(tracing)
         if (patience := config.settings.execution.blocking_warning) is not None:
             stack.enter_context(watching_the_loop(patience))
+
+    def _measure_with(self, recorder: Recorder) -> None:
+        self.parts.meter.add(recorder)
+        self.client._transport.meter = self.parts.meter
 
     async def _probe(self) -> dict[str, Any]:
         async with self._probing:
             if self._phase != "starting" and time.monotonic() > self._probed[0]:
-                results = await run_activity(Role.PROBE, self._handlers, self.services)
+                results = await run_activity(Role.PROBE, self._handlers, self.parts.caller)
                 self._probed = (time.monotonic() + _PROBES_LAST, results)
         return self._probed[1]
 
     def _problems(self) -> dict[str, str]:
         own = {"operator": self._phase} if self._phase else {}
-        if self._duty is not None and (problem := self._duty.election.problem):
+        if self._assignment is not None and (problem := self._assignment.election.problem):
             own["leases"] = problem
         return self.serving.problems() | (self._webhooks.problems if self._webhooks else {}) | own
 
@@ -194,23 +150,23 @@ class Operator:
             task.cancel()
 
     async def _start_up(self, stack: contextlib.AsyncExitStack) -> None:
-        config, services = self.config, self.services
+        config = self.config
         crds = list(config.crds)
-        if services.converters:  # Before anything else, since even a read may need them.
+        if self.parts.converters:  # Before anything else, since even a read may need them.
             crds = (await self._listen(stack)).wired(crds)
-        for name in await install_crds(services.client, crds, force=config.force):
+        for name in await install_crds(self.client, crds, force=config.force):
             logger.info("Installed the CRD %s.", name)
         if self._webhooks is not None:
             await self._webhooks.wire_conversions()
-        await run_activity(Role.STARTUP, self._handlers, services)
+        await run_activity(Role.STARTUP, self._handlers, self.parts.caller)
         self._read_registry()
         if config.after_startup is not None:
             config.after_startup()
         self._observe(stack)
-        await services.client._transport.log_in()
+        await self.client._transport.log_in()
         if config.shards:
-            self._duty = Duty(self.serving, services)
-            stack.push_async_callback(self._duty.close)
+            self._assignment = ShardAssignment(config, self.client, self.serving, self.parts)
+            stack.push_async_callback(self._assignment.close)
         for extension in config.extensions:
             await extension(self, stack)
         if config.registry._has_webhooks and config.settings.admission.server is None:
@@ -223,13 +179,13 @@ class Operator:
 
         config = self.config
         setup = Setup(config.registry, config.webhooks, config.namespaces, self.serving.find_memo)
-        self._webhooks = Webhooks(setup, self.services)
+        self._webhooks = Webhooks(setup, config.identity.name, self.parts, self.poster)
         stack.push_async_callback(self._webhooks.stop)
         await self._webhooks.listen()
         return self._webhooks
 
     async def _serve(self) -> None:
-        if not self.services.indexes:
+        if not self._indexes:
             self._admit()
         await self.serving.start()
         self._admit()
@@ -246,35 +202,35 @@ class Operator:
             self._webhooks.open()
 
     async def _announce(self) -> None:
-        for watcher in self.serving.watchers:
-            await watcher.tried.wait()
+        for informer in self.serving.informers:
+            await informer.tried.wait()
         # Only now, so that no shard is given up for a replica that is still listing.
-        if self._duty is not None:
-            await self._duty.start()
+        if self._assignment is not None:
+            await self._assignment.start()
         logger.info("The operator has started.")
         if self.config.on_started:
             self.config.on_started(self.serving)
 
     async def _shut_down(self) -> None:
-        services, process = self.services, self.config.settings.process
+        parts, process = self.parts, self.config.settings.process
         self._phase = "stopping"
-        services.workers.close()
-        if self._duty is not None:
-            await self._duty.retire()
+        parts.workers.close()
+        if self._assignment is not None:
+            await self._assignment.retire()
         await self.serving.stop()
-        handlers = dict(services.workers.running)
-        if handlers or services.daemons:
+        handlers = dict(parts.workers.running)
+        if handlers or parts.daemons:
             logger.info("Stopping. Running handlers have %g s to finish.", process.grace_period)
         await asyncio.gather(
             _finish(handlers, process.grace_period),
-            *(_finish({it: it.task}, it.grace) for it in services.daemons),
+            *(_finish({it: it.task}, it.grace) for it in parts.daemons),
         )
         await send_leftovers(self.serving.objects())
-        if self._duty is not None:
-            await self._duty.leave()
+        if self._assignment is not None:
+            await self._assignment.leave()
         try:
             async with asyncio.timeout(process.cleanup_timeout):
-                await run_activity(Role.CLEANUP, self._handlers, services)
+                await run_activity(Role.CLEANUP, self._handlers, self.parts.caller)
         except TimeoutError:
             logger.warning(
                 "The cleanup handlers did not finish within settings.process.cleanup_timeout."
@@ -282,7 +238,7 @@ class Operator:
         finally:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_WRITES):
-                    await services.poster.flush()
+                    await self.poster.flush()
 
 
 async def _finish(tasks: dict[Any, asyncio.Task[None]], grace: float) -> None:

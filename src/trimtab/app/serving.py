@@ -10,22 +10,27 @@ import time
 from typing import Final
 
 from trimtab.app import status_schema
-from trimtab.app.kind_watchers import KindWatchers
+from trimtab.app.assignments import Assignments
+from trimtab.app.config import Config
+from trimtab.app.kind_informers import KindInformers
+from trimtab.cache.informer import Informer
+from trimtab.client.api import Client
 from trimtab.client.errors import ServerError, TooManyRequestsError
-from trimtab.client.tenure import Tenure
-from trimtab.core.errors import TrimtabError
-from trimtab.core.essence import counts_annotations
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.resources import Resource, Selector
-from trimtab.core.status import FIELDS
-from trimtab.core.views import Memo
-from trimtab.engine.children.watches import Interest
-from trimtab.engine.objects import WatchedObject
-from trimtab.engine.roster import Roster
-from trimtab.engine.services import Kind, Services
-from trimtab.registry.handlers import Handler, OperatorRegistry
-from trimtab.runtime.clock import pause
-from trimtab.runtime.watcher import Watcher
+from trimtab.client.lease_hold import LeaseHold
+from trimtab.controller.controller import Controller
+from trimtab.controller.parts import Parts
+from trimtab.controller.reconcile.children.watches import Interest
+from trimtab.controller.served_kind import ServedKind
+from trimtab.controller.worker import ObjectWorker
+from trimtab.errors import TrimtabError
+from trimtab.handlers.arguments.views import Memo
+from trimtab.handlers.event_poster import EventPoster
+from trimtab.handlers.handler_set import HandlerSet
+from trimtab.handlers.registry import Handler
+from trimtab.kube.resources import Resource, Selector
+from trimtab.kube.standard_status import FIELDS
+from trimtab.scheduling.clock import pause
+from trimtab.state.essence import counts_annotations
 
 # Seconds between looks: while a named resource is missing, with selectors that new CRDs may
 # match, and otherwise. A watch that ends or gets a 404 asks for a look too.
@@ -39,53 +44,55 @@ logger = logging.getLogger("trimtab.app")
 
 class Serving:
     def __init__(
-        self, registry: OperatorRegistry, services: Services, namespaces: Namespaces
+        self,
+        config: Config,
+        client: Client,
+        poster: EventPoster,
+        parts: Parts,
+        look_again: asyncio.Event,
     ) -> None:
-        self._registry = registry
-        self.kinds: dict[Resource, KindWatchers] = {}
-        self.tenures: dict[int, Tenure] = {}
+        self.kinds: dict[Resource, KindInformers] = {}
+        self.assignments = Assignments(config.shards)
+        self._registry, self._settings, self._identity = (
+            config.registry,
+            config.settings,
+            config.identity,
+        )
+        self._namespaces = config.namespaces
+        self._transport, self._discovery = client._transport, client._discovery
+        self._poster, self._parts, self._look_again = poster, parts, look_again
         # What can't be served, and why.
         self._problems: dict[str, str] = {}
         self._handlers: list[Handler] = []
         self._selectors: list[Selector] = []
-        self._services = services
-        self._namespaces = namespaces
-        self._discovery = services.client._discovery
-        self._look_again = asyncio.Event()
         self._seen: list[Resource] = []
-        services.related.on_doubt = self._look_again.set
 
     @property
-    def watchers(self) -> list[Watcher]:
-        own = [watcher for served in self.kinds.values() for watcher in served.watchers]
-        return own + self._services.related.watchers
+    def informers(self) -> list[Informer]:
+        own = [informer for served in self.kinds.values() for informer in served.informers]
+        return own + self._parts.child_watches.informers
 
     def problems(self) -> dict[str, str]:
-        return self._problems | {str(it): it.problem for it in self.watchers if it.problem}
+        return self._problems | {str(it): it.problem for it in self.informers if it.problem}
 
     def pause(self, who: str, why: str | None) -> None:
         """Start no handler while anyone has a reason. None takes it back."""
-        pauses = self._services.pauses
-        was_paused = bool(pauses)
-        pauses.pop(who, None)
-        pauses.update({who: why} if why else {})
-        for served in self.kinds.values() if was_paused != bool(pauses) else ():
-            served.review_duty()
+        for served in self.kinds.values() if self.assignments.pause(who, why) else ():
+            served.review_assignments()
 
-    def take(self, tenures: list[Tenure]) -> None:
-        self.tenures |= {it.shard: it for it in tenures}
-        for served in () if self._services.workers.closed else self.kinds.values():
-            served.take(tenures)
+    def take(self, lease_holds: list[LeaseHold]) -> None:
+        self.assignments.take(lease_holds)
+        for served in () if self._parts.workers.closed else self.kinds.values():
+            served.take(lease_holds)
 
-    def leave(self, tenure: Tenure) -> list[WatchedObject]:
+    def leave(self, lease_hold: LeaseHold) -> list[ObjectWorker]:
         """Start nothing more for that shard. Returns its objects."""
-        if self.tenures.get(tenure.shard) is tenure:
-            del self.tenures[tenure.shard]
+        self.assignments.leave(lease_hold)
         for served in self.kinds.values():
-            served.review_duty()
-        return [it for it in self.objects() if it.tenure is tenure]
+            served.review_assignments()
+        return [it for it in self.objects() if it.lease_hold is lease_hold]
 
-    def objects(self) -> list[WatchedObject]:
+    def objects(self) -> list[ObjectWorker]:
         return [entry for served in self.kinds.values() for entry in served.objects()]
 
     def find_memo(self, uid: str) -> Memo | None:
@@ -103,7 +110,9 @@ class Serving:
             await self._discovery.refresh(max_retries=3)
         except (TooManyRequestsError, ServerError):  # It is there, but busy or still starting.
             await self._discovery.refresh()
-        self.pause("indexes", "the indexes are being filled" if self._services.indexes else None)
+        self.pause(
+            "indexes", "the indexes are being filled" if self._parts.caller.shared.indexes else None
+        )
         await self._adjust(is_start=True)
         for served in self.kinds.values():
             await served.fill_indexes()
@@ -116,7 +125,7 @@ class Serving:
 
     async def follow(self) -> None:
         has_wildcards = not all(selector.names_one_kind for selector in self._selectors)
-        while not self._services.settings.scanning.disabled:
+        while not self._settings.scanning.disabled:
             wait = (
                 _WHILE_MISSING
                 if self._problems
@@ -140,13 +149,13 @@ class Serving:
     async def stop(self) -> None:
         for served in self.kinds.values():
             await served.stop()
-        await self._services.related.stop()
+        await self._parts.child_watches.stop()
 
     async def _recheck_schemas(self) -> None:
         for served in self.kinds.values():
             with contextlib.suppress(TrimtabError):
                 is_lacking = served.kind.lacking_status_schema is not None
-                if is_lacking and await status_schema.check_schema(served.kind):
+                if is_lacking and await status_schema.check_schema(served.kind, self._parts.reads):
                     for entry in served.objects():
                         entry.wake()
 
@@ -155,9 +164,9 @@ class Serving:
         # An API server that is starting lists only some CRDs, so a 404 must confirm a loss.
         lost = self.kinds.keys() - set(listed)
         unconfirmed = [it for it in lost if not self.kinds[it].is_missing]
-        related = self._services.related
-        unconfirmed += (it for it in related.resources if it not in (*listed, *unconfirmed))
-        if self._seen is listed and not any(it.is_missing for it in related.watchers):
+        child_watches = self._parts.child_watches
+        unconfirmed += (it for it in child_watches.resources if it not in (*listed, *unconfirmed))
+        if self._seen is listed and not any(it.is_missing for it in child_watches.informers):
             return
         self._seen = listed + unconfirmed if unconfirmed else listed
         problems: dict[str, str] = {}
@@ -173,40 +182,50 @@ class Serving:
             logger.warning("%s", problems[name])
         self._problems = problems
         for resource, served in list(self.kinds.items()):
-            if wanted.get(resource) != served.kind.roster.handlers:
+            if wanted.get(resource) != served.kind.handlers.all:
                 logger.info("No longer serving %r.", resource)
                 await self._drop(
                     self.kinds.pop(resource),
                     is_deleted=all(it.name != resource.name for it in self._seen),
                 )
         # Before the parents, so that no reconciler misses a child or a change.
-        await related.adjust({it for each in owned.values() for it in each}, interests, set(listed))
+        await child_watches.adjust(
+            {it for each in owned.values() for it in each}, interests, set(listed)
+        )
         for resource, handlers in wanted.items():
-            if resource in self.kinds:
-                self.kinds[resource].kind.resource = resource
-                self.kinds[resource].kind.owned = {it: owned[it] for it in handlers if it.owns}
-            else:
-                logger.info("Serving %r.", resource)
-                roster = Roster(
-                    handlers,
-                    self._services.settings,
-                    standard_status=resource in standard,
-                    builder=self._services.identity.format.builder,
-                )
-                _warn_of_idle_handlers(resource, roster)
-                kind = Kind(resource, roster, self._services)
-                kind.owned = {it: owned[it] for it in handlers if it.owns}
-                if resource in standard:
-                    with contextlib.suppress(TrimtabError):
-                        await status_schema.check_schema(kind)
-                self.kinds[resource] = KindWatchers(
-                    kind, self._namespaces, self._look_again, self.tenures
-                )
+            if resource not in self.kinds:
+                await self._serve(resource, handlers, has_standard_status=resource in standard)
+            self.kinds[resource].kind.discovered(
+                resource, {it: owned[it] for it in handlers if it.owns}
+            )
         owners = {it.name: it for it, handlers in wanted.items() if _stateful(handlers)}
         for resource, served in self.kinds.items():
-            served.kind.owns_objects = owners.get(resource.name, resource) == resource
+            served.kind.set_owns_objects(owners.get(resource.name, resource) == resource)
 
-    async def _drop(self, served: KindWatchers, *, is_deleted: bool) -> None:
+    async def _serve(
+        self, resource: Resource, handlers: list[Handler], *, has_standard_status: bool
+    ) -> None:
+        logger.info("Serving %r.", resource)
+        parts, builder = self._parts, self._identity.format.builder
+        declared = HandlerSet(
+            handlers, self._settings, standard_status=has_standard_status, builder=builder
+        )
+        _warn_of_idle_handlers(resource, declared)
+        kind = ServedKind(
+            resource, declared, self._identity, parts.caller.shared, self._poster, parts.reads
+        )
+        if has_standard_status:
+            with contextlib.suppress(TrimtabError):
+                await status_schema.check_schema(kind, parts.reads)
+        self.kinds[resource] = KindInformers(
+            Controller(kind, parts),
+            self._transport,
+            self._namespaces,
+            self.assignments,
+            self._look_again,
+        )
+
+    async def _drop(self, served: KindInformers, *, is_deleted: bool) -> None:
         await served.stop()
         if is_deleted:
             for store in served.stores:
@@ -214,13 +233,14 @@ class Serving:
                     store.remove(uid)
             return
         # Its objects live on under another version, and must never be in two passes at once.
-        running = self._services.workers.running
+        running = self._parts.workers.running
         while busy := [running[entry] for entry in served.objects() if entry in running]:
             for entry in served.objects():
-                entry.gone = entry.gone or entry not in running
+                if entry not in running:
+                    entry.mark_gone()
             await asyncio.wait(busy)
         for entry in served.objects():
-            entry.gone = True
+            entry.mark_gone()
             entry.retire()
 
     def _resolve(self, problems: dict[str, str]) -> dict[Resource, list[Handler]]:
@@ -256,12 +276,12 @@ class Serving:
         return owned, interests
 
     def _select(self, selector: Selector, problems: dict[str, str]) -> list[Resource]:
-        in_use = {*self.kinds, *self._services.related.resources}
+        in_use = {*self.kinds, *self._parts.child_watches.resources}
         found = self._discovery.choose(selector, self._seen, in_use)
         if selector.names_one_kind and len(found) != 1:
             if found := [resource for resource in found if resource in in_use]:
                 return found
-            waiting = "" if self._services.settings.scanning.disabled else " Waiting for it."
+            waiting = "" if self._settings.scanning.disabled else " Waiting for it."
             problems[str(selector)] = self._discovery.explain(selector) + waiting
         watchable = [resource for resource in found if {"list", "watch"} <= resource.verbs]
         if selector.names_one_kind and found and not watchable:
@@ -294,10 +314,10 @@ def _stateful(handlers: list[Handler]) -> list[Handler]:
     return [handler for handler in handlers if not handler.is_passive]
 
 
-def _warn_of_idle_handlers(resource: Resource, roster: Roster) -> None:
-    handlers = roster.handlers
+def _warn_of_idle_handlers(resource: Resource, declared: HandlerSet) -> None:
+    handlers = declared.all
     standard = {("status", name) for name in FIELDS if name != "conditions"}
-    for handler in handlers if roster.has_standard_status else ():
+    for handler in handlers if declared.has_standard_status else ():
         if handler.needs_change and handler.path and handler.path.anchor in standard:
             logger.warning(
                 "%s never runs: the standard status is bookkeeping, and no change. To follow it, "

@@ -3,12 +3,12 @@
 import logging
 from typing import Final
 
-from trimtab.client.schemas import read_schema
-from trimtab.core.resources import Resource
-from trimtab.core.schemas import schema_at
-from trimtab.core.status import FIELDS
-from trimtab.engine.services import Kind
-from trimtab.registry.handlers import Handler, OperatorRegistry
+from trimtab.cache.reads import Reads
+from trimtab.controller.served_kind import ServedKind
+from trimtab.handlers.registry import Handler, OperatorRegistry
+from trimtab.kube.resources import Resource
+from trimtab.kube.schemas import schema_at
+from trimtab.kube.standard_status import FIELDS
 from trimtab.schema.definitions import definition_of
 
 _CONDITION_FIELDS: Final = ("type", "status", "reason", "message", "lastTransitionTime")
@@ -40,9 +40,9 @@ def obstacle(resource: Resource) -> str | None:
     return None
 
 
-async def check_schema(kind: Kind) -> bool:
+async def check_schema(kind: ServedKind, reads: Reads) -> bool:
     """Warns once of fields that the server would drop. Returns whether the schema has changed."""
-    root = await read_schema(kind.services.client._transport, kind.resource)
+    root = await reads.schema(kind.resource)
     if root is None:
         return False
     status = schema_at(root, ("status",)) or {}
@@ -59,5 +59,4 @@ async def check_schema(kind: Kind) -> bool:
             "restart may forget a report of ready=False. %s",
             *(kind.resource.name, ", ".join(missing), _FIX),
         )
-    before, kind.lacking_status_schema = kind.lacking_status_schema, None if is_whole else status
-    return before != kind.lacking_status_schema
+    return kind.set_lacking_status_schema(None if is_whole else status)

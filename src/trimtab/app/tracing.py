@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Any, Final
 
-from trimtab.core.meter import End, Work
-from trimtab.core.text import printable
+from trimtab.client.meter import End, Work
+from trimtab.values.text import printable
 
 _ENDPOINTS: Final = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _PROTOCOLS: Final = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")

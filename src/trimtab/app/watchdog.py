@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Final
 
-from trimtab.engine import calls
+from trimtab.handlers.calling.caller import Caller
 
-_INVOKING: Final = calls.invoke.__code__
+_INVOKING: Final = Caller.invoke.__code__
 _REPEATS_AFTER: Final = 60.0
 
 logger = logging.getLogger("trimtab.app")

@@ -13,12 +13,12 @@ from trimtab.cli.yaml_io import read_crds
 from trimtab.client.api import Client
 from trimtab.client.crds import read_crd, read_predecessor
 from trimtab.conversion.converters import Converter
-from trimtab.core.breaking import breaking_changes, is_comparable
-from trimtab.core.errors import TrimtabError
-from trimtab.core.text import printable, printable_lines
-from trimtab.core.values import Json
-from trimtab.registry.handlers import get_default_registry
+from trimtab.errors import TrimtabError
+from trimtab.handlers.registry import get_default_registry
+from trimtab.kube.breaking_changes import breaking_changes, is_comparable
 from trimtab.testing.converters import ConverterCheckError, check_converters
+from trimtab.values.json import Json
+from trimtab.values.text import printable, printable_lines
 
 
 def check(crds: list[Json], source: Path | Client) -> bool:

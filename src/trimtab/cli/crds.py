@@ -3,9 +3,9 @@
 import click
 
 from trimtab.cli.yaml_io import as_yaml
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import Json
-from trimtab.registry.handlers import get_default_registry
+from trimtab.errors import TrimtabError
+from trimtab.handlers.registry import get_default_registry
+from trimtab.values.json import Json
 from trimtab.webhooks.address import WebhookOptions, find_address
 from trimtab.webhooks.converting import with_placeholder, with_webhook, without_webhook
 

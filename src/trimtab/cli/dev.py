@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
+from trimtab.cache.store import is_later
 from trimtab.cli.dev_child import Child, Event
 from trimtab.cli.dev_files import watching_folders
 from trimtab.cli.dev_protocol import Launch, Loaded, Row, Served
@@ -19,11 +20,10 @@ from trimtab.cli.dev_screen import Screen
 from trimtab.cli.loading import Program
 from trimtab.client.errors import APIError, UnknownResourceError
 from trimtab.client.manifest_files import SUFFIXES
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import Json
-from trimtab.runtime.store import is_later
+from trimtab.errors import TrimtabError
 from trimtab.testing.cluster import Cluster, read_manifests
 from trimtab.testing.control_plane import ControlPlane, spare_url
+from trimtab.values.json import Json
 from trimtab.webhooks.address import SPARE_URL
 
 # These are applied before the operator starts.

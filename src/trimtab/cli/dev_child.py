@@ -11,8 +11,8 @@ from typing import IO, Any
 import msgspec
 
 from trimtab.cli.dev_protocol import Launch, Message
-from trimtab.core.values import encode
 from trimtab.testing import processes
+from trimtab.values.json import encode
 
 # Who sent it, and a message, a line of output, or None once that process has ended.
 Event = tuple[object, Any]

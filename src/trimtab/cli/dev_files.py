@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from trimtab.core.errors import TrimtabError
+from trimtab.errors import TrimtabError
 
 
 @contextlib.contextmanager

@@ -14,15 +14,15 @@ from trimtab.app.serving import Serving
 from trimtab.cli.dev_protocol import Condition, Launch, Loaded, Message, Row, Served
 from trimtab.cli.loading import Program
 from trimtab.cli.running import run_until_signalled
-from trimtab.core.errors import TrimtabError
-from trimtab.core.readiness import Outlook, readiness
-from trimtab.core.state import Progress
-from trimtab.core.status import gravest, status_of, without_standard
-from trimtab.core.text import shorten
-from trimtab.core.values import Json, encode
-from trimtab.engine.logs import diffs_logger
-from trimtab.engine.services import PassReport
-from trimtab.engine.tracked import Tracked
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.parts import PassReport
+from trimtab.errors import TrimtabError
+from trimtab.handlers.arguments.logger import diffs_logger
+from trimtab.kube.readiness import Outlook, readiness
+from trimtab.kube.standard_status import status_of, without_standard
+from trimtab.state.records import Progress
+from trimtab.values.json import Json, encode
+from trimtab.values.text import shorten
 
 
 class Sender:
@@ -48,27 +48,26 @@ class Sender:
             self.send(served)
         asyncio.get_running_loop().call_later(0.2, self.follow, serving)
 
-    def observe(self, tracked: Tracked, report: PassReport) -> None:
-        header = tracked.header
+    def observe(self, obj: ControlledObject, report: PassReport) -> None:
+        header = obj.header
         try:
-            body = tracked.body()
+            body = obj.body()
         except TrimtabError:
             body = {"metadata": {}}
         edition = body["metadata"].get("generation") or encode(
-            tracked.kind.roster.scope.essence(body)
+            obj.kind.handlers.scope.essence(body)
         )
-        if report.failures and not tracked.kind.services.settings.execution.rerun_failed:
+        if report.failures and not obj.kind.settings.execution.rerun_failed:
             self._failures[header.uid] = (edition, report.failures)
         failed_at, failures = self._failures.get(header.uid, (None, []))
         condition, detail = _condition(report, failures if failed_at == edition else [])
-        troubles = (it.trouble for it in (tracked.reconciling or {}).values())
-        if condition == "handled" and (trouble := gravest(troubles)):
-            condition = "failed" if trouble.is_final else "retrying"
-            detail = f"{trouble.handler}: {trouble.message}"
+        if condition == "handled" and (failure := report.reconciler_failure):
+            condition = "failed" if failure.is_final else "retrying"
+            detail = f"{failure.handler}: {failure.message}"
         phase = version = ""
-        if tracked.rejection:
-            condition, detail = "failed", tracked.rejection
-        is_shown = report.is_status_only or (tracked.status_keeper and tracked.status_keeper.work)
+        if obj.rejection:
+            condition, detail = "failed", obj.rejection
+        is_shown = report.is_status_only or (obj.status and obj.status.work)
         if is_shown and not report.problem:
             condition, phase, detail = _standard(body, condition, report)
             version, body = str(status_of(body).get("version", "")), without_standard(body)
@@ -77,10 +76,10 @@ class Sender:
             Row(
                 uid=header.uid,
                 resource_version=header.resource_version,
-                kind=tracked.kind.resource.kind,
+                kind=obj.kind.resource.kind,
                 namespace=header.namespace or "",
                 name=header.name,
-                condition="gone" if tracked.gone else condition,
+                condition="gone" if obj.gone else condition,
                 detail=detail,
                 status=shorten(status, 400),
                 phase=phase,

@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.cli.dev_protocol import Row
-from trimtab.core.status import Phase
-from trimtab.core.text import printable, printable_lines
+from trimtab.kube.standard_status import Phase
+from trimtab.values.text import printable, printable_lines
 
 _COLOURS: Final = {"working": "cyan", "retrying": "yellow", "failed": "red", "handled": "green"}
 _LEVELS: Final = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from trimtab.client.api import Client
 from trimtab.compat.kopf_format import KopfFormat
-from trimtab.core.annotation import AnnotationFormat
-from trimtab.core.comparing import diff
-from trimtab.core.digests import Vault
-from trimtab.core.essence import KOPF_PREFIX, PREFIX_SUFFIX, Scope, marked_prefixes
-from trimtab.core.readiness import readiness
-from trimtab.core.state import (
+from trimtab.kube.readiness import readiness
+from trimtab.kube.standard_status import read_summary, status_of
+from trimtab.state.annotation import AnnotationFormat
+from trimtab.state.digests import Vault
+from trimtab.state.essence import KOPF_PREFIX, PREFIX_SUFFIX, Scope, marked_prefixes
+from trimtab.state.records import (
     DamagedStateError,
     NewerStateError,
     Progress,
@@ -24,9 +24,9 @@ from trimtab.core.state import (
     State,
     Subject,
 )
-from trimtab.core.status import read_summary, status_of
-from trimtab.core.text import duration, printable
-from trimtab.core.values import Json
+from trimtab.values.comparing import diff
+from trimtab.values.json import Json
+from trimtab.values.text import duration, printable
 
 
 def explain_object(client: Client, kind: str, name: str) -> list[str]:

@@ -11,10 +11,10 @@ import msgspec
 from trimtab.app import logs
 from trimtab.cli.loading import Program
 from trimtab.client.api import Client
-from trimtab.compat.profiles import Peer
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.settings import OperatorSettings
-from trimtab.core.shards import MAX_SHARDS
+from trimtab.election.shards import MAX_SHARDS
+from trimtab.kube.namespaces import Namespaces
+from trimtab.launch.profiles import Peer
+from trimtab.settings import OperatorSettings
 from trimtab.webhooks.address import WebhookOptions
 
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -14,8 +14,8 @@ from trimtab.cli.flags import (
     namespaces_of,
     set_up_logging,
 )
-from trimtab.core.errors import TrimtabError
-from trimtab.core.text import printable
+from trimtab.errors import TrimtabError
+from trimtab.values.text import printable
 
 _id = click.option("-i", "--id", help="The name to go by. Else user@host.")
 _peering = click.option("-P", "--peering", required=True, help="The peering object's name.")

@@ -6,8 +6,8 @@ from pathlib import Path
 from string import Template
 from typing import Final
 
-from trimtab.core.errors import DeclarationError, TrimtabError
-from trimtab.core.names import (
+from trimtab.errors import DeclarationError, TrimtabError
+from trimtab.kube.names import (
     check_group,
     check_kind,
     is_reserved_group,

@@ -8,9 +8,9 @@ from click.testing import CliRunner, Result
 
 from trimtab.cli.flags import Controls
 from trimtab.cli.main import cli
-from trimtab.core.errors import TrimtabError
-from trimtab.core.settings import OperatorSettings
-from trimtab.registry.handlers import OperatorRegistry, get_default_registry, set_default_registry
+from trimtab.errors import TrimtabError
+from trimtab.handlers.registry import OperatorRegistry, get_default_registry, set_default_registry
+from trimtab.settings import OperatorSettings
 
 # A startup handler may be waiting for the test itself.
 _AWAITS_START: Final = 10.0

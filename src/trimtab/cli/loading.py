@@ -13,13 +13,13 @@ from typing import Any
 import msgspec
 
 import trimtab
-from trimtab.app.operator import Config
+from trimtab.app.config import Config
 from trimtab.compat import alias
-from trimtab.compat.profiles import Peer, Profile, make_config
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import Json
-from trimtab.registry.handlers import get_default_registry
+from trimtab.errors import TrimtabError
+from trimtab.handlers.registry import get_default_registry
+from trimtab.launch.profiles import Peer, Profile, make_config
 from trimtab.schema.definitions import own_kinds
+from trimtab.values.json import Json
 from trimtab.webhooks.converting import check_routes
 
 logger = logging.getLogger("trimtab.app")

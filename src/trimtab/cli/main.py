@@ -30,8 +30,8 @@ from trimtab.cli.flags import (
 )
 from trimtab.cli.freezing import freeze, resume
 from trimtab.cli.manifests import manifests as print_manifests
-from trimtab.core.errors import TrimtabError
-from trimtab.core.text import printable_lines
+from trimtab.errors import TrimtabError
+from trimtab.values.text import printable_lines
 
 
 class _Commands(click.Group):

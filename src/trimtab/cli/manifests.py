@@ -10,10 +10,10 @@ import click
 
 from trimtab.cli.flags import formerly_option, program_of, program_options, shards_option
 from trimtab.cli.loading import Program
-from trimtab.core.errors import TrimtabError
-from trimtab.core.names import DNS_LABEL, operator_name_for
-from trimtab.core.values import Json
-from trimtab.registry.handlers import OperatorRegistry
+from trimtab.errors import TrimtabError
+from trimtab.handlers.registry import OperatorRegistry
+from trimtab.kube.names import DNS_LABEL, operator_name_for
+from trimtab.values.json import Json
 
 
 @click.command()

@@ -14,10 +14,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from trimtab.app.operator import STARTED_FILE, Config, Operator
+from trimtab.app.config import Config
+from trimtab.app.operator import STARTED_FILE, Operator
 from trimtab.app.serving import Serving
 from trimtab.cli.flags import Controls
-from trimtab.runtime.threads import new_loop
+from trimtab.scheduling.threads import new_loop
 
 _LAST_WORDS: Final = 3.0
 # Counts of new containers. Python's own depends on its version.
@@ -57,7 +58,7 @@ def _calm_the_collector() -> None:
 
 
 def run_controlled(config: Config, controls: Controls) -> None:
-    from trimtab.compat.embedding import operate
+    from trimtab.launch.embedding import operate
 
     config = replace(config, on_started=lambda _: controls.started.set())
     asyncio.run(operate(config, controls.stop))

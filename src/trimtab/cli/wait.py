@@ -16,10 +16,10 @@ from trimtab.cli.yaml_io import read_bodies
 from trimtab.client.api import Client
 from trimtab.client.errors import NotReadyError, ReadyTimeoutError
 from trimtab.client.waiting import Sighting, Target, wait_until_ready
-from trimtab.core.errors import TrimtabError
-from trimtab.core.readiness import Outlook
-from trimtab.core.resources import Resource
-from trimtab.core.text import duration, printable
+from trimtab.errors import TrimtabError
+from trimtab.kube.readiness import Outlook
+from trimtab.kube.resources import Resource
+from trimtab.values.text import duration, printable
 
 _FAILED: Final = 1
 _TIMED_OUT: Final = 3

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.client.manifest_files import read_manifests_at
-from trimtab.core.documents import MAX_BYTES, parse_manifests
-from trimtab.core.text import printable
-from trimtab.core.values import Json
-from trimtab.core.yaml_scalars import read_scalar
+from trimtab.kube.yaml.documents import MAX_BYTES, parse_manifests
+from trimtab.kube.yaml.scalars import read_scalar
+from trimtab.values.json import Json
+from trimtab.values.text import printable
 
 
 def as_yaml(documents: Iterable[Json]) -> str:

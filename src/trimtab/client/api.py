@@ -8,22 +8,22 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Final, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
+from trimtab.client.auth.kubeconfig import find_connection
 from trimtab.client.collection import Collection
 from trimtab.client.discovery import Discovery
 from trimtab.client.errors import NotFoundError
 from trimtab.client.following import TypedWatchEvent, WatchEvent, follow, list_all
-from trimtab.client.kubeconfig import find_connection
-from trimtab.client.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, Request
-from trimtab.client.transport import Transport
+from trimtab.client.http.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, Request
+from trimtab.client.http.transport import Transport
 from trimtab.client.waiting import Target, wait_until_ready
 from trimtab.client.wire import encode_for_apply, parse_body
-from trimtab.core.documents import check_manifest
-from trimtab.core.errors import ModelError
-from trimtab.core.labels import Requirements, field_selector, label_selector
-from trimtab.core.resources import Resource, Selector, parse_selector
-from trimtab.core.settings import OperatorSettings
-from trimtab.core.values import Json, encode, to_json
+from trimtab.errors import ModelError
+from trimtab.kube.labels import Requirements, field_selector, label_selector
+from trimtab.kube.resources import Resource, Selector, parse_selector
+from trimtab.kube.yaml.documents import check_manifest
 from trimtab.schema.definitions import ResourceClass, definition_of, is_resource_class
+from trimtab.settings import OperatorSettings
+from trimtab.values.json import Json, encode, to_json
 
 if TYPE_CHECKING:
     from trimtab.schema.models import CustomResource

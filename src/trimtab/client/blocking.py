@@ -19,10 +19,10 @@ from trimtab.client.api import (
     WaitOptions,
 )
 from trimtab.client.following import TypedWatchEvent, WatchEvent
-from trimtab.client.tenure import current_tenure
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json
+from trimtab.client.lease_hold import current_hold
+from trimtab.kube.resources import Resource
 from trimtab.schema.definitions import ResourceClass
+from trimtab.values.json import Json
 
 _T = TypeVar("_T")
 
@@ -34,14 +34,14 @@ class BlockingClient:
         self._client = client
         self._loop = loop
         # A thread that a handler starts has no context, but may be given this client.
-        self._tenure = current_tenure.get()
+        self._tenure = current_hold.get()
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
-        token = current_tenure.set(current_tenure.get() or self._tenure)
+        token = current_hold.set(current_hold.get() or self._tenure)
         try:
             return wait_on(self._loop, call)
         finally:
-            current_tenure.reset(token)
+            current_hold.reset(token)
 
     @property
     def namespace(self) -> str:

@@ -6,11 +6,11 @@ from contextlib import aclosing
 import msgspec
 
 from trimtab.client.errors import ReplyTooLargeError, from_reply
-from trimtab.client.requests import Request
-from trimtab.client.transport import Transport
+from trimtab.client.http.requests import Request
+from trimtab.client.http.transport import Transport
 from trimtab.client.wire import GarbledError, Header, Page, parse_event, parse_header, parse_page
-from trimtab.core.labels import field_selector
-from trimtab.core.resources import Resource
+from trimtab.kube.labels import field_selector
+from trimtab.kube.resources import Resource
 
 RawEvent = tuple[str, Header, bytes]
 

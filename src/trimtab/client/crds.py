@@ -8,11 +8,11 @@ from typing import Final
 from trimtab.client.api import Client
 from trimtab.client.errors import ConflictError, InvalidError, NotFoundError
 from trimtab.client.schemas import CRDS
-from trimtab.core.breaking import breaking_changes
-from trimtab.core.errors import TrimtabError
-from trimtab.core.readiness import Outlook, readiness
-from trimtab.core.resources import Selector
-from trimtab.core.values import Json, same
+from trimtab.errors import TrimtabError
+from trimtab.kube.breaking_changes import breaking_changes
+from trimtab.kube.readiness import Outlook, readiness
+from trimtab.kube.resources import Selector
+from trimtab.values.json import Json, same
 
 _SERVED_WITHIN: Final = 30.0
 _RACES: Final = 5

@@ -9,10 +9,10 @@ from typing import Final
 from msgspec.structs import replace
 
 from trimtab.client.errors import APIError, UnknownResourceError, UnreachableError
-from trimtab.client.requests import JSON, Request
-from trimtab.client.transport import Transport
-from trimtab.core.resources import Resource, Selector
-from trimtab.core.values import Json, decode
+from trimtab.client.http.requests import JSON, Request
+from trimtab.client.http.transport import Transport
+from trimtab.kube.resources import Resource, Selector
+from trimtab.values.json import Json, decode
 
 _AGGREGATED: Final = ",".join(
     [f"{JSON};g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")]

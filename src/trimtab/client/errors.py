@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 import msgspec
 
-from trimtab.core.errors import TrimtabError
-from trimtab.core.text import shorten
-from trimtab.core.values import decode
+from trimtab.errors import TrimtabError
+from trimtab.values.json import decode
+from trimtab.values.text import shorten
 
 _LONGEST_RETRY_AFTER: Final = 300.0
 # A Status may quote a whole object. A longer one is dropped: a cut could defeat `hide_values`.

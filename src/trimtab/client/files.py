@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trimtab.core.documents import MAX_BYTES, DocumentError
+from trimtab.kube.yaml.documents import MAX_BYTES, DocumentError
 
 
 def read_file(path: Path, what: str) -> bytes:

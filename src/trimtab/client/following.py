@@ -16,8 +16,8 @@ from trimtab.client.errors import (
 )
 from trimtab.client.reopening import Reopening
 from trimtab.client.wire import GarbledError, parse_body, parse_header
-from trimtab.core.retries import growing_delay
-from trimtab.core.values import Json
+from trimtab.values.backoff import growing_delay
+from trimtab.values.json import Json
 
 _T = TypeVar("_T")
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Final
 
 from trimtab.client.files import read_file
-from trimtab.core.documents import DocumentError, parse_manifests
-from trimtab.core.values import Json
+from trimtab.kube.yaml.documents import DocumentError, parse_manifests
+from trimtab.values.json import Json
 
 SUFFIXES: Final = (".yaml", ".yml", ".json")
 

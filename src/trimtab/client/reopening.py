@@ -13,7 +13,7 @@ from typing import Final
 
 from trimtab.client.collection import Collection, RawEvent
 from trimtab.client.errors import WatchClosedError
-from trimtab.core.retries import growing_delay
+from trimtab.values.backoff import growing_delay
 
 # A watch that stays open for this long has had the time to bring what was waiting.
 PROVEN_AFTER: Final = 0.25

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from trimtab.client.errors import BadRequestError, ForbiddenError, NotFoundError
-from trimtab.client.requests import Request
-from trimtab.client.transport import Transport
-from trimtab.core.listkeys import NO_KEYS, ListKeys, from_schema
-from trimtab.core.resources import Resource
-from trimtab.core.schemas import schema_of
-from trimtab.core.values import Json, decode
+from trimtab.client.http.requests import Request
+from trimtab.client.http.transport import Transport
+from trimtab.kube.resources import Resource
+from trimtab.kube.schemas import list_keys_of, schema_of
+from trimtab.values.json import Json, decode
+from trimtab.values.list_keys import NO_KEYS, ListKeys
 
 CRDS = Resource(
     "apiextensions.k8s.io",
@@ -37,7 +37,7 @@ class _OpenAPI(msgspec.Struct):
 async def read_list_keys(transport: Transport, resource: Resource) -> ListKeys:
     """No keys if we may not read them. Passing errors are raised: identity must not flap."""
     found = await _read(transport, resource)
-    return NO_KEYS if found is None else from_schema(*found)
+    return NO_KEYS if found is None else list_keys_of(*found)
 
 
 async def read_schema(transport: Transport, resource: Resource) -> Json | None:

@@ -10,9 +10,9 @@ from trimtab.client.collection import Collection
 from trimtab.client.errors import NotReadyError, ReadyTimeoutError, UnreachableError
 from trimtab.client.following import follow
 from trimtab.client.schemas import read_schema
-from trimtab.core.readiness import Outlook, Readiness, allows_status, readiness
-from trimtab.core.status import status_of
-from trimtab.core.values import Json
+from trimtab.kube.readiness import Outlook, Readiness, allows_status, readiness
+from trimtab.kube.standard_status import status_of
+from trimtab.values.json import Json
 
 
 class Target(msgspec.Struct, frozen=True):

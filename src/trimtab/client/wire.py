@@ -7,9 +7,9 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from trimtab.client.errors import UnreachableError
-from trimtab.core.errors import TrimtabError
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json, decode, encode
+from trimtab.errors import TrimtabError
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json, decode, encode
 
 _T = TypeVar("_T")
 

@@ -12,9 +12,9 @@ from typing import Any, Final
 
 from trimtab.app.operator import Operator
 from trimtab.client.errors import ConflictError, ForbiddenError
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import Json
-from trimtab.runtime.clock import pause
+from trimtab.errors import TrimtabError
+from trimtab.scheduling.clock import pause
+from trimtab.values.json import Json
 from trimtab.webhooks.address import Address
 from trimtab.webhooks.admission import Hook, HookContext
 from trimtab.webhooks.configurations import Configuration, configurations_for
@@ -28,11 +28,16 @@ logger = logging.getLogger("trimtab.webhooks")
 
 class OwnServer:
     def __init__(self, operator: Operator) -> None:
-        config, services = operator.config, operator.services
-        self._operator, self._client = operator, services.client
+        config, caller = operator.config, operator.parts.caller
+        self._operator, self._client = operator, operator.client
         self._settings, handlers = config.settings.admission, config.registry._handlers
         context = HookContext(
-            services, services, config.namespaces, operator.serving.find_memo, operator.is_admitting
+            caller,
+            caller,
+            operator.poster,
+            config.namespaces,
+            operator.serving.find_memo,
+            operator.is_admitting,
         )
         # A configuration of the user's own names a handler by its id, or names none.
         self._hooks = {

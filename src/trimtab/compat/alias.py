@@ -15,7 +15,7 @@ KOPF_VERSION: Final = "1.45.2"
 _DECORATORS: Final = ("timer", "daemon", "index")
 # Kopf's own meanings of names that mean something else in Trimtab.
 _OTHERWISE: Final = {
-    "OperatorSettings": "profiles.KopfSettings",
+    "OperatorSettings": "profile.KopfSettings",
     "OwnerReference": "types.OwnerReference",
 }
 

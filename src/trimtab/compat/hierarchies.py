@@ -6,16 +6,16 @@ import warnings
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
-from trimtab.core.bodies import (
+from trimtab.handlers.calling.caller import current_call
+from trimtab.kube.bodies import (
     KubernetesObject,
     body_of,
     each_object,
     is_client_model,
     is_typed,
 )
-from trimtab.core.paths import FieldSpec
-from trimtab.core.values import MISSING, Json
-from trimtab.engine.calls import current_call
+from trimtab.values.json import MISSING, Json
+from trimtab.values.paths import FieldSpec
 
 Nested = str | Iterable[FieldSpec | None] | None
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Final
 
-from trimtab.core.essence import MARKER
-from trimtab.core.views import Patch
+from trimtab.handlers.arguments.views import Patch
+from trimtab.state.essence import MARKER
 
 MAX_NAME: Final = 63
 

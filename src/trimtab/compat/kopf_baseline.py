@@ -4,11 +4,11 @@ from typing import Any, Final
 
 from trimtab.compat import storages
 from trimtab.compat.keys import Keyed
-from trimtab.core.digests import MARK
-from trimtab.core.essence import MARKER
-from trimtab.core.paths import value_at
-from trimtab.core.state import State, Subject
-from trimtab.core.values import MISSING, UNKNOWN, Json, decode, encode
+from trimtab.state.digests import MARK
+from trimtab.state.essence import MARKER
+from trimtab.state.records import State, Subject
+from trimtab.values.json import MISSING, UNKNOWN, Json, decode, encode
+from trimtab.values.paths import value_at
 
 # Left free for the progress of handlers, which comes later.
 RESERVE: Final = 8 * 1024

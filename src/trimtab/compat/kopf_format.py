@@ -20,12 +20,11 @@ from trimtab.compat.storages import (
     ProgressStorage,
     value_at,
 )
-from trimtab.core import annotation
-from trimtab.core.digests import digest
-from trimtab.core.essence import KOPF_PREFIX, MARKER, Builder
-from trimtab.core.patches import merge, nest
-from trimtab.core.paths import Keys
-from trimtab.core.state import (
+from trimtab.handlers.arguments.views import Body, Patch
+from trimtab.state import annotation
+from trimtab.state.digests import digest
+from trimtab.state.essence import KOPF_PREFIX, MARKER, Builder
+from trimtab.state.records import (
     DamagedStateError,
     Progress,
     Reason,
@@ -34,8 +33,9 @@ from trimtab.core.state import (
     Subject,
     as_moment,
 )
-from trimtab.core.values import Json, encode, to_json
-from trimtab.core.views import Body, Patch
+from trimtab.values.json import Json, encode, to_json
+from trimtab.values.patches import merge, nest
+from trimtab.values.paths import Keys
 
 KOPF_FINALIZER: Final = f"{KOPF_PREFIX}/KopfFinalizerMarker"
 

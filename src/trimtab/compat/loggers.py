@@ -7,8 +7,8 @@ from typing import Any, Final
 from trimtab.app import logs
 from trimtab.compat.hierarchies import build_object_reference
 from trimtab.compat.types import LogFormat
-from trimtab.core.settings import OperatorSettings
-from trimtab.engine.posting import current_poster
+from trimtab.handlers.event_poster import current_poster
+from trimtab.settings import OperatorSettings
 
 _KOPFS_NAMES: Final = {
     "objects": "objects",

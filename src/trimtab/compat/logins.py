@@ -12,10 +12,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Final
 
-from trimtab.client import kubeconfig
-from trimtab.client.connection import Connection
-from trimtab.client.logins import ConnectionInfo, LoginError
-from trimtab.client.tls import read_pem
+from trimtab.client.auth import kubeconfig
+from trimtab.client.auth.connection import Connection
+from trimtab.client.auth.logins import ConnectionInfo, LoginError
+from trimtab.client.auth.tls import read_pem
 
 # Then a token's file is read again.
 _REREAD: Final = timedelta(minutes=1)

@@ -19,13 +19,13 @@ from trimtab.client.api import Client
 from trimtab.client.collection import Collection
 from trimtab.client.errors import ForbiddenError, NotFoundError
 from trimtab.client.following import follow
-from trimtab.core.errors import TrimtabError
-from trimtab.core.labels import field_selector
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.resources import Resource, Selector
-from trimtab.core.settings import PeeringSettings
-from trimtab.core.values import Json
-from trimtab.runtime.clock import pause
+from trimtab.errors import TrimtabError
+from trimtab.kube.labels import field_selector
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource, Selector
+from trimtab.scheduling.clock import pause
+from trimtab.settings import PeeringSettings
+from trimtab.values.json import Json
 
 _GROUPS: Final = ("kopf.dev", "zalando.org")
 # For a peer that was active to hear of us.

@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from types import ModuleType, SimpleNamespace
 from typing import Any, Final
 
-from trimtab.core.indexes import Index
-from trimtab.engine.calls import current_call
-from trimtab.engine.posting import current_poster
-from trimtab.registry.handlers import Handler, OperatorRegistry, Role
+from trimtab.handlers.arguments.indexes import Index
+from trimtab.handlers.calling.caller import current_call
+from trimtab.handlers.event_poster import current_poster
+from trimtab.handlers.registry import Handler, OperatorRegistry, Role
 
 # What to use in place of the others, by the start of their names.
 _REPLACEMENTS: Final = {

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, Self
 
-from trimtab.client.requests import Request
-from trimtab.client.tls import load_pair, read_pem
+from trimtab.client.auth.tls import load_pair, read_pem
+from trimtab.client.http.requests import Request
 from trimtab.compat.types import WebhookClientConfig, WebhookFn
-from trimtab.core.errors import TrimtabError
-from trimtab.core.settings import SettingError
-from trimtab.engine.posting import current_poster
+from trimtab.errors import TrimtabError
+from trimtab.handlers.event_poster import current_poster
+from trimtab.settings import SettingError
 
 _File = str | Path | None
 _EVERYWHERE: Final = {None: "localhost", "": "localhost", "0.0.0.0": "127.0.0.1", "::": "::1"}

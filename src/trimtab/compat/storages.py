@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict, cast
 
 from trimtab.compat.keys import Keyed
-from trimtab.core import paths
-from trimtab.core.essence import KOPF_PREFIX, Scope
-from trimtab.core.patches import merge, nest
-from trimtab.core.paths import FieldSpec, Keys
-from trimtab.core.values import MISSING, Json, clone, decode, encode
-from trimtab.core.views import Body, Patch
+from trimtab.handlers.arguments.views import Body, Patch
+from trimtab.state.essence import KOPF_PREFIX, Scope
+from trimtab.values import paths
+from trimtab.values.json import MISSING, Json, clone, decode, encode
+from trimtab.values.patches import merge, nest
+from trimtab.values.paths import FieldSpec, Keys
 
 
 class ProgressRecord(TypedDict, total=False):

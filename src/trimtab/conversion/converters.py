@@ -14,13 +14,13 @@ from trimtab.conversion.reviews import (
     refusal_of,
     title_of,
 )
+from trimtab.conversion.routes import Hop, shortest_routes
 from trimtab.conversion.steps import HUB, Step, UntypedStep, ends_of, name_of, takes, version_of
-from trimtab.core.errors import DeclarationError
-from trimtab.core.routes import Hop, shortest_routes
-from trimtab.core.schemas import schema_of, storage_version
-from trimtab.core.text import shorten
-from trimtab.core.values import Json
+from trimtab.errors import DeclarationError
+from trimtab.kube.schemas import schema_of, storage_version
 from trimtab.schema.definitions import definition_of, is_resource_class
+from trimtab.values.json import Json
+from trimtab.values.text import shorten
 
 if TYPE_CHECKING:
     from trimtab.conversion.typed import TypedStep

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Final
 
-from trimtab.core.paths import Keys
-from trimtab.core.values import Json
+from trimtab.values.json import Json
+from trimtab.values.paths import Keys
 
 _MOST_TRIALS: Final = 200
 # For more kept values than `_LARGE`, whose trials take long. The API server waits 30 s.

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from trimtab.conversion.hidden_edits import HiderSearch, OutOfTrialsError
+from trimtab.conversion.losses import Restorer, find_loss, lost_paths, mark
 from trimtab.conversion.reviews import ConversionError, title_of
+from trimtab.conversion.routes import Hop
 from trimtab.conversion.steps import Draft, Step, UntypedStep
-from trimtab.core import kept
-from trimtab.core.errors import TrimtabError
-from trimtab.core.losses import Restorer, find_loss, lost_paths, mark
-from trimtab.core.paths import Keys
-from trimtab.core.routes import Hop
-from trimtab.core.schemas import ENVELOPE, content_of, prune
-from trimtab.core.state import ANNOTATIONS_LIMIT
-from trimtab.core.values import Json
+from trimtab.errors import TrimtabError
+from trimtab.kube.schemas import ENVELOPE, content_of, prune
+from trimtab.state import conversion_annotation as kept
+from trimtab.state.records import ANNOTATIONS_LIMIT
+from trimtab.values.json import Json
+from trimtab.values.paths import Keys
 
 logger = logging.getLogger("trimtab.conversion")
 

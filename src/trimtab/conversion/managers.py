@@ -10,13 +10,13 @@ from typing import Final, TypeVar
 
 from trimtab.client.api import Client
 from trimtab.client.errors import APIError, ConflictError
-from trimtab.client.requests import APPLY_PATCH, Request
+from trimtab.client.http.requests import APPLY_PATCH, Request
 from trimtab.client.wire import encode_for_apply
-from trimtab.core import managed_fields
-from trimtab.core.managed_fields import Path, Place
-from trimtab.core.resources import Resource
-from trimtab.core.schemas import OPEN, schema_of
-from trimtab.core.values import Json, canonical, decode
+from trimtab.kube.apply import managed_fields
+from trimtab.kube.apply.managed_fields import Path, Place
+from trimtab.kube.resources import Resource
+from trimtab.kube.schemas import OPEN, schema_of
+from trimtab.values.json import Json, canonical, decode
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")

@@ -23,15 +23,15 @@ from trimtab.client.errors import (
     TooManyRequestsError,
     UnreachableError,
 )
-from trimtab.client.requests import JSON, MERGE_PATCH, Request
+from trimtab.client.http.requests import JSON, MERGE_PATCH, Request
 from trimtab.client.schemas import CRDS
 from trimtab.client.wire import parse_page
 from trimtab.conversion.managers import ManagerTranslator
-from trimtab.core.errors import TrimtabError
-from trimtab.core.resources import Resource
-from trimtab.core.schemas import served_versions, storage_version
-from trimtab.core.text import shorten
-from trimtab.core.values import Json, decode, encode
+from trimtab.errors import TrimtabError
+from trimtab.kube.resources import Resource
+from trimtab.kube.schemas import served_versions, storage_version
+from trimtab.values.json import Json, decode, encode
+from trimtab.values.text import shorten
 
 _METADATA: Final = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_LIST: Final = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"

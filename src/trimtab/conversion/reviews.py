@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Self
 
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import Json
+from trimtab.errors import TrimtabError
+from trimtab.values.json import Json
 
 REVIEW_VERSIONS: Final = ("apiextensions.k8s.io/v1", "apiextensions.k8s.io/v1beta1")
 

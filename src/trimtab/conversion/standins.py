@@ -15,8 +15,8 @@ from typing import Any, Final
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from trimtab.core.values import MISSING, Json, same
 from trimtab.schema.reading import alternatives, is_model, key_in, likeliest
+from trimtab.values.json import MISSING, Json, same
 
 # Converters parse texts, so several shapes are tried. Even and odd rounds differ in every gap.
 _TEXT_PAIRS: Final = (

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Final, Protocol
 
 from trimtab.conversion.reviews import ConversionError
-from trimtab.core.errors import DeclarationError
-from trimtab.core.schemas import content_of
-from trimtab.core.values import Json, clone, to_json
+from trimtab.errors import DeclarationError
+from trimtab.kube.schemas import content_of
 from trimtab.schema.definitions import declared, definition_of, is_resource_class
+from trimtab.values.json import Json, clone, to_json
 
 # What a star's centre is called, in routes and in the annotation. No version can be named so.
 HUB: Final = "(hub)"

@@ -10,10 +10,9 @@ from pydantic import BaseModel, ValidationError
 from trimtab.conversion.reviews import ConversionError
 from trimtab.conversion.standins import ROUNDS, Filler, agreed
 from trimtab.conversion.steps import Draft, ends_of, is_async, name_of, relabelled
-from trimtab.core.errors import DeclarationError
-from trimtab.core.managed_fields import absent_fields
-from trimtab.core.schemas import ENVELOPE, OPEN, field_schema, lacks_defaults, prune
-from trimtab.core.values import MISSING, Json, canonical
+from trimtab.errors import DeclarationError
+from trimtab.kube.apply.managed_fields import absent_fields
+from trimtab.kube.schemas import ENVELOPE, OPEN, field_schema, lacks_defaults, prune
 from trimtab.schema.crds import resource_schema
 from trimtab.schema.definitions import is_resource_class
 from trimtab.schema.dumping import dump_converted
@@ -21,6 +20,7 @@ from trimtab.schema.generator import json_schema
 from trimtab.schema.models import tolerating
 from trimtab.schema.reading import describe, salvage
 from trimtab.schema.structural import structural
+from trimtab.values.json import MISSING, Json, canonical
 
 
 @functools.cache

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final
 
-from trimtab.core.errors import TrimtabError
-from trimtab.core.names import plural_of
-from trimtab.core.resources import EVERYTHING, Resource, Selector
-from trimtab.core.values import Json
+from trimtab.errors import TrimtabError
+from trimtab.kube.names import plural_of
+from trimtab.kube.resources import EVERYTHING, Resource, Selector
 from trimtab.schema.definitions import crd_name_of, declared, definition_of, versions_of
+from trimtab.values.json import Json
 
 # Each is a kind, `!` for cluster scope, `+` for a status subresource, and its short names.
 _BUILT_IN: Final = {

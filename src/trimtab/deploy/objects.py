@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Final
 
 from trimtab.client.schemas import CRDS
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json
 from trimtab.deploy.catalogue import Catalogue
 from trimtab.deploy.rbac import Rules, for_handlers
-from trimtab.registry.handlers import OperatorRegistry
-from trimtab.runtime.leases import LEASES
+from trimtab.election.leases import LEASES
+from trimtab.handlers.registry import OperatorRegistry
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json
 from trimtab.webhooks.address import (
     DEFAULT_PORT,
     Address,

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from types import CodeType
 
 from trimtab.client.schemas import CRDS
-from trimtab.core.resources import Resource, Selector
-from trimtab.core.values import Json
 from trimtab.deploy.catalogue import Catalogue
-from trimtab.registry.handlers import Handler, OperatorRegistry, Role
+from trimtab.handlers.registry import Handler, OperatorRegistry, Role
+from trimtab.kube.resources import Resource, Selector
+from trimtab.values.json import Json
 
 # The group, the resource, and the names that it is limited to.
 _Subject = tuple[str, str, tuple[str, ...]]

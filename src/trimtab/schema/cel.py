@@ -4,8 +4,8 @@ import math
 import re
 from typing import Final
 
-from trimtab.core.schemas import INT_OR_STRING, enum_of
-from trimtab.core.values import Json
+from trimtab.kube.schemas import INT_OR_STRING, enum_of
+from trimtab.values.json import Json
 
 _RESERVED: Final = frozenset(
     "true false null in as break const continue else for function if import let loop package "  # noqa: SIM905

@@ -6,16 +6,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.names import check_group, check_name, plural_of
-from trimtab.core.schemas import INT_OR_STRING, field_schema, schema_at
-from trimtab.core.text import printable, shorten
-from trimtab.core.values import Json, clone
+from trimtab.errors import DeclarationError
+from trimtab.kube.names import check_group, check_name, plural_of
+from trimtab.kube.schemas import INT_OR_STRING, field_schema, schema_at
 from trimtab.schema.definitions import Definition, ResourceClass, definition_of
 from trimtab.schema.generator import json_schema
 from trimtab.schema.markers import Column, Scale
 from trimtab.schema.models import CustomResource, StandardStatus
 from trimtab.schema.structural import Remarks, structural, with_own_defaults
+from trimtab.values.json import Json, clone
+from trimtab.values.text import printable, shorten
 
 _ENVELOPE: Final = {
     "apiVersion": {"type": "string"},

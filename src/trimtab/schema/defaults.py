@@ -14,8 +14,8 @@ from typing import Any, Final
 
 from pydantic_core import SchemaError, SchemaValidator, Url, core_schema
 
-from trimtab.core.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, OPEN, enum_of, field_schema
-from trimtab.core.values import Json, canonical
+from trimtab.kube.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, OPEN, enum_of, field_schema
+from trimtab.values.json import Json, canonical
 
 _TYPES: Final = {
     str: {"string"},

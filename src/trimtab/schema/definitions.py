@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeGuard
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.names import check_group, check_kind, check_name, plural_of
-from trimtab.core.resources import Selector
-from trimtab.core.spelling import hint_for
+from trimtab.errors import DeclarationError
+from trimtab.kube.names import check_group, check_kind, check_name, plural_of
+from trimtab.kube.resources import Selector
 from trimtab.schema.markers import Column, Rule, Scale
+from trimtab.values.spelling import hint_for
 
 if TYPE_CHECKING:
     from trimtab.schema.models import CustomResource

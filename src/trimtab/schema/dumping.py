@@ -7,9 +7,9 @@ from typing import Any, Final
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
-from trimtab.core.values import Json, canonical
 from trimtab.schema.json_texts import encode_json_texts, has_json_texts
 from trimtab.schema.markers import KEEP_UNKNOWN
+from trimtab.values.json import Json, canonical
 
 _SCALARS: Final = frozenset({str, int, bool, float, type(None)})
 _SETS: Final = (set, frozenset)

@@ -20,9 +20,8 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.schemas import RULES
-from trimtab.core.values import Json
+from trimtab.errors import DeclarationError
+from trimtab.kube.schemas import RULES
 from trimtab.schema.dumping import dump
 from trimtab.schema.markers import (
     ALIASES,
@@ -39,6 +38,7 @@ from trimtab.schema.markers import (
 )
 from trimtab.schema.models import Model
 from trimtab.schema.reading import is_model
+from trimtab.values.json import Json
 
 _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s"}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from trimtab.core.values import Json, canonical
+from trimtab.values.json import Json, canonical
 
 Place = tuple[str | int, ...]
 

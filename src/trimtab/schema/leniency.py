@@ -6,11 +6,11 @@ ordinary mistakes, and the model judges the rest.
 
 from typing import Final
 
-from trimtab.core.schemas import RULES, enum_of
-from trimtab.core.values import Json
+from trimtab.kube.schemas import RULES, enum_of
 from trimtab.schema import cel
 from trimtab.schema.go_patterns import misjudged_texts
 from trimtab.schema.markers import ENCODED, OPEN_ENUM, PYTHON_PATTERN, STRIPPED
+from trimtab.values.json import Json
 
 # By format, what pydantic takes and the server does not.
 _OTHER_SPELLINGS: Final = {

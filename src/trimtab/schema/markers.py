@@ -3,10 +3,10 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Final, Literal
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.quantities import PATTERN, parse_quantity
-from trimtab.core.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, RULES
-from trimtab.core.values import Json
+from trimtab.errors import DeclarationError
+from trimtab.kube.quantities import PATTERN, parse_quantity
+from trimtab.kube.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, RULES
+from trimtab.values.json import Json
 
 # Notes for the step that makes a schema structural. They never reach a CRD.
 IMMUTABLE: Final = "x-trimtab-immutable"

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUndefinedAnnotation, ValidationError
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.status import Phase
-from trimtab.core.values import Json
+from trimtab.errors import DeclarationError
+from trimtab.kube.standard_status import Phase
 from trimtab.schema import definitions, dumping, reading
 from trimtab.schema.definitions import Definition, Keywords
 from trimtab.schema.markers import KEEP_UNKNOWN, ListMap, Rule
+from trimtab.values.json import Json
 
 
 def to_wire_name(name: str) -> str:

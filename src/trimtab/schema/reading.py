@@ -9,9 +9,9 @@ from typing import Annotated, Any, Final, TypeVar
 from pydantic import AliasChoices, BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from trimtab.core.errors import ModelError
-from trimtab.core.text import shorten
-from trimtab.core.values import MISSING, encode, to_json
+from trimtab.errors import ModelError
+from trimtab.values.json import MISSING, encode, to_json
+from trimtab.values.text import shorten
 
 _M = TypeVar("_M", bound=BaseModel)
 

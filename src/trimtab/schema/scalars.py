@@ -3,10 +3,10 @@
 import math
 from typing import Any, Final
 
-from trimtab.core.schemas import INT_OR_STRING, PRESERVE
-from trimtab.core.values import Json
+from trimtab.kube.schemas import INT_OR_STRING, PRESERVE
 from trimtab.schema.go_patterns import is_go_pattern
 from trimtab.schema.markers import BYTES, ENCODED, PYTHON_PATTERN, STRIPPED
+from trimtab.values.json import Json
 
 # The server's `duration`, `byte` and `email` refuse values that pydantic writes.
 _FORMATS: Final = frozenset(

@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from trimtab.core.errors import DeclarationError
-from trimtab.core.schemas import (
+from trimtab.errors import DeclarationError
+from trimtab.kube.schemas import (
     INT_OR_STRING,
     LIST_KEYS,
     LIST_TYPE,
@@ -19,7 +19,6 @@ from trimtab.core.schemas import (
     field_schema,
     schema_at,
 )
-from trimtab.core.values import MISSING, Json, canonical
 from trimtab.schema import cel
 from trimtab.schema.defaults import fits
 from trimtab.schema.leniency import lenient
@@ -33,6 +32,7 @@ from trimtab.schema.markers import (
     WIRE_NAMES,
 )
 from trimtab.schema.scalars import allow_null, counts, one_of, scalar_checks
+from trimtab.values.json import MISSING, Json, canonical
 
 _SCALARS: Final = ("string", "integer", "number", "boolean")
 _NULL: Final = {"type": "null"}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Final
 
-from trimtab.core.errors import TrimtabError
+from trimtab.errors import TrimtabError
 from trimtab.testing import processes
 
 KUBERNETES: Final = "1.34"

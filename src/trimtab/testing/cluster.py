@@ -14,12 +14,12 @@ from trimtab.client.api import Client
 from trimtab.client.blocking import BlockingClient
 from trimtab.client.errors import NotFoundError, UnknownResourceError
 from trimtab.client.manifest_files import read_manifests_at
-from trimtab.core.bodies import KubernetesObject, body_of
-from trimtab.core.documents import DocumentError, parse_manifests
-from trimtab.core.errors import TrimtabError
-from trimtab.core.values import Json, same, to_json
+from trimtab.errors import TrimtabError
+from trimtab.kube.bodies import KubernetesObject, body_of
+from trimtab.kube.yaml.documents import DocumentError, parse_manifests
 from trimtab.testing.control_plane import ControlPlane, spare_url
 from trimtab.testing.operators import OperatorProcess
+from trimtab.values.json import Json, same, to_json
 from trimtab.webhooks.address import SPARE_URL
 
 _T = TypeVar("_T")

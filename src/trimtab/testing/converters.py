@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from trimtab.conversion.converters import Converter
+from trimtab.conversion.losses import find_loss, lost_paths
 from trimtab.conversion.reviews import ConversionError
 from trimtab.conversion.steps import HUB
-from trimtab.core.errors import ModelError, TrimtabError
-from trimtab.core.losses import find_loss, lost_paths
-from trimtab.core.schemas import content_of, schema_of
-from trimtab.core.values import Json, encode
-from trimtab.registry.handlers import get_default_registry
+from trimtab.errors import ModelError, TrimtabError
+from trimtab.handlers.registry import get_default_registry
+from trimtab.kube.schemas import content_of, schema_of
 from trimtab.schema.definitions import definition_of
+from trimtab.values.json import Json, encode
 
 
 class ConverterCheckError(TrimtabError, AssertionError):

@@ -7,8 +7,8 @@ from typing import Any, Final
 
 from hypothesis import strategies as st
 
-from trimtab.core.quantities import PATTERN
-from trimtab.core.schemas import (
+from trimtab.kube.quantities import PATTERN
+from trimtab.kube.schemas import (
     INT_OR_STRING,
     LIST_KEYS,
     LIST_TYPE,
@@ -16,7 +16,7 @@ from trimtab.core.schemas import (
     enum_of,
     with_loosened_checks,
 )
-from trimtab.core.values import Json, canonical
+from trimtab.values.json import Json, canonical
 
 _LARGEST: Final = 2**31 - 1
 _LETTERS: Final = "abcxyz019-./: é"

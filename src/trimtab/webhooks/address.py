@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from trimtab.core.errors import TrimtabError
-from trimtab.core.names import DNS_LABEL
-from trimtab.core.values import Json
+from trimtab.errors import TrimtabError
+from trimtab.kube.names import DNS_LABEL
+from trimtab.values.json import Json
 
 DEFAULT_PORT: Final = 9443
 # By this variable, `trimtab dev` and the test kit give a URL for an operator that has webhooks.

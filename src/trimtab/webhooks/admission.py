@@ -11,24 +11,25 @@ from typing import Any, Final
 from aiohttp import web
 
 from trimtab.client.wire import parse_header
-from trimtab.core.comparing import compare
-from trimtab.core.errors import AdmissionError, ModelError, PermanentError, TemporaryError
-from trimtab.core.essence import without_bookkeeping
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.patches import carry_over, changes
-from trimtab.core.resources import Resource
-from trimtab.core.text import printable, shorten
-from trimtab.core.values import MISSING, Json, clone, encode, same, to_json
-from trimtab.core.views import Body, Memo
-from trimtab.engine import filters
-from trimtab.engine.arguments import Call, snapshot
-from trimtab.engine.calls import invoke_call, is_interruption, trace_of
-from trimtab.engine.outbox import Edit
-from trimtab.engine.roster import Roster
-from trimtab.engine.services import Kind, Services
-from trimtab.engine.tracked import Tracked
-from trimtab.registry.handlers import Handler, Role
-from trimtab.runtime.workers import Turn
+from trimtab.errors import AdmissionError, ModelError, PermanentError, TemporaryError
+from trimtab.handlers.arguments.views import Body, Memo
+from trimtab.handlers.calling import filters
+from trimtab.handlers.calling.caller import Caller, is_interruption, trace_of
+from trimtab.handlers.calling.context import CallContext, snapshot
+from trimtab.handlers.calling.edits import Edit
+from trimtab.handlers.calling.models import salvaged
+from trimtab.handlers.calling.objects import AnyObject, HandledKind, HandledObject
+from trimtab.handlers.event_poster import EventPoster
+from trimtab.handlers.registry import Handler, Role
+from trimtab.kube.json_patches import changes
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource
+from trimtab.scheduling.workers import WorkerPermit
+from trimtab.state.essence import without_bookkeeping
+from trimtab.values.comparing import compare
+from trimtab.values.json import MISSING, Json, clone, encode, same, to_json
+from trimtab.values.patches import carry_over
+from trimtab.values.text import printable, shorten
 from trimtab.webhooks.hooks import operations_of
 from trimtab.webhooks.https import RefusedError
 from trimtab.webhooks.reviews import request_of
@@ -43,8 +44,9 @@ class HookContext:
     """What admission handlers need of the operator."""
 
     # Those of the webhooks' own loop, and those of the operator's.
-    own: Services
-    main: Services
+    own: Caller
+    main: Caller
+    poster: EventPoster
     namespaces: Namespaces
     # The memo of a watched object, by its UID.
     find_memo: Callable[[str], Memo | None]
@@ -56,7 +58,7 @@ class Hook:
     def __init__(self, handlers: list[Handler], context: HookContext) -> None:
         self._handlers = handlers
         self._context = context
-        self._kinds: dict[tuple[Resource, int], Kind] = {}
+        self._kinds: dict[Resource, HandledKind] = {}
 
     async def answer(self, review: Any, http: web.BaseRequest) -> Json:
         return await self.review(review, dict(http.headers), {})
@@ -71,7 +73,9 @@ class Hook:
         resource = await self._resource(request)
         admission = _Admission(request, {"headers": headers, "sslpeer": sslpeer})
         is_served = not request.get("namespace") or request["namespace"] in context.namespaces
-        if is_served and not admission.is_bookkeeping(context.own.settings.persistence.finalizer):
+        if is_served and not admission.is_bookkeeping(
+            context.own.shared.settings.persistence.finalizer
+        ):
             await self._run(admission, resource)
         envelope = {"apiVersion": review.get("apiVersion", "admission.k8s.io/v1")}
         return envelope | {"kind": "AdmissionReview", "response": admission.response()}
@@ -85,13 +89,14 @@ class Hook:
             # `memo` or, if written for Kopf, which has one loop and demands `**kwargs`, anywhere.
             callee = handler.callee
             is_bound = callee.is_async and (callee.is_open or "memo" in callee.arguments)
-            services = context.main if is_bound else context.own
-            if (kind := self._kinds.get((resource, is_bound))) is None:
-                roster = Roster((), services.settings)
-                kind = self._kinds[resource, is_bound] = Kind(resource, roster, services)
-            work = admission.run(handler, kind, context.find_memo)
+            caller = context.main if is_bound else context.own
+            if (kind := self._kinds.get(resource)) is None:
+                kind = self._kinds[resource] = HandledKind(
+                    resource, context.poster, caller.shared.memo
+                )
+            work = admission.run(handler, kind, caller, context.find_memo)
             if is_bound:
-                future = asyncio.run_coroutine_threadsafe(work, services.loop)
+                future = asyncio.run_coroutine_threadsafe(work, caller.shared.loop)
                 was_selected = await asyncio.wrap_future(future)
             else:
                 was_selected = await work
@@ -101,7 +106,7 @@ class Hook:
     async def _resource(self, request: Json) -> Resource:
         named = request["resource"]
         wanted = Resource(named.get("group", ""), named["version"], named["resource"])
-        discovery = self._context.own.client._discovery
+        discovery = self._context.own.shared.client._discovery
         if wanted not in discovery.resources:
             await discovery.refresh(max_retries=1)
         if wanted not in discovery.resources:
@@ -153,37 +158,48 @@ class _Admission:
         return response
 
     async def run(
-        self, handler: Handler, kind: Kind, find_memo: Callable[[str], Memo | None]
+        self,
+        handler: Handler,
+        kind: HandledKind,
+        caller: Caller,
+        find_memo: Callable[[str], Memo | None],
     ) -> bool:
         """Whether its filters selected the request."""
-        request, body = self._request, self._edited
-        body = body if body.get("metadata") else body | {"metadata": {}}
-        raw = encode(body)
-        tracked = Tracked(kind, parse_header(raw), raw)
-        tracked.header.name = tracked.header.name or request.get("name") or ""
-        tracked.header.namespace = tracked.header.namespace or request.get("namespace") or None
-        tracked.last_raw = None if self._old is None else encode(self._old)
-        tracked._memo = find_memo(tracked.header.uid)
-        call = Call(handler, tracked, snapshot(body))
+        body = self._edited if self._edited.get("metadata") else self._edited | {"metadata": {}}
+        subject = self._subject(kind, body, find_memo)
+        given: Json = {}
+        call = CallContext(caller.shared, handler, subject, snapshot(body), given=given)
         try:
-            call.given = given = self._arguments(call)
+            given |= self._arguments(call)
             if not filters.selects_metadata(call, body):
                 return False
             obj = self._obj(call, body)
             given["obj"], before = obj, obj and obj.to_body()
             if not filters.selects_object(call, body):
                 return False
-            await invoke_call(call, Turn())
+            await caller.call(call, WorkerPermit())
             self._mutate(call, before, obj and obj.to_body())
         except BaseException as error:
             if is_interruption(error):
                 raise
             self._deny(call, error)
         finally:
-            self._warnings[:] = (tracked.redact(str(it)) for it in self._warnings)
+            self._warnings[:] = (subject.redact(str(it)) for it in self._warnings)
         return True
 
-    def _arguments(self, call: Call) -> Json:
+    def _subject(
+        self, kind: HandledKind, body: Json, find_memo: Callable[[str], Memo | None]
+    ) -> AnyObject:
+        """It has held the old version first, so that a Secret's old values are hidden too."""
+        header, request = parse_header(raw := encode(body)), self._request
+        header.name = header.name or request.get("name") or ""
+        header.namespace = header.namespace or request.get("namespace") or None
+        earlier = raw if self._old is None else encode(self._old)
+        subject = HandledObject(kind, header, earlier, find_memo(header.uid))
+        subject.hold(header, raw)
+        return subject
+
+    def _arguments(self, call: CallContext) -> Json:
         request, sides = self._request, (self._old, self._new)
         old, new = (it and Body(snapshot(it)) for it in sides)
         given = {
@@ -200,7 +216,7 @@ class _Admission:
             diff = compare(before, after, None, call.rules).diff
         return given | {"old": old, "new": new, "diff": diff}
 
-    def _obj(self, call: Call, body: Json) -> Any:
+    def _obj(self, call: CallContext, body: Json) -> Any:
         """A model's own validators deny too, but not a deletion, nor before the mutations."""
         handler, is_wanted = call.handler, _takes(call.handler, "obj")
         if handler.model is None or not is_wanted or self._request.get("subResource") == "scale":
@@ -208,14 +224,12 @@ class _Admission:
         try:
             return handler.model.from_body(body)
         except ModelError as error:
-            is_leaving = self._new is None or call.tracked.deleting
+            is_leaving = self._new is None or call.obj.deleting
             if handler.role is Role.VALIDATE and not is_leaving:
                 raise AdmissionError(str(error), code=422) from None
-        from trimtab.schema.reading import salvage
+        return salvaged(handler.model, body)
 
-        return salvage(handler.model, body)
-
-    def _mutate(self, call: Call, before: Json | None, after: Json | None) -> None:
+    def _mutate(self, call: CallContext, before: Json | None, after: Json | None) -> None:
         edited = carry_over(self._edited, before, after) if before and after else self._edited
         if call.patch:
             edit = Edit(str(call.handler), to_json(call.patch, "patch"), tuple(call.patch.fns))
@@ -224,15 +238,15 @@ class _Admission:
             raise PermanentError(f"{call.handler} edits the object, which only on.mutate may do.")
         self._edited = edited
 
-    def _deny(self, call: Call, error: BaseException) -> None:
+    def _deny(self, call: CallContext, error: BaseException) -> None:
         is_meant = isinstance(error, PermanentError | TemporaryError)
         text = (str(error) if is_meant else "") or f"{type(error).__name__}: {error}".rstrip(": ")
         if isinstance(error, RecursionError):
             text += ". The object may be nested too deeply"
-        message = shorten(call.tracked.redact(text), _MAX_MESSAGE)
+        message = shorten(call.obj.redact(text), _MAX_MESSAGE)
         code = error.code if isinstance(error, AdmissionError) else None
         self._denial = {"message": message, "code": code if isinstance(code, int) else 500}
-        call.tracked.logger.log(
+        call.obj.logger.log(
             logging.INFO if is_meant else logging.ERROR,
             "%s denied a request to %s it: %s",
             call.handler,

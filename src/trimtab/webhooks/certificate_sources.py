@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Final
 
 from trimtab.client.api import Client
+from trimtab.client.auth.tls import load_pair, read_pem
 from trimtab.client.errors import ConflictError, NotFoundError
-from trimtab.client.tls import load_pair, read_pem
-from trimtab.core.errors import TrimtabError
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json
+from trimtab.errors import TrimtabError
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json
 from trimtab.webhooks.certificates import Material, blocks, is_self_signed, renewed
 
 LIFETIME: Final = timedelta(days=90)

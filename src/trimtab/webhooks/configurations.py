@@ -13,11 +13,11 @@ from typing import Final
 
 from trimtab.client.api import Client
 from trimtab.client.errors import ForbiddenError, NotFoundError
-from trimtab.core.errors import TrimtabError
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json, canonical
-from trimtab.registry.handlers import Handler, Role
+from trimtab.errors import TrimtabError
+from trimtab.handlers.registry import Handler, Role
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json, canonical
 from trimtab.webhooks.address import Address, short_hash
 from trimtab.webhooks.exemptions import Exemptions, Scope
 from trimtab.webhooks.hooks import (

@@ -10,10 +10,10 @@ from trimtab.client.api import Client
 from trimtab.client.crds import read_crd
 from trimtab.client.schemas import CRDS
 from trimtab.conversion.converters import Converter
-from trimtab.core.errors import TrimtabError
-from trimtab.core.schemas import served_versions, storage_version
-from trimtab.core.values import Json
-from trimtab.runtime.threads import Threads
+from trimtab.errors import TrimtabError
+from trimtab.kube.schemas import served_versions, storage_version
+from trimtab.scheduling.threads import Threads
+from trimtab.values.json import Json
 from trimtab.webhooks.address import Address
 from trimtab.webhooks.ownership import disown
 from trimtab.webhooks.trust import is_same_place, trusts

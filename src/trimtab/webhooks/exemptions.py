@@ -9,8 +9,8 @@ import os
 from dataclasses import dataclass
 from typing import Final, Self
 
-from trimtab.core.resources import Resource
-from trimtab.core.settings import AdmissionSettings
+from trimtab.kube.resources import Resource
+from trimtab.settings import AdmissionSettings
 
 _LEASES: Final = "leases.coordination.k8s.io"
 # The API server keeps these up to date for the Service `kubernetes`, by which pods reach it.

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final
 
-from trimtab.core.labels import ABSENT, PRESENT, is_legal
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json
-from trimtab.registry.handlers import Handler, Role
+from trimtab.handlers.registry import Handler, Role
+from trimtab.kube.labels import ABSENT, PRESENT, is_legal
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json
 from trimtab.webhooks.address import short_hash
 from trimtab.webhooks.exemptions import Exemptions, Scope
 

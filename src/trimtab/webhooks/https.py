@@ -8,9 +8,9 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from trimtab.core.errors import TrimtabError
-from trimtab.core.json_size import exceeds_values
-from trimtab.core.values import MAX_DEPTH, Json, decode, encode
+from trimtab.errors import TrimtabError
+from trimtab.values.json import MAX_DEPTH, Json, decode, encode
+from trimtab.values.json_size import exceeds_values
 from trimtab.webhooks.address import listening_host
 
 # The API server takes objects of up to 3 MiB, and a review holds one or two.

@@ -8,9 +8,9 @@ nobody owns stays until a manifest sets it or drops its parent.
 from typing import Final
 
 from trimtab.client.api import Client
-from trimtab.core import managed_fields
-from trimtab.core.resources import Resource
-from trimtab.core.values import Json
+from trimtab.kube.apply import managed_fields
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json
 
 # The server names the manager of a patch after the client's User-Agent.
 _MANAGER: Final = "trimtab"

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from trimtab.client.wire import Header
-from trimtab.core.values import Json
+from trimtab.values.json import Json
 from trimtab.webhooks.https import RefusedError
 
 

@@ -18,14 +18,15 @@ from trimtab.client.collection import Collection
 from trimtab.client.errors import ConflictError, ForbiddenError
 from trimtab.client.following import follow
 from trimtab.client.schemas import CRDS
-from trimtab.core.errors import TrimtabError
-from trimtab.core.labels import field_selector
-from trimtab.core.namespaces import Namespaces
-from trimtab.core.values import Json
-from trimtab.core.views import Memo
-from trimtab.engine.services import Services
-from trimtab.registry.handlers import OperatorRegistry
-from trimtab.runtime.threads import SideLoop
+from trimtab.controller.parts import Parts
+from trimtab.errors import TrimtabError
+from trimtab.handlers.arguments.views import Memo
+from trimtab.handlers.event_poster import EventPoster
+from trimtab.handlers.registry import OperatorRegistry
+from trimtab.kube.labels import field_selector
+from trimtab.kube.namespaces import Namespaces
+from trimtab.scheduling.threads import SideLoop
+from trimtab.values.json import Json
 from trimtab.webhooks import converting
 from trimtab.webhooks.address import Address, WebhookOptions, find_address, object_name
 from trimtab.webhooks.admission import Hook, HookContext
@@ -63,9 +64,11 @@ class Setup:
 class Webhooks:
     """Its public methods are for the operator's loop."""
 
-    def __init__(self, setup: Setup, services: Services) -> None:
-        self._setup, self._client = setup, services.client._twin()
-        name, namespace = services.identity.name, self._client.namespace
+    def __init__(self, setup: Setup, name: str, parts: Parts, poster: EventPoster) -> None:
+        caller = parts.caller
+        self._name = name
+        self._setup, self._client = setup, caller.shared.client._twin()
+        namespace = self._client.namespace
         self.address: Address = find_address(setup.options, name, namespace)
         folder = setup.options.cert_dir
         self._source = (
@@ -74,14 +77,14 @@ class Webhooks:
             else SecretSource(self._client, object_name(name), self.address.host)
         )
         self._conversions = [
-            converting.Conversion(crd_name, converter, services.threads)
+            converting.Conversion(crd_name, converter, parts.threads)
             for crd_name, converter in setup.registry._converters_by_crd().items()
         ]
         self._configurations: list[Configuration] = []
         self._side = SideLoop("trimtab-webhooks")
-        own = replace(services, client=self._client, loop=self._side.loop)
+        own = caller.with_shared(replace(caller.shared, client=self._client, loop=self._side.loop))
         self._context = HookContext(
-            own, services, setup.namespaces, setup.find_memo, asyncio.Event()
+            own, caller, poster, setup.namespaces, setup.find_memo, asyncio.Event()
         )
         self._material = Material()
         self._server: Server | None = None
@@ -165,9 +168,7 @@ class Webhooks:
 
     async def _admit(self) -> None:
         managed = self._client._transport.settings.admission.managed
-        name = managed or configuration_name(
-            self._context.own.identity.name, self._client.namespace
-        )
+        name = managed or configuration_name(self._name, self._client.namespace)
         handlers, namespaces = self._setup.registry._handlers, self._setup.namespaces
         self._configurations = await configurations_for(self._client, handlers, name, namespaces)
         await self._wire(is_start=True)

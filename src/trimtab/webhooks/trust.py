@@ -2,7 +2,7 @@
 
 import base64
 
-from trimtab.core.values import Json
+from trimtab.values.json import Json
 
 
 def trusts(config: Json, authorities: bytes) -> bool:

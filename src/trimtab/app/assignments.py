@@ -1,0 +1,42 @@
+"""Which objects this process may handle now: those of the shards it holds, unless it is paused."""
+
+from collections.abc import Mapping
+
+from trimtab.client.lease_hold import LeaseHold
+from trimtab.client.wire import Header
+from trimtab.election.shards import shard_of
+
+
+class Assignments:
+    def __init__(self, shards: int) -> None:
+        # In all, or 0 with no election.
+        self.shards = shards
+        self.lease_holds: dict[int, LeaseHold] = {}
+        # Why no handler may run for now, by who says so.
+        self._pauses: dict[str, str] = {}
+
+    def pause(self, who: str, why: str | None) -> bool:
+        """None takes it back. Returns whether the operator is now paused and was not, or back."""
+        was_paused = bool(self._pauses)
+        self._pauses.pop(who, None)
+        self._pauses |= {who: why} if why else {}
+        return was_paused != bool(self._pauses)
+
+    def take(self, lease_holds: list[LeaseHold]) -> None:
+        self.lease_holds |= {it.shard: it for it in lease_holds}
+
+    def leave(self, lease_hold: LeaseHold) -> None:
+        if self.holds(lease_hold):
+            del self.lease_holds[lease_hold.shard]
+
+    def holds(self, lease_hold: LeaseHold) -> bool:
+        return self.lease_holds.get(lease_hold.shard) is lease_hold
+
+    def of(
+        self, header: Header, caught_up: Mapping[int, LeaseHold]
+    ) -> tuple[bool, LeaseHold | None]:
+        """Whether to handle that object, and under which of the holds that its informer has."""
+        if not self.shards:
+            return not self._pauses, None
+        lease_hold = caught_up.get(shard_of(header.namespace, header.name, self.shards))
+        return lease_hold is not None and not self._pauses, lease_hold

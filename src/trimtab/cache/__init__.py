@@ -1,0 +1,1 @@
+"""Informers, and the stores that they keep true to the cluster."""

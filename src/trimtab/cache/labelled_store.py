@@ -1,0 +1,43 @@
+"""A store for objects that are selected by a label and written to, such as children."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from trimtab.cache.store import Entry, Store, is_later
+from trimtab.client.wire import Header, parse_header
+
+_E = TypeVar("_E", bound=Entry)
+
+
+class LabelledStore(Store[_E]):
+    """Here, to lose the label is to be gone."""
+
+    follows_strays = False
+
+    def __init__(self, admit: Callable[[Header, bytes], _E | None]) -> None:
+        super().__init__(admit)
+        # The watch has told of all up to this version.
+        self._seen: str | None = None
+
+    def take(self, header: Header, raw: bytes) -> _E | None:
+        """From the reply to a write or a read. None if the watch has told of its end already."""
+        if (entry := self.entries.get(header.uid)) is not None:
+            entry.overlay(header, raw)
+            return entry
+        is_news = self._seen is None or is_later(header.resource_version, self._seen)
+        if is_news and (entry := self._admit(header, raw)) is not None:
+            self.entries[header.uid], entry.ahead = entry, True
+        return entry
+
+    def end_list(self, version: str, listed: set[str]) -> None:
+        self._seen = version
+        for uid in self.entries.keys() - listed:
+            if not is_later(self.entries[uid].header.resource_version, version):
+                self.remove(uid)
+
+    def remove(self, uid: str, raw: bytes | None = None) -> None:
+        if raw is not None:
+            self._seen, entry = parse_header(raw).resource_version, self.entries.get(uid)
+            if entry and entry.ahead and is_later(entry.header.resource_version, self._seen):
+                return  # We have put the label back since.
+        super().remove(uid, raw)

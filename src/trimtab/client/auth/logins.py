@@ -1,0 +1,115 @@
+"""What a login handler returns, and the connection that it stands for."""
+
+import base64
+import os
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from trimtab.client.auth.connection import Connection, Login, Pem
+from trimtab.client.errors import ConfigError
+from trimtab.client.http.proxies import check_proxy, proxy_from_environment
+
+_File = str | bytes | os.PathLike[str] | None
+
+
+class LoginError(ConfigError):
+    """No login handler could give credentials."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Context:
+    server: str
+    # Of several handlers' results, the highest is used.
+    priority: int = 0
+    default_namespace: str | None = None
+    # The handlers run again then. Without a zone, it is in UTC.
+    expiration: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectionInfo(_Context):
+    """Each `*_data` is PEM, as it is or in base64."""
+
+    ca_path: _File = None
+    ca_data: str | bytes | None = field(default=None, repr=False)
+    insecure: bool | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    scheme: str | None = None
+    token: str | None = field(default=None, repr=False)
+    certificate_path: _File = None
+    certificate_data: str | bytes | None = field(default=None, repr=False)
+    private_key_path: _File = None
+    private_key_data: str | bytes | None = field(default=None, repr=False)
+    proxy_url: str | None = field(default=None, repr=False)
+    trust_env: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("ca", "certificate", "private_key"):
+            if getattr(self, f"{name}_path") and getattr(self, f"{name}_data"):
+                raise ValueError(f"Give either {name}_path or {name}_data, not both.")
+
+    def as_http_headers(self) -> dict[str, str]:
+        if self.username and self.password:
+            pair = base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+            return {"Authorization": f"Basic {pair}"}
+        value = f"{self.scheme or ('Bearer' if self.token else '')} {self.token or ''}".strip()
+        return {"Authorization": value} if value else {}
+
+    def as_aiohttp_basic_auth(self) -> Any:
+        import aiohttp
+
+        is_set = self.username and self.password
+        return aiohttp.BasicAuth(self.username or "", self.password or "") if is_set else None
+
+    def as_ssl_context(self) -> Any:
+        from trimtab.client.auth.tls import make_context, read_pem
+
+        connection = self._connection("a ConnectionInfo")
+        certificate, key = connection.login.certificate, connection.login.key
+        pair = (
+            (read_pem(certificate, "the certificate"), read_pem(key, "the key"))
+            if certificate and key
+            else None
+        )
+        return make_context(connection, pair)
+
+    def _connection(self, source: str) -> Connection:
+        server = self.server.rstrip("/")
+        login = Login(
+            self.as_http_headers().get("Authorization"),
+            certificate=_pem(self.certificate_path, self.certificate_data, source),
+            key=_pem(self.private_key_path, self.private_key_data, source),
+        )
+        proxy = proxy_from_environment(server, os.environ) if self.trust_env else None
+        return Connection(
+            *(server, source, login, self.default_namespace or "default"),
+            authority=_pem(self.ca_path, self.ca_data, source),
+            insecure=bool(self.insecure),
+            proxy=check_proxy(self.proxy_url, source) if self.proxy_url else proxy,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AiohttpSession(_Context):
+    """All requests go through this session, with its own TLS and headers. It is closed for you."""
+
+    aiohttp_session: Any
+
+    def _connection(self, source: str) -> Connection:
+        namespace = self.default_namespace or "default"
+        return Connection(
+            self.server.rstrip("/"), source, Login(), namespace, session=self.aiohttp_session
+        )
+
+
+def _pem(path: _File, data: str | bytes | None, source: str) -> Pem | None:
+    if not data:
+        return Path(os.fsdecode(path)) if path else None
+    raw = data.encode() if isinstance(data, str) else data
+    try:
+        return raw if b"-----BEGIN " in raw else base64.b64decode(raw)
+    except ValueError:
+        raise LoginError(f"A certificate or key from {source} is neither PEM nor base64.") from None

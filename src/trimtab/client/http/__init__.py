@@ -1,0 +1,1 @@
+"""Carries requests to the API server, and repeats those that are safe to repeat."""

@@ -1,0 +1,1 @@
+"""One kind's work. It reaches the outside only through a clock, reads and a writer."""

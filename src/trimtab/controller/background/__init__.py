@@ -1,0 +1,1 @@
+"""What runs beside an object's passes: timers, daemons, event handlers, indexes."""

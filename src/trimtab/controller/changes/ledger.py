@@ -1,0 +1,160 @@
+"""Each handler's progress during a pass. At any moment it makes a state that is safe to store."""
+
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from trimtab.handlers.handler_set import HandlerGroup, HandlerSet
+from trimtab.handlers.registry import Role
+from trimtab.kube.standard_status import Failure, FailureReason
+from trimtab.state.digests import digest
+from trimtab.state.records import Progress, Reason, Record, State, distinct
+from trimtab.values.json import Json, same
+
+
+class Ledger:
+    """The common baseline is always the essence in hand. Whoever is behind it has a record."""
+
+    def __init__(self, state: State | None, essence: Json, handlers: HandlerSet, uid: str) -> None:
+        self.essence = essence
+        self.records: dict[str, Record] = {}
+        self.succeeded = dict(state.succeeded) if state else {}
+        # What the handlers that have no baseline of their own get as `old`.
+        self.previous = (
+            essence if state is None or same(state.baseline, essence) else state.baseline
+        )
+        # The handlers that this pass may yet call, or is calling. Once it has begun, the state says
+        # that they may have acted on the essence, since no write comes between their calls.
+        self.upcoming: set[str] = set()
+        self.has_begun = False
+        self._handlers = handlers
+        self._uid = uid
+        self._fingerprint = ""
+        if state is not None:
+            self.records = dict(state.records)
+        # What they had all finished with, before this pass. None during a creation.
+        behind = [it.baseline for it in self.records.values() if it.parent is None]
+        self.last_handled = (
+            None if state is None or None in behind else behind[0] if behind else self.previous
+        )
+        for group in handlers.changes:
+            if state is None and Reason.CREATE in group.reasons:
+                self.records[group.key] = Record(None)
+            elif self.previous is not essence and Reason.UPDATE in group.reasons:
+                self.records.setdefault(group.key, Record(self.previous))
+
+    @property
+    def fingerprint(self) -> str:
+        self._fingerprint = self._fingerprint or digest(self.essence, self._uid)
+        return self._fingerprint
+
+    @property
+    def has_new_edit(self) -> bool:
+        """Whether the essence differs from the one that the last pass stored."""
+        return self.previous is not self.essence
+
+    def put(self, key: str, record: Record | None) -> None:
+        """None says that the handler, sub-handler or item is up to date."""
+        if record is None:
+            self.records.pop(key, None)
+        else:
+            self.records[key] = record
+
+    def replace_children(self, key: str, records: Mapping[str, Record]) -> None:
+        self.forget_children(key)
+        self.records.update(records)
+
+    def note_success(self, key: str, now: float) -> None:
+        self.succeeded[key] = int(now)
+
+    def forget_success(self, key: str) -> None:
+        self.succeeded.pop(key, None)
+
+    def expect(self, upcoming: set[str]) -> None:
+        self.upcoming = upcoming
+
+    def excuse(self, fingerprints: list[str]) -> None:
+        """Those that have stopped on this essence are not started again by those essences."""
+        for key, record in self.records.items():
+            if record.progress is not Progress.DONE and self.fingerprint in record.seen:
+                self.records[key] = replace(record, seen=tuple(dict.fromkeys(fingerprints)))
+
+    def is_edited_since(self, record: Record) -> bool:
+        return bool(record.seen) and self.fingerprint not in record.seen
+
+    def baseline(self, group: HandlerGroup) -> Json | None:
+        record = self.records.get(group.key)
+        if record is not None:
+            return record.baseline  # type: ignore[no-any-return]
+        return self.essence if Reason.UPDATE in group.reasons else self.previous
+
+    def is_creating(self, ignoring: Collection[str] = ()) -> bool:
+        """Whether a creation handler has yet to finish. One that has failed for good has."""
+        for group in self._handlers.changes:
+            record = self.records.get(group.key) if Role.CREATE in group.roles else None
+            if record is None or record.baseline is not None or group.key in ignoring:
+                continue
+            if record.progress is not Progress.FAILED or self.is_edited_since(record):
+                return True
+        return False
+
+    def children(self, key: str) -> dict[str, Record]:
+        return {name: record for name, record in self.records.items() if record.parent == key}
+
+    def families(self, keys: Iterable[str]) -> set[str]:
+        """These keys, with those of their items and sub-handlers, and of theirs."""
+        parents = set(keys)
+        found = set(parents)
+        while parents := {k for k, it in self.records.items() if it.parent in parents} - found:
+            found |= parents
+        return found
+
+    def forget_children(self, key: str) -> None:
+        """And theirs."""
+        for name in self.families([key]) - {key}:
+            del self.records[name]
+
+    def failures(
+        self, records: Mapping[str, Record], *, even_if_edited: bool = False
+    ) -> Iterator[Failure]:
+        """Why these have not succeeded. A parent that waits for sub-handlers leaves it to them."""
+        waiting = {it.parent for it in records.values() if it.progress is Progress.RETRYING}
+        for key, record in records.items():
+            if record.progress is Progress.FAILED:
+                if even_if_edited or not self.is_edited_since(record):
+                    yield Failure(FailureReason.FAILED, key, record.message)
+            elif record.progress is Progress.RETRYING and key not in waiting:
+                reason = FailureReason.PENDING if record.is_pending else FailureReason.RETRYING
+                yield Failure(reason, key, record.message)
+
+    def live_records(self) -> dict[str, Record]:
+        """Without those of handlers that no longer exist, or of finished parents' steps."""
+        return {key: record for key, record in self.records.items() if self._is_live(key)}
+
+    def begin(self) -> "Ledger":
+        """The first call is about to be made. Returns the ledger as it stands before that."""
+        self.has_begun = True
+        before = copy.copy(self)
+        before.records, before.succeeded = dict(self.records), dict(self.succeeded)
+        return before
+
+    def state(self, api_version: str) -> State:
+        handlers, records = self._handlers, self.live_records() if self.records else {}
+        for key in self.upcoming if self.has_begun else ():
+            record = records.get(key) or Record(self.essence)
+            records[key] = replace(
+                record, begun=distinct([*record.begun, self.essence]), is_refused=False
+            )
+        succeeded = {key: at for key, at in self.succeeded.items() if key in handlers.reasons}
+        return State(self.essence, handlers.scope, api_version, records, succeeded)
+
+    def _is_live(self, key: str) -> bool:
+        for _ in self.records:  # Bounded, in case a damaged state makes a record its own parent.
+            record = self.records[key]
+            if record.parent is None or record.item is not None:
+                return (record.parent or key) in self._handlers.reasons
+            parent = self.records.get(key := record.parent)
+            if parent is None or parent.progress is Progress.DONE:
+                break
+        return False

@@ -1,0 +1,71 @@
+"""Opens an object's ledger, with what only this process knows of its change handlers."""
+
+from collections.abc import Collection
+
+from trimtab.client.wire import parse_body
+from trimtab.controller.changes.ledger import Ledger
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.selection import Selection
+from trimtab.controller.writes.storage import StateMemory
+from trimtab.handlers.registry import Role
+from trimtab.state.records import Progress, Record, State
+from trimtab.values.json import same
+
+
+class ChangeMemory:
+    __slots__ = ("_was_listed", "_was_passed_over", "resuming")
+
+    def __init__(self) -> None:
+        # The object was there before the operator started, and has had no pass yet.
+        self._was_listed = False
+        # An earlier pass found that no handler was interested in it.
+        self._was_passed_over = False
+        # The keys of the resume handlers that have yet to succeed.
+        self.resuming: Collection[str] = ()
+
+    def note_listed(self) -> None:
+        self._was_listed = True
+
+    def note_resumed(self, key: str) -> None:
+        if key in self.resuming:
+            self.resuming = [it for it in self.resuming if it != key]
+
+    def open_ledger(
+        self, obj: ControlledObject, state: State | None, selection: Selection, stored: StateMemory
+    ) -> Ledger | None:
+        """None for an object that no handler has ever been interested in: it is left unmarked."""
+        handlers, was_listed = obj.kind.handlers, self._was_listed
+        interested = selection.interested_roles() if state is None and not obj.deleting else None
+        self._was_listed = False
+        if interested is not None and not interested:
+            stored.note_version(obj.raw, stored.revision)
+            self._was_passed_over = True
+            return None
+        ledger = Ledger(state, selection.essence, handlers, obj.header.uid)
+        if interested and not (self._was_passed_over and Role.CREATE in interested):
+            _add_earlier_edits(obj, ledger, stored.last_raw)
+        was_handled = state is not None or not handlers.keeps_state
+        if was_listed and was_handled and not ledger.is_creating():
+            self._begin_resuming(obj, ledger)
+        return ledger
+
+    def _begin_resuming(self, obj: ControlledObject, ledger: Ledger) -> None:
+        """A resume handler that had failed for good gets a new chance in a new process."""
+        self.resuming = [
+            it.key for it in obj.kind.handlers.changes if Role.RESUME in it.roles
+        ] or ()
+        for key in () if obj.deleting else self.resuming:
+            record = ledger.records.get(key)
+            if record and record.progress is Progress.FAILED and record.baseline is not None:
+                afresh = Record(record.baseline, begun=record.begun, is_refused=record.is_refused)
+                ledger.put(key, afresh)
+
+
+def _add_earlier_edits(obj: ControlledObject, ledger: Ledger, first_raw: bytes | None) -> None:
+    """An edit before the first pass, or the one that made it interesting, is a change too."""
+    if first_raw is None or first_raw is obj.raw:
+        return
+    before = obj.kind.essence_of(parse_body(first_raw, obj.kind.resource))
+    for group in () if same(before, ledger.essence) else obj.kind.handlers.changes:
+        if group.follows_edits and group.key not in ledger.records:
+            ledger.put(group.key, Record(before))

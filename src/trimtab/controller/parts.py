@@ -1,0 +1,60 @@
+"""What a controller is assembled from. Only its workers and passes see the whole of it."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from trimtab.cache.reads import Reads
+from trimtab.client.meter import Meter
+from trimtab.controller.background.daemons import Daemon
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.reconcile.children.watches import ChildWatches
+from trimtab.controller.writes.patcher import Patcher
+from trimtab.controller.writes.sender import Sender
+from trimtab.controller.writes.writer import Writer
+from trimtab.conversion.converters import Converter
+from trimtab.handlers.calling.caller import Caller
+from trimtab.kube.standard_status import Failure
+from trimtab.scheduling.clock import Clock
+from trimtab.scheduling.threads import Threads
+from trimtab.scheduling.workers import Workers
+from trimtab.state.records import State
+
+
+class PassReport(msgspec.Struct, frozen=True):
+    """What came of a pass, for `trimtab dev`."""
+
+    state: State | None = None
+    # The change handlers that failed for good in it, whether or not the state keeps that.
+    failures: list[str] = []
+    reconciler_failure: Failure | None = None
+    # What kept it from finishing.
+    problem: str = ""
+    has_more_work: bool = False
+    # No pass has ended, but the standard status was written.
+    is_status_only: bool = False
+
+
+Observer = Callable[[ControlledObject, PassReport], None]
+
+
+class Parts(msgspec.Struct, frozen=True):
+    """All controllers of one operator share these."""
+
+    # The three seams.
+    clock: Clock
+    reads: Reads
+    writer: Writer
+
+    caller: Caller
+    workers: Workers
+    threads: Threads
+    meter: Meter
+    patcher: Patcher
+    sender: Sender
+    child_watches: ChildWatches
+    # By the name of their CRD.
+    converters: Mapping[str, Converter] = {}
+    # Those that are running, which the operator waits for when it stops.
+    daemons: set[Daemon] = set()
+    observer: Observer | None = None

@@ -1,0 +1,192 @@
+"""What the handlers of one pass share: the body as edited so far, and the writing of their edits.
+
+All is written at the end of the pass. One that takes over a second also writes early, while a
+handler runs, so that a crash repeats little and undoes what was begun.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from trimtab.client.errors import retry_after
+from trimtab.controller.changes.ledger import Ledger
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.status.keeper import Assess
+from trimtab.controller.writes.checkpoint import Checkpoint
+from trimtab.controller.writes.outbox import Outbox
+from trimtab.controller.writes.patcher import ObjectGoneError
+from trimtab.controller.writes.sender import Sender
+from trimtab.errors import TrimtabError
+from trimtab.handlers.calling.caller import Outcome
+from trimtab.handlers.calling.edits import Edit, apply_edits
+from trimtab.scheduling.alarm import Alarm
+from trimtab.scheduling.clock import Clock
+from trimtab.scheduling.workers import WorkerPermit
+from trimtab.state.records import Progress
+from trimtab.values.json import Json
+
+_EARLY_WRITE: Final = 1.0
+# A write's cost grows with the unfinished items, so with more than this it is made less often.
+_RECORDS_A_SECOND: Final = 2000
+# Handlers that never wait would otherwise keep the event loop from all its other work.
+_LONGEST_STRETCH: Final = 0.02
+
+
+class PassContext:
+    def __init__(
+        self,
+        obj: ControlledObject,
+        body: Json,
+        ledger: Ledger,
+        checkpoint: Checkpoint,
+        permit: WorkerPermit,
+        sender: Sender,
+        clock: Clock,
+    ) -> None:
+        self.obj, self.ledger, self.checkpoint, self.permit = obj, ledger, checkpoint, permit
+        self.first_body = self._body = body
+        self.generation: int = body["metadata"].get("generation", 0)
+        self.deleting = obj.deleting
+        self.is_running = True
+        # Whether a handler has raised, other than to wait.
+        self.has_errors = False
+        # A handler has begun work that readiness waits for, as opposed to a routine run.
+        self.has_worked = False
+        # A handler has edited something outside `status`.
+        self.has_patched = False
+        # No further handler started, because what was begun could not be stored.
+        self.was_blocked = False
+        self._sender, self._clock = sender, clock
+        self._outbox = Outbox()
+        self._unmerged: list[Edit] = []
+        # What to tell, with the reason, if the server refuses an edit.
+        self._authors: dict[Edit, Callable[[str], None]] = {}
+        # How to ask the pass for its progress, if the standard status is to show that.
+        self._assess: Assess | None = None
+        self._is_unwritten = self._has_early_write_failed = False
+        self._early_alarm = Alarm(clock)
+        self._early_write: asyncio.Task[None] | None = None
+        # Reading thousands of records has taken its time already.
+        is_small = len(ledger.records) < _RECORDS_A_SECOND
+        self._stretch_began = clock.monotonic() if is_small else float("-inf")
+
+    @property
+    def body(self) -> Json:
+        """With the edits of the handlers so far, as if they were written."""
+        if self._unmerged:
+            self._body = apply_edits(self._body, self._unmerged, with_fns=False)
+            self._unmerged.clear()
+        return self._body
+
+    @property
+    def shows_status(self) -> bool:
+        return self._assess is not None
+
+    @property
+    def is_interrupted(self) -> bool:
+        """No further handler may start. Their records stay, so nothing is lost."""
+        obj = self.obj
+        return obj.is_closing or not obj.is_assigned or obj.gone or obj.deleting != self.deleting
+
+    def show_status(self, assess: Assess) -> None:
+        assert self.obj.status is not None
+        self._assess = assess
+        self.obj.status.pass_opened(self._outbox)
+
+    async def may_go_on(self) -> bool:
+        """Whether the next change handler may start, once other work has had its turn."""
+        await self.breathe()
+        await self.join_early_write()
+        if self._has_early_write_failed and self.checkpoint.has_unstored_beginning:
+            self.was_blocked = True
+            return False
+        return not self.is_interrupted
+
+    async def breathe(self) -> None:
+        if self._clock.monotonic() > self._stretch_began + _LONGEST_STRETCH:
+            await asyncio.sleep(0)
+            self._stretch_began = self._clock.monotonic()
+
+    async def begin_changes(self) -> bool:
+        """Before the first call that a crash would have to undo. Returns whether to make it."""
+        await self.join_early_write()
+        self.checkpoint.begin()
+        self._is_unwritten = not self.obj.kind.settings.persistence.write_ahead
+        if self._is_unwritten:
+            return True
+        self._early_alarm.cancel()
+        await self.send()
+        return not self.is_interrupted
+
+    def begin_call(self, *, is_routine: bool) -> None:
+        """What runs again for a generation that is known already does not make it unready."""
+        if self._is_unwritten and not self._early_alarm.is_set and self._early_write is None:
+            records = 0 if self.checkpoint.has_unstored_beginning else len(self.ledger.records)
+            self._early_alarm.set(max(_EARLY_WRITE, records / _RECORDS_A_SECOND), self._write_early)
+        keeper = self.obj.status
+        if keeper is None or self._assess is None:
+            return
+        if is_routine and keeper.work and keeper.work.generation == self.generation:
+            return
+        # A failure that counted as done shows until an edit, and not just a sibling's retry.
+        if not (self.has_worked or self.has_errors) and self.ledger.has_new_edit:
+            keeper.forget_unrecorded()
+        self.has_worked = True
+        keeper.work_began(self._assess)
+
+    def add_outcome(self, outcome: Outcome, on_refusal: Callable[[str], None]) -> None:
+        """Queue its edits. Call `join_early_write` first, and book it with no wait in between."""
+        self.has_errors = self.has_errors or outcome.is_error
+        for edit in outcome.edits:
+            self.add_edit(edit)
+            if outcome.verdict.progress is Progress.DONE:
+                self._authors[edit] = on_refusal
+
+    def add_edit(self, edit: Edit) -> None:
+        self._outbox.add(edit)
+        self._unmerged.append(edit)
+        self.has_patched = self.has_patched or edit.reaches_beyond_status
+
+    def note_progress(self) -> None:
+        """The ledger has something that is worth an early write."""
+        self._is_unwritten = True
+
+    async def join_early_write(self) -> None:
+        """A checkpoint in flight must not count a handler whose result it does not carry."""
+        while self._early_write is not None:
+            await self._early_write
+
+    async def end_calls(self) -> None:
+        self.is_running = False
+        if self.obj.status is not None and self._assess is not None:
+            self.obj.status.work_ended(self._assess)
+        self._early_alarm.cancel()
+        await self.join_early_write()
+
+    async def send(self) -> None:
+        while refusals := await self._sender.send(self.obj, self._outbox, self.checkpoint):
+            for edit, reason in refusals.items():
+                if (tell := self._authors.pop(edit, None)) is not None:
+                    tell(reason)
+
+    def close(self) -> None:
+        """Drop what refers back to this, so that the pass is freed with no garbage collection."""
+        self._assess = None
+        self._authors.clear()
+
+    def _write_early(self) -> None:
+        async def write() -> None:
+            try:
+                await self.send()
+            except ObjectGoneError:
+                pass
+            except TrimtabError as error:
+                # The write at the end of the pass meets the same error, and reports it.
+                self._has_early_write_failed = True
+                if self.checkpoint.has_unstored_beginning and self.is_running:
+                    self._early_alarm.set(max(_EARLY_WRITE, retry_after(error)), self._write_early)
+            finally:
+                self._early_write = None
+
+        self._is_unwritten = False
+        self._early_write = asyncio.create_task(write())

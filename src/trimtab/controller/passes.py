@@ -1,0 +1,306 @@
+"""One pass over one object: finalizer, timers and daemons, change handlers, reconcilers, writes.
+
+It starts from the newest body and the stored state, so it is safe to run at any time.
+"""
+
+import msgspec
+
+from trimtab.controller.background.runners import Runners
+from trimtab.controller.changes.calls import ChangeCalls
+from trimtab.controller.changes.ledger import Ledger
+from trimtab.controller.changes.memory import ChangeMemory
+from trimtab.controller.changes.planning import blocks_deletion, unfinished_records
+from trimtab.controller.changes.run import has_edited_what_is_watched, run_change_handlers
+from trimtab.controller.changes.state_conversion import StateConversion
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.parts import Parts, PassReport
+from trimtab.controller.pass_context import PassContext
+from trimtab.controller.reconcile.reconcilers import Reconcilers
+from trimtab.controller.selection import Selection
+from trimtab.controller.status.readiness import Work
+from trimtab.controller.writes.checkpoint import Checkpoint
+from trimtab.controller.writes.finalizers import Finalizer
+from trimtab.controller.writes.outbox import Outbox
+from trimtab.controller.writes.storage import StateMemory, Storage
+from trimtab.handlers.calling.models import rejections
+from trimtab.kube.standard_status import Failure, FailureReason, gravest
+from trimtab.scheduling.workers import WorkerPermit
+from trimtab.schema.definitions import ResourceClass
+from trimtab.state.records import NewerStateError, Progress, State
+from trimtab.values.backoff import growing_delay
+from trimtab.values.json import same
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """What each feature remembers of one object between passes. None where a kind lacks it."""
+
+    finalizer: Finalizer
+    state: StateMemory
+    changes: ChangeMemory
+    runners: Runners | None
+    reconcilers: Reconcilers | None
+
+
+class Pass:
+    def __init__(self, obj: ControlledObject, memory: Memory, parts: Parts) -> None:
+        self._obj, self._memory, self._parts = obj, memory, parts
+        self._handlers = obj.kind.handlers
+        self._seen = Selection(parts.caller.shared, obj)
+        # The models that reject the object. Their handlers wait.
+        self._rejected: dict[ResourceClass, str] = {}
+        # None unless there are handlers to run. It holds what they have yet to write.
+        self._context: PassContext | None = None
+        self._calls: ChangeCalls | None = None
+        # The reconcilers have not had their turn; or one has yet to see this body.
+        self._is_before_reconcilers = self._has_unreconciled = False
+        self._has_follow_up = self._has_written = False
+        # Once it has come to its end: what is stored.
+        self._ledger: Ledger | None = None
+        # The seconds until a handler wants to run again.
+        self.delay: float | None = None
+        # As controller-runtime's metrics name it.
+        self.result = "success"
+
+    @property
+    def has_unsent_work(self) -> bool:
+        """After an error: whether handlers have run, whose work is still to be written."""
+        return self._context is not None and not self._context.is_running
+
+    @property
+    def is_for_deletion(self) -> bool:
+        return self._context is not None and self._context.deleting
+
+    @property
+    def report(self) -> PassReport:
+        version = self._obj.kind.resource.api_version
+        state = self._ledger.state(version) if self._ledger else None
+        return PassReport(state, self._calls.failures if self._calls else [])
+
+    async def run(self, permit: WorkerPermit) -> None:
+        obj, memory = self._obj, self._memory
+        needs_finalizer = await self._prepare()
+        body, essence = self._seen.body, self._seen.essence
+        held = memory.finalizer.ours(body, is_needed=needs_finalizer) if obj.deleting else set()
+        if obj.deleting and not held:
+            return await self._show_idle()
+        storage = ledger = None
+        if self._handlers.changes:
+            storage = Storage(obj, memory.state, essence, self._parts.threads)
+            ledger = await self._open_ledger(storage)
+        if ledger is None:
+            if not (held or memory.reconcilers):
+                return await self._show_idle()
+            nothing = State(essence, self._handlers.scope, "")
+            storage, ledger = None, Ledger(nothing, essence, self._handlers, obj.header.uid)
+        elif storage and self._has_nothing_to_do(ledger) and storage.holds(ledger, body):
+            self._ledger = ledger
+            return None
+        checkpoint, parts = Checkpoint(obj, body, ledger, storage, held), self._parts
+        context = PassContext(obj, body, ledger, checkpoint, permit, parts.sender, parts.clock)
+        await self._call_handlers(context)
+        return await self._finish(context)
+
+    async def send(self) -> None:
+        """Write what the handlers did. After an error, it goes on where it stopped."""
+        if self._context is not None:
+            await self._context.send()
+
+    def close(self) -> None:
+        """All is written, or given up."""
+        if self._context is not None:
+            if self._context.shows_status and self._obj.status is not None:
+                self._obj.status.pass_closed()
+            self._context.close()
+            self._context = None
+
+    def covers_newest(self) -> bool:
+        """Whether the newest version is our own checkpoint, with no news in it for anyone."""
+        obj, memory, ledger = self._obj, self._memory, self._ledger
+        if not self._has_written or ledger is None or obj.raw is not memory.state.last_raw:
+            return False
+        if ledger.records or obj.deleting or memory.state.unsaved or memory.changes.resuming:
+            return False
+        if self._handlers.filters_may_read_status:
+            return False
+        body = obj.body()
+        # An edit that was undone meanwhile has left a generation for the standard status to show.
+        for key in ("finalizers", "generation") if obj.status else ("finalizers",):
+            if body["metadata"].get(key) != self._seen.body["metadata"].get(key):
+                return False
+        return same(obj.kind.essence_of(body), self._seen.essence)
+
+    async def _prepare(self) -> bool:
+        """Get the finalizer right before anything runs that would need cleaning up after.
+
+        Returns whether it is needed.
+        """
+        obj, runners, finalizer = self._obj, self._memory.runners, self._memory.finalizer
+        self._check_models()
+        body, reconcilers = self._seen.body, self._memory.reconcilers
+        wanted = runners.wanted(body, self._rejected) if runners else {}
+        has_unowned_children = reconcilers is not None and reconcilers.needs_finalizer(body)
+        is_needed = bool(wanted or has_unowned_children) or (
+            bool(self._handlers.finalizing) and self._seen.has_deletion_handler()
+        )
+        is_right = finalizer.set_on(body, is_needed=is_needed) is body
+        # It stays while a timer or daemon winds down.
+        if not is_right and (is_needed or not obj.has_busy_runners):
+            await self._set_finalizer(is_needed=is_needed)
+        if runners and obj.is_assigned and not obj.is_closing:
+            runners.keep_only({} if obj.deleting else wanted, self._seen.essence)
+        return is_needed
+
+    async def _set_finalizer(self, *, is_needed: bool) -> None:
+        obj, finalizer, before = self._obj, self._memory.finalizer, self._seen
+        taken = finalizer.ours(before.body, is_needed=is_needed) - {finalizer.name}
+        await self._parts.patcher.write(obj, lambda it: finalizer.set_on(it, is_needed=is_needed))
+        if taken and not obj.deleting:
+            finalizer.note_takeover()
+        self._seen = Selection(self._parts.caller.shared, obj)
+        if not same(before.essence, self._seen.essence):
+            self._check_models()
+
+    def _check_models(self) -> None:
+        obj, models = self._obj, self._handlers.models
+        if models:
+            is_ours = not obj.deleting and self._seen.has_wanted_metadata()
+            self._rejected = rejections(models if is_ours else (), obj, self._seen.body)
+            obj.note_rejection(next(iter(self._rejected.values()), None))
+
+    async def _open_ledger(self, storage: Storage) -> Ledger | None:
+        obj, seen, parts = self._obj, self._seen, self._parts
+        try:
+            state = storage.load(seen.body)
+        except NewerStateError:
+            if not obj.deleting:
+                raise
+            state = None
+        if state is not None and storage.is_outdated(state):
+            converter = parts.converters.get(obj.kind.resource.name)
+            state = await StateConversion(obj, seen, state, converter, parts.reads).run(storage)
+        return self._memory.changes.open_ledger(obj, state, seen, self._memory.state)
+
+    def _has_nothing_to_do(self, ledger: Ledger) -> bool:
+        """As for most objects after a restart, and after someone's edit to the status."""
+        obj, memory = self._obj, self._memory
+        has_own_steps = memory.reconcilers or obj.status or obj.deleting
+        return not (ledger.records or memory.changes.resuming or has_own_steps)
+
+    async def _call_handlers(self, context: PassContext) -> None:
+        memory, self._context = self._memory, context
+        calls = self._calls = ChangeCalls(context, memory.changes, self._parts.caller)
+        self._is_before_reconcilers = memory.reconcilers is not None and not context.deleting
+        if self._may_show_status():
+            context.show_status(self._assess)
+        try:
+            resuming = memory.changes.resuming
+            is_done = await run_change_handlers(calls, self._seen, resuming, self._rejected)
+            if context.shows_status and has_edited_what_is_watched(context):
+                # It is asked for, since the server may drop the edit, and then no event would come.
+                self._has_follow_up = True
+                self._obj.wake()
+            if is_done and await self._tend_children(context):
+                context.checkpoint.end()
+        finally:
+            # Even after an error, what the earlier handlers did is kept, to be written.
+            await context.end_calls()
+
+    async def _tend_children(self, context: PassContext) -> bool:
+        """Whether the object may go. Deletion handlers may need the children, so those go last."""
+        if (reconcilers := self._memory.reconcilers) is None:
+            return True
+        if context.deleting:
+            if not any(blocks_deletion(it, context.ledger) for it in self._handlers.changes):
+                await reconcilers.release_children(self._seen.body)
+            return not reconcilers.has_unowned_children
+        self._has_unreconciled = not await reconcilers.run_due(context, self._rejected)
+        if not reconcilers.was_cut_short:
+            self._is_before_reconcilers = False
+            await reconcilers.review_children(is_valid=not self._rejected)
+        return True
+
+    async def _finish(self, context: PassContext) -> None:
+        obj, calls, before = self._obj, self._calls, self._obj.raw
+        assert calls is not None
+        await context.send()
+        self.close()
+        self._ledger, self._has_written = context.ledger, obj.raw is not before
+        delays = [0.0] if context.was_blocked else []
+        if calls.next_retry is not None:
+            delays.append(max(0.0, calls.next_retry - self._parts.clock.now()))
+        if unsaved := self._memory.state.unsaved:
+            delays.append(growing_delay(unsaved[1], 1, 300))
+        self.delay = min(delays, default=None)
+        self.result = (
+            "error" if context.has_errors else "requeue_after" if self.delay else "success"
+        )
+        if calls.failures and context.checkpoint.held and not obj.released:
+            self._explain_hold(context.ledger)
+
+    def _explain_hold(self, ledger: Ledger) -> None:
+        for group in self._handlers.changes:
+            if (
+                blocks_deletion(group, ledger)
+                and ledger.records[group.key].progress is Progress.FAILED
+            ):
+                self._obj.logger.error(
+                    "It is not deleted, because %r has failed. Edit or annotate it to run the "
+                    "handler again, or remove the finalizer %s to let it go.",
+                    *(group.key, self._memory.finalizer.name),
+                )
+
+    def _may_show_status(self) -> bool:
+        """An object that no handler selects may be another operator's, so it is left alone."""
+        obj, seen, handlers = self._obj, self._seen, self._handlers
+        if obj.status is None:
+            return False
+        is_known = obj.status.work is not None
+        if handlers.claims_all or self._rejected:
+            is_claimed = True
+        elif obj.deleting and is_known:
+            is_claimed = seen.has_wanted_metadata()
+        else:
+            is_claimed = seen.is_claimed(handlers.claiming, is_known=is_known)
+        if is_claimed:
+            obj.status.claim()
+        return is_claimed or obj.status.let_go(seen.body["metadata"].get("generation", 0))
+
+    async def _show_idle(self) -> None:
+        """The standard status of an object for which no handler runs in this pass."""
+        obj, keeper = self._obj, self._obj.status
+        if keeper and self._may_show_status() and (keeper.work or not obj.deleting):
+            generation = self._seen.body["metadata"].get("generation", 0)
+            keeper.pass_idle(Work(generation, self._invalidity(), is_deleting=obj.deleting))
+            await self._parts.sender.send(obj, Outbox())
+
+    def _invalidity(self) -> Failure | None:
+        rejection = self._obj.rejection
+        return None if rejection is None else Failure(FailureReason.INVALID, "", rejection)
+
+    def _assess(self) -> Work | None:
+        """None if the object is about to go, or if the pass was cut short before any work."""
+        context, keeper, reconcilers = self._context, self._obj.status, self._memory.reconcilers
+        assert context is not None and keeper is not None
+        checkpoint, ledger = context.checkpoint, context.ledger
+        finalizers = context.first_body["metadata"].get("finalizers", ())
+        if checkpoint.may_release() and checkpoint.held.issuperset(finalizers):
+            return None
+        has_started = context.is_running or context.has_worked or self._rejected
+        if self._is_before_reconcilers and not has_started:
+            return None
+        records = unfinished_records(self._handlers.changes, ledger, deleting=context.deleting)
+        states = reconcilers.states if reconcilers and not context.deleting else []
+        failures = [*ledger.failures(records), keeper.unrecorded_at(context.generation)]
+        failure = gravest([*failures, self._invalidity(), *(it.failure for it in states)])
+        is_busy = context.is_running or self._is_before_reconcilers or self._has_unreconciled
+        waiting = [it for it in states if it.is_waiting]
+        return Work(
+            context.generation,
+            failure,
+            is_unfinished=is_busy or bool(records and not failure),
+            is_deleting=context.deleting,
+            is_maintained=bool(states),
+            is_held=bool(waiting),
+            held_by=next((it.key for it in waiting if it.handler.filters_objects), ""),
+            has_follow_up=self._has_follow_up,
+        )

@@ -1,0 +1,1 @@
+"""Reconcilers: when each is due, and one run of it."""

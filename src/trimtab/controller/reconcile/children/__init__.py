@@ -1,0 +1,1 @@
+"""Makes a reconciler's children what their manifests say, and prunes them."""

@@ -1,0 +1,261 @@
+"""Brings one child to what its manifest says, with no request if it is that already."""
+
+import contextlib
+from collections.abc import Collection
+from typing import Final
+
+import msgspec
+
+from trimtab.client.errors import (
+    APIError,
+    ConflictError,
+    InvalidError,
+    refuses_content,
+)
+from trimtab.client.wire import parse_body, parse_header
+from trimtab.controller.reconcile.children.adoption import check_rights
+from trimtab.controller.reconcile.children.dropping import find_dropped, take_dropped
+from trimtab.controller.reconcile.children.family import Family
+from trimtab.controller.reconcile.children.fights import note_repair
+from trimtab.controller.reconcile.children.index import Settled
+from trimtab.controller.reconcile.children.recreating import (
+    address_refusal,
+    creation_refusal,
+    passing_update,
+    reason_to_keep,
+)
+from trimtab.controller.reconcile.children.requests import ChildRequests, Live
+from trimtab.controller.reconcile.reconciler_state import ReconcilerState
+from trimtab.errors import ChildError, Pending
+from trimtab.kube.apply.clashes import clearings, keyless_items
+from trimtab.kube.apply.drift import Difference, Evidence, differences, suspects
+from trimtab.kube.apply.immutables import (
+    ignored_change,
+    is_denial,
+    refuses_resizing,
+    says_immutable,
+)
+from trimtab.scheduling.clock import Clock
+from trimtab.values.json import Json
+
+_RACES: Final = 5
+
+
+class EnsureOptions(msgspec.Struct, frozen=True):
+    """What `ensure` was allowed to do."""
+
+    adopt: bool
+    recreate: bool
+    keep: bool
+
+
+class Convergence:
+    """One call of `ensure`. A step that returns None has the whole begin again."""
+
+    def __init__(
+        self,
+        family: Family,
+        state: ReconcilerState,
+        siblings: Collection[str],
+        requests: ChildRequests,
+        options: EnsureOptions,
+        clock: Clock,
+    ) -> None:
+        self._family, self._state, self._siblings = family, state, siblings
+        self._requests, self._wanted, self._options = requests, requests.wanted, options
+        self._clock = clock
+        self.has_written = False
+
+    async def run(self) -> Json:
+        """Returns the child as it now is, which may be an old one that is being deleted."""
+        for _ in range(_RACES):
+            if (live := await self._attempt()) is not None:
+                return live.body
+        raise Pending(f"others keep editing {self._wanted}", delay=1)
+
+    async def _attempt(self) -> Live | None:
+        wanted = self._wanted
+        child = self._family.watches.index.find(wanted.resource, *wanted.place)
+        with contextlib.suppress(ConflictError):
+            if child is None:
+                return await self._create()
+            return await self._update(Live(child.raw, child.body(), child))
+        # The watch is behind, or the object lacks our label.
+        live = await self._requests.read()
+        if child is not None and (live is None or live.body["metadata"]["uid"] != child.header.uid):
+            child.set_doomed(True)
+        with contextlib.suppress(ConflictError):
+            return live and await self._update(live)
+        return None
+
+    async def _create(self) -> Live:
+        self._family.check_parent()
+        try:
+            return await self._apply(None)
+        except APIError as error:
+            if not _is_refusal(error):
+                raise
+            raise self._refused(error) from error
+
+    async def _update(self, live: Live) -> Live | None:
+        wanted, requests = self._wanted, self._requests
+        check_rights(
+            self._family,
+            self._state,
+            self._siblings,
+            wanted.mark,
+            live.body,
+            adopt=self._options.adopt,
+        )
+        if live.body["metadata"].get("deletionTimestamp"):
+            return live
+        mark = requests.marks.read(live.body)
+        is_applied = mark is not None and mark.digest == wanted.mark.digest
+        if is_applied and not self._family.marks.left_on(live.body):
+            return await self._repair(live)
+        self._family.check_parent()
+        dropped = find_dropped(self._family.marks, wanted, live)
+        if not is_applied and (why := ignored_change(wanted.manifest, live.body, dropped.named)):
+            return await self._recreate(live, why)
+        try:
+            live = await take_dropped(requests, live, dropped)
+            return await self._apply(live)
+        except APIError as error:
+            return await self._overcome(live, error)
+
+    async def _repair(self, live: Live) -> Live | None:
+        """For a child to which this very manifest has been applied."""
+        settled = live.child and live.child.settled
+        if settled and settled.manifest_id != self._wanted.manifest_id:
+            settled = None
+        if settled and settled.raw is live.raw:
+            return live
+        found = self._differences(live.body)
+        if not found:
+            return self._settle(live, None)
+        if not settled:
+            drift = suspects(found, live.body, self._requests.marks.manager)
+        elif settled.differences is None:
+            drift = found - self._differences(parse_body(settled.raw, self._wanted.resource))
+        else:
+            drift = found - settled.differences
+        if not drift:
+            return self._settle(live, found)
+        self._family.check_parent()
+        try:
+            repaired = await self._apply(live)
+        except APIError as error:
+            is_certain = settled or any(it.evidence is Evidence.TAKEN for it in drift)
+            if not is_certain and _is_about_immutables(error):
+                # Nobody else can have changed it either, so a webhook did when it was created.
+                return self._settle(live, found)
+            return await self._overcome(live, error)
+        if repaired.version != live.version:
+            now = self._clock.monotonic()
+            note_repair(self._family, self._state, self._wanted, live.body, drift, now)
+        return repaired
+
+    async def _apply(self, over: Live | None) -> Live:
+        live = await self._requests.apply(over)
+        self.has_written = True
+        if live.child is None:
+            self._state.watched_changed()
+        return self._settle(live, None)
+
+    async def _overcome(self, live: Live, error: APIError) -> Live | None:
+        """The server has refused an update. Is it the manifest, others' fields, or the change?"""
+        requests = self._requests
+        if not (_is_about_immutables(error) or refuses_resizing(error.message)):
+            if (edits := keyless_items(error.message)) and await self._clear(live, edits):
+                return None
+            if not _is_refusal(error):
+                raise error
+            if not isinstance(error, InvalidError):
+                raise self._refused(error) from error
+            if isinstance(await creation_refusal(requests, live), InvalidError):
+                raise self._refused(error) from error
+            if await self._make_room(live, error.causes):
+                return None
+            if is_denial(error.message):  # It may have reasons that a deletion must not get around.
+                raise self._refused(error) from error
+        if isinstance(error, InvalidError) and not is_denial(error.message):
+            dropped = find_dropped(self._family.marks, self._wanted, live).roots
+            if (patch := await passing_update(requests, live, dropped)) and await self._clear(
+                live, patch
+            ):
+                return None
+        if why := reason_to_keep(requests, live, error):
+            raise ChildError(f"{self._wanted} can't be changed like that. {why} {error}") from error
+        # It could be created so, but not changed so. That is immutable, whatever the words.
+        return await self._recreate(live, str(error))
+
+    async def _make_room(self, live: Live, causes: list[dict[str, str]]) -> bool:
+        """For a manifest that is invalid only together with what others have set."""
+        wanted, requests = self._wanted, self._requests
+        dropped = find_dropped(self._family.marks, wanted, live)
+        faulted = [it.get("field", "") for it in causes]
+        if (await take_dropped(requests, live, dropped, faulted)).version != live.version:
+            return True
+        for edits in clearings(wanted.manifest, live.body, causes):
+            if await self._clear(live, edits):
+                return True
+        return False
+
+    async def _clear(self, live: Live, edits: list[Json]) -> bool:
+        """False if the server refuses that patch, or if it changes nothing."""
+        try:
+            patched = await self._requests.patch(live, *edits)
+        except APIError as error:
+            if not _is_refusal(error):
+                raise
+            return False
+        if patched.version == live.version:
+            return False
+        # The patch made us own these fields through an Update entry. Remove that entry, so that
+        # the apply is their only owner.
+        own = (self._requests.marks.manager, "Update")
+        entries = patched.body["metadata"].get("managedFields") or ()
+        others = (it for it in entries if (it.get("manager"), it.get("operation")) != own)
+        await self._requests.set_managed_fields(patched, *others)
+        return True
+
+    async def _recreate(self, live: Live, why: str) -> Live | None:
+        wanted, requests = self._wanted, self._requests
+        if not self._options.recreate:
+            raise ChildError(
+                f"{wanted} can't be changed like that. Undo the change, or pass recreate=True to "
+                f"have it deleted and made again. {why}"
+            )
+        refusal = await creation_refusal(requests, live) or await address_refusal(requests, live)
+        if refusal:
+            raise self._refused(refusal)
+        await self._family.delete(wanted.resource, parse_header(live.raw))
+        self.has_written = True
+        return None
+
+    def _differences(self, body: Json) -> frozenset[Difference]:
+        wanted, manager = self._wanted, self._requests.marks.manager
+        return differences(wanted.manifest, body, manager, is_custom=wanted.resource.is_custom)
+
+    def _settle(self, live: Live, found: frozenset[Difference] | None) -> Live:
+        if live.child is not None:
+            live.child.settle(Settled(self._wanted.manifest_id, live.raw, found))
+        return live
+
+    def _refused(self, why: object) -> ChildError:
+        return ChildError(f"The server refuses {self._wanted}: {why}")
+
+
+def _is_refusal(error: APIError) -> bool:
+    """Whether sending the same again can't help. A conflict only means that someone was faster."""
+    return refuses_content(error) and not isinstance(error, ConflictError)
+
+
+def _is_about_immutables(error: APIError) -> bool:
+    if not _is_refusal(error):
+        return False
+    # A validation's message also has the names of fields, which may hold any word.
+    messages = [it.get("message", "") for it in error.causes]
+    if not messages or is_denial(error.message):
+        messages.append(error.message)
+    return any(map(says_immutable, messages))

@@ -1,0 +1,160 @@
+"""One run of one reconciler, as far as children go: what it ensures, and what is then pruned."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from trimtab.controller.reconcile.children.converging import Convergence, EnsureOptions
+from trimtab.controller.reconcile.children.family import Family
+from trimtab.controller.reconcile.children.generated_names import GeneratedName
+from trimtab.controller.reconcile.children.manifests import prepare
+from trimtab.controller.reconcile.children.requests import ChildRequests, Wanted
+from trimtab.controller.reconcile.reconciler_state import ReconcilerState
+from trimtab.errors import ChildError
+from trimtab.kube.apply.unset_fields import leave_to_server, unset_fields
+from trimtab.kube.readiness import allows_status
+from trimtab.kube.resources import Resource, Selector
+from trimtab.scheduling.clock import Clock
+from trimtab.state.child_marks import VERSION, Mark, address_of, owner_reference, title_of
+from trimtab.state.digests import digest
+from trimtab.values.json import Json
+
+
+class Ensurer:
+    def __init__(
+        self,
+        family: Family,
+        state: ReconcilerState,
+        siblings: Collection[str],
+        parent: Json,
+        clock: Clock,
+    ) -> None:
+        """`parent` is the body that the reconciler is given."""
+        self._family, self._state, self._siblings = family, state, siblings
+        self._parent, self._clock = parent, clock
+        self._watches, self._header = family.watches, family.parent.header
+        # Those of its `owns=` that the cluster has.
+        self._owned = family.parent.kind.owned.get(state.handler, [])
+        # The digest of each one's manifest.
+        self._ensured: dict[tuple[str, str | None, str], str] = {}
+        # The version of each child that this run has seen, by UID.
+        self.seen: dict[str, str] = {}
+        self.has_written = False
+        self.has_failed = False
+        # Calls of `ensure` that have not ended.
+        self.unfinished = 0
+        # A child that must be gone before it can be made again.
+        self.leaving: str | None = None
+        self._is_over = False
+
+    def end(self) -> None:
+        """The reconciler has returned."""
+        self._is_over = True
+
+    async def check_watches(self) -> None:
+        """Raises unless all that the reconciler depends on has been listed."""
+        elsewhere = self._family.marks.own.namespaces(self._parent)
+        await self._watches.check(self._owned, self._state.handler, elsewhere)
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        """For the length of one call of `ensure`, which `expect` has announced."""
+        try:
+            yield
+        finally:
+            self.unfinished -= 1
+
+    def expect(self) -> None:
+        """Counted before it is awaited, so that a forgotten `await` gets no child pruned."""
+        self.unfinished += 1
+
+    async def allows_status(self, child: Json) -> bool:
+        """Whether the schema of that child's custom kind has a status."""
+        group, _, version = child["apiVersion"].rpartition("/")
+        resource = await self._family.reads.find(Selector(group, version, kind=child["kind"]))
+        return allows_status(await self._watches.schema_of(resource))
+
+    async def ensure(self, given: Any, options: EnsureOptions) -> Json:
+        if self._is_over:
+            raise RuntimeError("`children` works only until its reconciler returns.")
+        try:
+            return await self._ensure(given, options)
+        except BaseException:
+            # The reconciler may catch it, but what it meant to ensure is then not known.
+            self.has_failed = True
+            raise
+
+    async def _ensure(self, given: Any, options: EnsureOptions) -> Json:
+        family, watches = self._family, self._watches
+        resource, manifest, stem = await prepare(
+            given, family.reads, self._header, self._state.handler, self._owned
+        )
+        store = await watches.store_for(resource, manifest["metadata"].get("namespace"))
+        if stem is not None:
+            await self._inherit_name(resource, manifest["metadata"], stem, options)
+        mark = await self._put_marks_on(resource, manifest, options)
+        # After the digest, so that a child's mark does not depend on which defaults its CRD has.
+        unset = unset_fields(given, manifest) if resource.is_custom else []
+        left = unset and leave_to_server(manifest, unset, await watches.schema_of(resource))
+        wanted = Wanted(
+            resource, manifest, mark, digest(left, mark.digest) if left else mark.digest
+        )
+        requests = ChildRequests(family.reads, family.writer, family.marks.own, store, wanted)
+        convergence = Convergence(
+            family, self._state, self._siblings, requests, options, self._clock
+        )
+        try:
+            live = await convergence.run()
+        except ChildError:
+            if left:  # The CRD may have lost a default since we read it.
+                watches.forget_schema(resource)
+            raise
+        finally:
+            self.has_written = self.has_written or convergence.has_written
+        metadata = live["metadata"]
+        self.seen[metadata["uid"]] = metadata["resourceVersion"]
+        if metadata.get("deletionTimestamp"):
+            self.leaving = f"waiting for the old {wanted} to go"
+        return live
+
+    async def _inherit_name(
+        self, resource: Resource, metadata: Json, stem: str, options: EnsureOptions
+    ) -> None:
+        parent, namespace = address_of(self._parent), metadata.get("namespace")
+        generated = GeneratedName(self._family, self._state, parent, resource, namespace, stem)
+        if (first := await generated.first_owner(keep=options.keep)) != self._header.uid:
+            metadata["name"] = generated.name_for(first)
+            metadata.setdefault("annotations", {})[self._family.marks.own.first_owner] = first
+
+    async def _put_marks_on(
+        self, resource: Resource, manifest: Json, options: EnsureOptions
+    ) -> Mark:
+        """Also gives the parent the finalizer or the note that such a child needs."""
+        namespace = manifest["metadata"].get("namespace")
+        uid, own_namespace = self._header.uid, self._header.namespace
+        mark = Mark(VERSION, uid, address_of(self._parent), self._state.key, address_of(manifest))
+        mark.keep = options.keep
+        may_be_owned = own_namespace in (None, namespace)
+        owner = owner_reference(self._parent) if may_be_owned and not options.keep else None
+        self._family.marks.own.put_on(manifest, mark, owner)
+        key = (resource.name, namespace, manifest["metadata"]["name"])
+        if self._ensured.setdefault(key, mark.digest) != mark.digest:
+            title = title_of(resource.kind, *key[1:])
+            raise ChildError(f"It ensures {title} twice, differently. Give each its own name.")
+        if not (may_be_owned or options.keep) or self._watches.is_elsewhere(namespace):
+            await self._family.prepare_for(
+                namespace, needs_finalizer=not (may_be_owned or options.keep)
+            )
+        return mark
+
+    async def prune(self) -> None:
+        family, names = self._family, {it.name for it in self._owned}
+        await family.list_former_children(self._owned)
+        for child in family.children():
+            if child.key in self._ensured or child.key[0] not in names or child.is_doomed:
+                continue
+            body = child.body()
+            mark = child.marks.read(body)
+            if mark and mark.reconciler == self._state.key and family.may_delete(body):
+                await family.delete(child.resource, child.header)
+                self.has_written = True

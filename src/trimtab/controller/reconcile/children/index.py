@@ -1,0 +1,124 @@
+"""The watched children, found by their parent's UID or by their own name."""
+
+from collections.abc import Callable, Collection, Iterator
+
+import msgspec
+
+from trimtab.cache.store import Entry, is_later
+from trimtab.client.wire import Header, parse_body
+from trimtab.kube.apply.drift import Difference
+from trimtab.kube.resources import Resource
+from trimtab.state.child_marks import Mark, Marks
+from trimtab.values.json import Json
+
+
+class Settled(msgspec.Struct, frozen=True):
+    """A version of a child that is as an apply of its manifest would leave it."""
+
+    manifest_id: str
+    raw: bytes
+    # What the server and webhooks have made of that manifest. None until it is first needed.
+    differences: frozenset[Difference] | None
+
+
+class Child(Entry):
+    """It puts itself into the index, and keeps its place there right."""
+
+    __slots__ = ("_index", "is_doomed", "is_reported", "marks", "owner", "resource", "settled")
+
+    def __init__(
+        self, index: "ChildIndex", resource: Resource, header: Header, raw: bytes, marks: Marks
+    ) -> None:
+        super().__init__(header, raw)
+        self._index, self.resource = index, resource
+        # The operator's, or those of an earlier name of it. Only the first are watched.
+        self.marks = marks
+        # Its parent's UID.
+        self.owner = (header.labels or {}).get(marks.label, "")
+        # We have deleted it, though the watch may not have said so yet.
+        self.is_doomed = False
+        # A warning has said that its reconciler is gone.
+        self.is_reported = False
+        self.settled: Settled | None = None
+        index.add(self)
+
+    @property
+    def key(self) -> tuple[str, str | None, str]:
+        return self.resource.name, self.header.namespace, self.header.name
+
+    def body(self) -> Json:
+        return parse_body(self.raw, self.resource)
+
+    def mark(self) -> Mark | None:
+        return self.marks.read(self.body())
+
+    def set_doomed(self, is_doomed: bool) -> None:
+        self.is_doomed = is_doomed
+
+    def note_reported(self) -> None:
+        self.is_reported = True
+
+    def settle(self, settled: Settled) -> None:
+        self.settled = settled
+
+    def hold(self, header: Header, raw: bytes) -> None:
+        super().hold(header, raw)
+        if (before := self.owner) != (now := (header.labels or {}).get(self.marks.label)):
+            self._index.remove(self)
+            self.owner = now or ""
+            self._index.add(self)
+            self._index.tell(before, self)
+
+    def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
+        if self.gone:
+            self._index.remove(self)
+        if is_news and event is not None:
+            self._index.tell(self.owner, self)
+
+
+class ChildIndex:
+    def __init__(self, own_marks: Marks, tell: Callable[[str, Child], None]) -> None:
+        """`tell` is given a parent's UID, and its child that has changed."""
+        self.tell = tell
+        self._own_marks = own_marks
+        self._by_owner: dict[str, list[Child]] = {}
+        self._by_name: dict[tuple[Resource, str | None, str], Child] = {}
+        # The children that still have the marks of an earlier name of the operator, by UID.
+        self._former: dict[str, Child] = {}
+
+    def children_of(self, uid: str) -> list[Child]:
+        return [it for it in self._by_owner.get(uid, ()) if not it.is_doomed]
+
+    def find(self, resource: Resource, namespace: str | None, name: str) -> Child | None:
+        child = self._by_name.get((resource, namespace, name))
+        return None if child is None or child.is_doomed else child
+
+    def children_of_others(self, uids: Collection[str]) -> Iterator[Child]:
+        for uid in [it for it in self._by_owner if it not in uids]:
+            yield from self.children_of(uid)
+
+    def has_former(self, uid: str) -> bool:
+        return uid in self._former
+
+    def add(self, child: Child) -> None:
+        header = child.header
+        self._by_owner.setdefault(child.owner, []).append(child)
+        if child.marks is not self._own_marks:
+            self._former[header.uid] = child
+            return
+        if (taken_over := self._former.pop(header.uid, None)) is not None:
+            self.remove(taken_over)
+        key = (child.resource, header.namespace, header.name)
+        # A slow watch may tell of a namesake that has gone since.
+        other = self._by_name.get(key)
+        if other is None or is_later(header.resource_version, other.header.resource_version):
+            self._by_name[key] = child
+
+    def remove(self, child: Child) -> None:
+        key = (child.resource, child.header.namespace, child.header.name)
+        if self._by_name.get(key) is child:
+            del self._by_name[key]
+        if child in (siblings := self._by_owner.get(child.owner, [])):
+            siblings.remove(child)
+            if not siblings:
+                del self._by_owner[child.owner]

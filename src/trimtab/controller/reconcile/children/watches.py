@@ -1,0 +1,280 @@
+"""The watches behind `owns=` and `watches=`. Each is shared by all reconcilers that need it."""
+
+import asyncio
+import contextvars
+import functools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from trimtab.cache.informer import Informer
+from trimtab.cache.labelled_store import LabelledStore
+from trimtab.cache.reads import Reads
+from trimtab.cache.store import Entry, Store
+from trimtab.client.wire import Header, parse_body, parse_header
+from trimtab.controller.reconcile.children.index import Child, ChildIndex
+from trimtab.errors import TrimtabError
+from trimtab.handlers.arguments.views import Body
+from trimtab.handlers.calling.objects import AnyObject
+from trimtab.handlers.registry import Handler
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource
+from trimtab.state.child_marks import Marks, OperatorMarks
+from trimtab.values.json import Json
+from trimtab.values.text import redact
+
+Name = tuple[str | None, str]
+Place = tuple[Resource, str | None]
+
+logger = logging.getLogger("trimtab.objects")
+
+
+class Parent(Protocol):
+    """An object of a kind that has a reconciler."""
+
+    @property
+    def obj(self) -> AnyObject: ...
+    def child_changed(self, child: Child) -> None: ...
+    def watched_changed(self, handler: Handler) -> None: ...
+
+
+class Interest(msgspec.Struct, frozen=True):
+    """One entry of one reconciler's `watches=`."""
+
+    handler: Handler
+    parents: Resource
+    function: Callable[[Any], Any]
+
+
+# Which parent each entry of `watches=` has said that an object concerns.
+Concerns = tuple[tuple[Interest, Name], ...]
+
+
+class _Watched(Entry):
+    """It keeps no body, only whom that concerned, so that they also hear when it stops to."""
+
+    __slots__ = ("_concerned", "_resource", "_watches")
+
+    def __init__(
+        self, watches: "ChildWatches", resource: Resource, header: Header, _: bytes
+    ) -> None:
+        super().__init__(header, b"")
+        self._watches, self._resource = watches, resource
+        self._concerned: Concerns = ()
+
+    def hold(self, header: Header, raw: bytes) -> None:
+        self.header = header
+
+    def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
+        before = self._concerned
+        if raw:
+            self._concerned = self._watches.concerns_of(self._resource, self.header, raw)
+        if event is not None:
+            self._watches.wake({*before, *self._concerned}, self.header.namespace)
+
+
+class ChildWatches:
+    def __init__(self, reads: Reads, marks: OperatorMarks, namespaces: Namespaces) -> None:
+        self.marks = marks
+        self.index = ChildIndex(marks.own, self._tell)
+        self._reads, self._namespaces = reads, namespaces
+        # By UID and by name.
+        self._parents: dict[str, Parent] = {}
+        self._named: dict[tuple[Resource, str | None, str], Parent] = {}
+        self._owned: dict[Place, Informer] = {}
+        self._watched: dict[Place, Informer] = {}
+        self._interests: dict[Resource, list[Interest]] = {}
+        self._tasks: dict[Informer, asyncio.Task[None]] = {}
+        self._complaints: set[object] = set()
+        self._listed: set[tuple[Marks, Resource, str | None]] = set()
+        self._schemas: dict[Resource, Json] = {}
+        # So that many parents make one request for a list or a schema between them.
+        self._reading = asyncio.Lock()
+
+    @property
+    def informers(self) -> list[Informer]:
+        return list(self._tasks)
+
+    @property
+    def resources(self) -> set[Resource]:
+        """Those whose watches have not met a 404."""
+        places = (*self._owned.items(), *self._watched.items())
+        return {resource for (resource, _), informer in places if not informer.is_missing}
+
+    def adopt(self, parent: Parent) -> None:
+        self._parents[parent.obj.header.uid] = self._named[_name_of(parent)] = parent
+
+    def disown(self, parent: Parent) -> None:
+        if self._parents.get(uid := parent.obj.header.uid) is parent:
+            del self._parents[uid]
+        if self._named.get(name := _name_of(parent)) is parent:
+            del self._named[name]
+
+    def has_parent(self, uid: str) -> bool:
+        return uid in self._parents
+
+    def orphans(self) -> Iterator[Child]:
+        """The children whose parents this process does not know."""
+        return self.index.children_of_others(self._parents)
+
+    def is_elsewhere(self, namespace: str | None) -> bool:
+        """Whether the watches that every start opens would miss a child there."""
+        names = self._namespaces.names
+        return bool(namespace and names and namespace not in names)
+
+    def namespaces_of(self, resource: Resource, elsewhere: Sequence[str]) -> tuple[str | None, ...]:
+        """Where a parent's children of that kind may be. None stands for everywhere."""
+        served = self._namespaces.watched(is_namespaced=resource.namespaced)
+        return (*served, *(elsewhere if served != (None,) else ()))
+
+    async def adjust(
+        self,
+        owned: Iterable[Resource],
+        interests: dict[Resource, list[Interest]],
+        served: set[Resource],
+    ) -> None:
+        """Returns once each new watch has listed, or has said why it can't."""
+        self._interests = interests
+        self._schemas.clear()
+        for informers in (self._owned, self._watched):
+            for place in [
+                it for it in informers if it[0] not in served and informers[it].is_missing
+            ]:
+                informer = informers.pop(place)
+                self._tasks.pop(informer).cancel()
+                for uid in list(informer.store.entries):
+                    informer.store.remove(uid)
+        for resource in owned:
+            for namespace in self.namespaces_of(resource, ()):
+                self._owned_at(resource, namespace)
+        for resource in interests:
+            for namespace in self.namespaces_of(resource, ()):
+                if (resource, namespace) not in self._watched:
+                    store = Store(functools.partial(_Watched, self, resource))
+                    self._watched[resource, namespace] = self._start(resource, namespace, store)
+        for informer in self.informers:
+            await informer.tried.wait()
+
+    async def store_for(self, resource: Resource, namespace: str | None) -> LabelledStore[Child]:
+        """Raises unless it holds all that exists."""
+        is_narrow = resource.namespaced and self._namespaces.names
+        informer = self._owned_at(resource, namespace if is_narrow else None)
+        await _has_listed(informer)
+        assert isinstance(informer.store, LabelledStore)
+        return informer.store
+
+    async def check(
+        self, owned: Iterable[Resource], handler: Handler, elsewhere: list[str]
+    ) -> None:
+        """Raises unless all that a reconciler depends on has been listed."""
+        for resource in owned:
+            for namespace in self.namespaces_of(resource, elsewhere):
+                await self.store_for(resource, namespace)
+        for (resource, _), informer in list(self._watched.items()):
+            if any(it.handler is handler for it in self._interests.get(resource, ())):
+                await _has_listed(informer)
+
+    async def list_former(self, marks: Marks, resource: Resource, elsewhere: list[str]) -> None:
+        """Adds the children of an earlier name to the index.
+
+        One list for each place is enough, since nobody makes more of them.
+        """
+        for namespace in self.namespaces_of(resource, elsewhere):
+            if (place := (marks, resource, namespace)) in self._listed:
+                continue
+            async with self._reading:
+                if place in self._listed:
+                    continue
+                for raw in await self._reads.list(resource, namespace, labels=marks.label):
+                    header = parse_header(raw)
+                    is_taken_over = self.index.find(resource, header.namespace, header.name)
+                    if not (is_taken_over or self.index.has_former(header.uid)):
+                        Child(self.index, resource, header, raw, marks)
+                self._listed.add(place)
+
+    async def schema_of(self, resource: Resource) -> Json:
+        """That of a custom kind of children. It is empty if we may not read it."""
+        if resource not in self._schemas:
+            async with self._reading:
+                if resource not in self._schemas:
+                    self._schemas[resource] = await self._reads.schema(resource) or {}
+        return self._schemas[resource]
+
+    def forget_schema(self, resource: Resource) -> None:
+        self._schemas.pop(resource, None)
+
+    async def stop(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
+
+    def concerns_of(self, resource: Resource, header: Header, raw: bytes) -> Concerns:
+        """Asks the functions in `watches=` about a watched object."""
+        interests = self._interests.get(resource, ())
+        return tuple(
+            (it, name) for it in interests for name in self._ask(it, resource, header, raw)
+        )
+
+    def wake(self, concerns: Iterable[tuple[Interest, Name]], usual_namespace: str | None) -> None:
+        for interest, (namespace, name) in concerns:
+            namespace = (namespace or usual_namespace) if interest.parents.namespaced else None
+            if (parent := self._named.get((interest.parents, namespace, name))) is not None:
+                parent.watched_changed(interest.handler)
+
+    def _ask(
+        self, interest: Interest, resource: Resource, header: Header, raw: bytes
+    ) -> list[Name]:
+        body: Json = {}
+        try:
+            body = parse_body(raw, resource)
+            names = list(interest.function(Body(body)) or ())
+            if not all(isinstance(it, tuple | list) and len(it) == 2 for it in names):
+                raise TypeError("it must return a list of (namespace, name) pairs")
+            return [(namespace and str(namespace), str(name)) for namespace, name in names]
+        except Exception as error:
+            secrets = (body.get("data") or {}).values() if resource.is_secret else ()
+            if (key := (interest, type(error))) not in self._complaints:
+                self._complaints.add(key)
+                logger.error(
+                    "%s misses changes to %s %s, because its function in watches= failed: %s",
+                    *(interest.handler, resource.kind, header.name),
+                    redact(f"{type(error).__name__}: {error}", secrets),
+                )
+            return []
+
+    def _tell(self, owner: str, child: Child) -> None:
+        if (parent := self._parents.get(owner)) is not None:
+            parent.child_changed(child)
+
+    def _owned_at(self, resource: Resource, namespace: str | None) -> Informer:
+        if (resource, namespace) not in self._owned:
+            marks = self.marks.own
+            store = LabelledStore(functools.partial(Child, self.index, resource, marks=marks))
+            self._owned[resource, namespace] = self._start(resource, namespace, store, marks.label)
+        return self._owned[resource, namespace]
+
+    def _start(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        store: Store[Any],
+        labels: str | None = None,
+    ) -> Informer:
+        informer = self._reads.informer(resource, namespace, store, labels)
+        # Not in the context of whichever handler needed it first.
+        self._tasks[informer] = asyncio.create_task(informer.run(), context=contextvars.Context())
+        return informer
+
+
+def _name_of(parent: Parent) -> tuple[Resource, str | None, str]:
+    return parent.obj.kind.resource, parent.obj.header.namespace, parent.obj.header.name
+
+
+async def _has_listed(informer: Informer) -> None:
+    if not informer.has_listed:
+        await informer.tried.wait()
+        if not informer.has_listed:
+            raise TrimtabError(f"Can't watch {informer}. {informer.problem}")

@@ -1,0 +1,245 @@
+"""What is known, in memory only, of one reconciler on one object: above all, when it is due."""
+
+import random
+from typing import Final
+
+import msgspec
+
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.reconcile.backoff import FIRST_BACKOFF, LoopDamper, Repairs, backoff
+from trimtab.controller.reconcile.children.index import Child
+from trimtab.handlers.registry import Handler
+from trimtab.handlers.retries import NO_RETRIES, SHORTEST_RETRY, Retries, Verdict, failure_of
+from trimtab.kube.standard_status import Failure, FailureReason
+from trimtab.scheduling.alarm import Alarm
+from trimtab.scheduling.clock import Clock
+from trimtab.scheduling.queue import Priority
+from trimtab.state.records import Progress
+
+# A burst of events is over after this long without one. A missing child can't wait as long.
+_QUIET: Final = 0.03
+_QUIET_AFTER_DELETION: Final = 0.005
+_LONGEST_BURST: Final = 0.5
+# How surely a run caused what woke it again.
+_SURELY: Final = 1.0
+_PERHAPS: Final = 0.5
+_HARDLY: Final = 0.1
+_WORTH_A_WARNING: Final = 1.0
+
+
+class RunResult(msgspec.Struct, frozen=True):
+    """What came of one run."""
+
+    verdict: Verdict
+    retries: Retries
+    # The version of each child that it saw, by UID.
+    seen: dict[str, str]
+    # It neither raised, nor had an `ensure` fail.
+    is_whole: bool
+    # Whether it wrote a child, and whether it patched the object outside `status`.
+    has_written: bool
+    has_patched: bool
+    # It reported `ready=False`, or an old child has yet to go.
+    is_waiting: bool
+    # If something is in its way that no watch shows, the seconds until it looks again.
+    looks_again_in: float | None
+
+
+class ReconcilerState:
+    __slots__ = (
+        "_alarm",
+        "_blame",
+        "_burst",
+        "_burst_began",
+        "_clock",
+        "_damper",
+        "_dirty",
+        "_failures",
+        "_fingerprint",
+        "_first_owners",
+        "_has_written",
+        "_is_due",
+        "_is_prompted",
+        "_is_running",
+        "_obj",
+        "_postponed",
+        "_repairs",
+        "failure",
+        "handler",
+        "is_routine",
+        "is_waiting",
+        "key",
+        "message",
+        "retries",
+        "seen",
+    )
+
+    def __init__(self, obj: ControlledObject, key: str, handler: Handler, clock: Clock) -> None:
+        self._obj, self.key, self.handler, self._clock = obj, key, handler, clock
+        self.failure: Failure | None = None
+        self.retries = NO_RETRIES
+        # A routine run is one that no edit set off.
+        self.is_routine = self.is_waiting = False
+        # What it reported when it began to wait.
+        keeper = obj.status
+        was_waiting = keeper is not None and keeper.work and keeper.work.is_unfinished
+        self.message = keeper.first_message if keeper and was_waiting else None
+        # Of its last run: each child's version, whether it wrote one, and how likely it is to
+        # have edited the object or something that it watches.
+        self.seen: dict[str, str] = {}
+        self._has_written, self._blame = False, _HARDLY
+        # Of the object as its last run saw it, and of an edit whose run the damper holds back.
+        self._fingerprint: str | None = None
+        self._postponed: str | None = None
+        # Its time has come; something that it watches has changed; it is running.
+        self._is_due = self._is_prompted = self._is_running = False
+        self._failures = 0
+        self._damper = LoopDamper()
+        self._dirty: set[Child] | None = None
+        self._alarm, self._burst, self._burst_began = Alarm(clock), Alarm(clock), 0.0
+        self._repairs: Repairs | None = None
+        self._first_owners: dict[tuple[str, str | None, str], str] | None = None
+
+    @property
+    def repairs(self) -> Repairs:
+        """The fields of its children that it has lately had to put back."""
+        self._repairs = self._repairs or Repairs()
+        return self._repairs
+
+    @property
+    def first_owners(self) -> dict[tuple[str, str | None, str], str]:
+        """For each `generateName` whose child an earlier parent made, that parent's UID."""
+        if self._first_owners is None:
+            self._first_owners = {}
+        return self._first_owners
+
+    def next_backoff(self) -> float:
+        own = self.handler.policy.backoff
+        first = max(FIRST_BACKOFF if own is None else own, SHORTEST_RETRY)
+        return backoff(self._failures + 1, first, random.random())
+
+    # What wakes it.
+
+    def child_changed(self, child: Child) -> None:
+        if any(it.name == child.resource.name for it in self._obj.kind.owned.get(self.handler, ())):
+            self._dirty = self._dirty or set()
+            self._dirty.add(child)
+            self._wake_after_burst(_QUIET_AFTER_DELETION if child.gone else _QUIET)
+
+    def watched_changed(self) -> None:
+        self._is_prompted = True
+        self._wake_after_burst(_QUIET)
+
+    def stop(self) -> None:
+        self._alarm.cancel()
+        self._burst.cancel()
+
+    def has_seen(self, fingerprint: str) -> bool:
+        return fingerprint == self._fingerprint
+
+    def take_turn(self, fingerprint: str) -> bool:
+        """Whether it runs now, on the object with that fingerprint."""
+        is_edited, blame = not self.has_seen(fingerprint), self._take_news()
+        if self._is_prompted or (is_edited and fingerprint != self._postponed):
+            blame = max(blame or 0, self._blame)
+        self._is_prompted, now = False, self._clock.monotonic()
+        if blame is not None:
+            self._damper.woken(now, blame)
+        left = self._damper.time_left(now)
+        if not self._is_due and (blame is None or left > 0):
+            if blame is not None:
+                self._postpone(fingerprint, left)
+            return False
+        if is_edited and self._blame < _SURELY:
+            self.retries, self._failures = NO_RETRIES, 0
+        self.is_routine = not is_edited or self._fingerprint is None
+        self._fingerprint, self._postponed, self._is_due = fingerprint, None, False
+        return True
+
+    # Its runs.
+
+    def call_began(self) -> None:
+        self._is_running = True
+        self._alarm.cancel()
+
+    def call_ended(self) -> None:
+        self._is_running = False
+
+    def hold(self) -> None:
+        """The running call has reported `ready=False`."""
+        self.is_waiting = True
+
+    def book(self, run: RunResult) -> None:
+        self.seen = run.seen if run.is_whole else self.seen | run.seen
+        self._has_written, self.is_waiting = run.has_written, run.is_waiting
+        may_have_edited = "client" in self.handler.callee.arguments or (
+            run.has_written and self.handler.watches
+        )
+        self._blame = _SURELY if run.has_patched else _PERHAPS if may_have_edited else _HARDLY
+        self._damper.run_ended(self._clock.monotonic())
+        self.failure, self.retries = failure_of(self.key, run.verdict), run.retries
+        self._failures = 0 if run.is_whole else self._failures + 1
+        interval = self.handler.timing.interval
+        if run.verdict.progress is Progress.RETRYING:
+            self._run_in(max(run.verdict.delay, SHORTEST_RETRY), Priority.FRESH)
+        elif run.looks_again_in is not None:
+            self._run_in(min(run.looks_again_in, interval or run.looks_again_in))
+            self._failures += run.is_whole
+        else:
+            self._run_in(interval)
+
+    def refused(self, reason: str) -> None:
+        """The server has refused its result or its patch."""
+        self.failure = Failure(FailureReason.FAILED, self.key, reason)
+
+    def remember_message(self, message: str | None) -> None:
+        self.message = message if self.is_waiting or self.failure else None
+
+    def _postpone(self, fingerprint: str, delay: float) -> None:
+        self._postponed = fingerprint
+        self._run_in(delay, Priority.FRESH)
+        if self._damper.delay >= _WORTH_A_WARNING and self._obj.kind.is_first((self.key, "loop")):
+            advice = self.repairs.fight(self._clock.monotonic()) or (
+                "Look for a value that it writes anew each time, or for another controller that "
+                "undoes what it writes."
+            )
+            text = f"{self.handler} keeps waking itself, so it is slowed down. {advice}"
+            self._obj.warn("ReconcileLoop", text)
+
+    def _take_news(self) -> float | None:
+        """How surely its last run caused the news about its children. None if there is none."""
+        dirty, self._dirty = self._dirty or (), None
+        news = [child for child in dirty if self._is_news(child)]
+        if not news:
+            return None
+        return _PERHAPS if self._has_written and not all(it.gone for it in news) else _HARDLY
+
+    def _is_news(self, child: Child) -> bool:
+        """Not the echo of its own write, nor another reconciler's child."""
+        version = self.seen.get(child.header.uid)
+        if version is not None:
+            return child.gone or version != child.header.resource_version
+        mark = child.mark()
+        is_pruned = child.is_doomed or (child.gone and self.failure is None and not self.is_waiting)
+        return mark is not None and mark.reconciler == self.key and not is_pruned
+
+    def _run_in(self, delay: float | None, priority: Priority = Priority.BACKGROUND) -> None:
+        self._alarm.set(delay, self._ring, priority)
+
+    def _ring(self, priority: Priority) -> None:
+        self._is_due = True
+        self._obj.wake(priority)
+
+    def _wake_after_burst(self, quiet: float) -> None:
+        now = self._clock.monotonic()
+        if not self._burst.is_set:
+            self._burst_began = now
+        self._burst.set(
+            max(0.0, min(quiet, self._burst_began + _LONGEST_BURST - now)), self._end_burst
+        )
+
+    def _end_burst(self) -> None:
+        if self._is_prompted or self._is_running or any(map(self._is_news, self._dirty or ())):
+            self._obj.wake()
+        else:
+            self._dirty = None

@@ -1,0 +1,128 @@
+"""One object's reconcilers: which select it, which are due, and what becomes of their children."""
+
+from collections.abc import Collection
+from typing import Final
+
+from trimtab.controller.objects import ControlledObject
+from trimtab.controller.pass_context import PassContext
+from trimtab.controller.reconcile.children.family import Family
+from trimtab.controller.reconcile.children.index import Child
+from trimtab.controller.reconcile.reconciler_state import ReconcilerState
+from trimtab.controller.reconcile.run import ReconcilerRun
+from trimtab.handlers.calling.caller import Caller
+from trimtab.handlers.calling.context import CallContext, snapshot
+from trimtab.handlers.calling.filters import first_selected
+from trimtab.handlers.registry import Handler
+from trimtab.kube.standard_status import Failure, FailureReason
+from trimtab.schema.definitions import ResourceClass
+from trimtab.state.digests import digest
+from trimtab.state.essence import Scope
+from trimtab.values.json import Json
+
+_OUTSIDE_STATUS: Final = Scope()
+
+
+class Reconcilers:
+    __slots__ = ("_by_key", "_caller", "_has_run", "family", "obj", "was_cut_short")
+
+    def __init__(self, obj: ControlledObject, family: Family, caller: Caller) -> None:
+        self.obj, self.family, self._caller = obj, family, caller
+        # Whether the last pass ended before each had its turn.
+        self.was_cut_short = False
+        self._by_key: dict[str, ReconcilerState] = {}
+        self._has_run = False
+
+    @property
+    def states(self) -> list[ReconcilerState]:
+        """Of those that select the object."""
+        return list(self._by_key.values())
+
+    @property
+    def has_unowned_children(self) -> bool:
+        return bool(self.family.has_unowned_children)
+
+    def needs_finalizer(self, body: Json) -> bool:
+        return self.obj.kind.handlers.owns_children and self.family.needs_finalizer(body)
+
+    def child_changed(self, child: Child) -> None:
+        for state in self._by_key.values():
+            state.child_changed(child)
+
+    def watched_changed(self, handler: Handler) -> None:
+        for state in self._by_key.values():
+            if state.handler is handler:
+                state.watched_changed()
+
+    def stop(self) -> None:
+        for state in self._by_key.values():
+            state.stop()
+
+    def close(self) -> None:
+        self.stop()
+        self._by_key.clear()
+
+    async def run_due(self, context: PassContext, rejected: Collection[ResourceClass]) -> bool:
+        """Returns whether each has done its work for the object as it now is."""
+        self._select(context, rejected)
+        self.was_cut_short, is_reconciled = False, True
+        for group in self.obj.kind.handlers.reconcilers:
+            if context.is_interrupted:
+                self.was_cut_short = True
+                break
+            if (state := self._by_key.get(group.key)) is None:
+                continue
+            fingerprint = digest(_OUTSIDE_STATUS.essence(context.body), self.obj.header.uid)
+            if state.take_turn(fingerprint):
+                run = ReconcilerRun(context, state, self.family, self._by_key.keys(), self._caller)
+                is_reconciled = await run.make() and is_reconciled
+            elif not state.has_seen(fingerprint):
+                is_reconciled = False
+        return is_reconciled
+
+    async def review_children(self, *, is_valid: bool) -> None:
+        """After the runs. `is_valid` says that no model rejects the object."""
+        if not self.obj.kind.handlers.owns_children:
+            return
+        states, family = self.states, self.family
+        # A run that failed may have made a child that we have not heard of, or not taken one over.
+        has_failure = any(it.failure for it in states)
+        is_settled = is_valid and bool(states) and not has_failure
+        for state in states if is_settled else ():
+            await family.list_former_children(self.obj.kind.owned.get(state.handler, []))
+        if not has_failure:
+            family.report_abandoned([it.seen for it in states])
+        await family.review(is_settled=is_settled)
+
+    async def release_children(self, body: Json) -> None:
+        if self.family.has_unowned_children:
+            await self.family.release(body)
+
+    def _select(self, context: PassContext, rejected: Collection[ResourceClass]) -> None:
+        obj, states, body, shared = self.obj, self._by_key, context.body, self._caller.shared
+        unfinished, self._has_run = self._unfinished_work(), True
+        for group in obj.kind.handlers.reconcilers:
+            handlers = (it for it in group.handlers if it.model not in rejected)
+            calls = (CallContext(shared, it, obj, snapshot(body)) for it in handlers)
+            # If a filter raises, the run meets the same error, and backs off.
+            call = first_selected(calls, body, if_error=lambda *_: True)
+            if group.key in states and (
+                call is None or states[group.key].handler is not call.handler
+            ):
+                states.pop(group.key).stop()
+            if call is not None and group.key not in states:
+                states[group.key] = ReconcilerState(obj, group.key, call.handler, shared.clock)
+        if obj.status is not None:
+            obj.status.review_selection(obj.kind.handlers.reconcilers, states, unfinished)
+
+    def _unfinished_work(self) -> dict[str, Failure]:
+        """Of each reconciler that has failed, or has said that the object is not ready."""
+        keeper = self.obj.status
+        if keeper is None or not self.obj.kind.handlers.may_abandon_work:
+            return {}
+        if not self._has_run:
+            return {keeper.inherited.handler: keeper.inherited} if keeper.inherited else {}
+        return {
+            key: it.failure or Failure(FailureReason.RETRYING, key, it.message or "")
+            for key, it in self._by_key.items()
+            if it.failure or it.is_waiting
+        }

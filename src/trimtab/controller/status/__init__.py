@@ -1,0 +1,1 @@
+"""Keeps the standard status, and decides when an object is ready."""

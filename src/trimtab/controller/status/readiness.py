@@ -1,0 +1,96 @@
+"""The one place that decides whether an object is ready, as a function of plain facts.
+
+Several tasks write to an object's status. A write may turn it ready only if it carries, or comes
+after, everything that the generation's work has to write.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from trimtab.controller.writes.outbox import Outbox
+from trimtab.kube.standard_status import Facts, Failure, gravest, is_ready
+
+
+class Work(msgspec.Struct, frozen=True):
+    """How far the handlers of a pass have got with one generation."""
+
+    generation: int
+    failure: Failure | None = None
+    is_unfinished: bool = False
+    is_deleting: bool = False
+    # Whether a reconciler maintains the object, and whether one says that it is not ready.
+    is_maintained: bool = False
+    is_held: bool = False
+    # That one's id, if its filters could stop matching.
+    held_by: str = ""
+    # Their own edits are a change to other handlers, which the next pass calls.
+    has_follow_up: bool = False
+
+
+class RunnerFacts(Protocol):
+    """What readiness needs to know of a timer or a daemon."""
+
+    @property
+    def failure(self) -> Failure | None: ...
+    @property
+    def is_stopping(self) -> bool: ...
+    @property
+    def maintains(self) -> bool: ...
+
+    @property
+    def is_awaited(self) -> bool:
+        """It has yet to say for the first time whether the object is ready."""
+
+    @property
+    def outbox(self) -> Outbox | None:
+        """What its last call has yet to write, if readiness waits for that call."""
+
+    def is_behind(self, generation: int) -> bool:
+        """Whether its word on readiness is about an earlier generation."""
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """What holds for an object from one pass to the next."""
+
+    # A handler has reported `ready=False`.
+    is_held: bool = False
+    # The generation that was ready before this process began, and so awaits nobody's word.
+    vouched_for: int | None = None
+    # By handler, the work that was unfinished when it stopped selecting the object.
+    abandoned: Mapping[str, Failure] = {}
+    # The operator is stopping, so that its runners stop says nothing about the object.
+    is_retired: bool = False
+
+
+def decide(
+    work: Work,
+    runners: Collection[RunnerFacts],
+    standing: Standing,
+    *,
+    has_writes_ahead: Callable[[], bool],
+    is_stored_as_ready: Callable[[], bool],
+) -> Facts:
+    """The two functions are asked only if all else says that the object is ready."""
+    runners, abandoned = ((), {}) if work.is_deleting else (runners, standing.abandoned)
+    live = [it for it in runners if standing.is_retired or not it.is_stopping]
+    is_awaited = any(
+        (it.is_awaited and work.generation != standing.vouched_for) or it.is_behind(work.generation)
+        for it in live
+    )
+    facts = Facts(
+        gravest([work.failure, *(it.failure for it in runners), *abandoned.values()]),
+        is_deleting=work.is_deleting,
+        is_working=work.is_unfinished or is_awaited,
+        is_held=standing.is_held,
+        is_maintained=work.is_maintained or any(it.maintains for it in live),
+        is_waiting=work.is_held,
+        waiting_for=work.held_by,
+        deselected=tuple(sorted(abandoned)),
+    )
+    # Routine writes come and go while an object is ready, and must not make it flap.
+    if is_ready(facts) and (work.has_follow_up or has_writes_ahead()) and not is_stored_as_ready():
+        return replace(facts, is_working=True)
+    return facts

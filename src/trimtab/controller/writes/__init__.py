@@ -1,0 +1,1 @@
+"""Writes to the handled object: edits, the finalizer and the state."""

@@ -1,0 +1,1 @@
+"""Leases and shards: which replica handles which objects."""

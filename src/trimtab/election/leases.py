@@ -1,0 +1,237 @@
+"""One operator's Leases: reading who holds them, and taking, renewing and releasing our own.
+
+As in client-go, a Lease has expired when it has not changed for its duration by our own clock.
+The times in it are for people, so clocks need not agree.
+"""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, Final
+
+import msgspec
+
+from trimtab.client.collection import Collection
+from trimtab.client.errors import ConflictError, InvalidError, NotFoundError, UnreachableError
+from trimtab.client.following import follow
+from trimtab.client.http.requests import JSON_PATCH, MERGE_PATCH, Request
+from trimtab.client.http.transport import Transport
+from trimtab.client.lease_hold import clock
+from trimtab.client.wire import parse_body
+from trimtab.election.shards import Claim
+from trimtab.errors import TrimtabError
+from trimtab.kube.resources import Resource
+from trimtab.settings import ElectionSettings
+from trimtab.values.json import Json, encode
+
+LEASES: Final = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+
+_FORMAT: Final = "leases.trimtab/format"
+_SHARDS: Final = "leases.trimtab/shards"
+_IMPAIRED: Final = "leases.trimtab/impaired"
+_OPERATOR: Final = "leases.trimtab/operator"
+# A replica counts for the spreading of shards until it has missed so many renewals.
+_MISSED: Final = 3
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    operator: str
+    identity: str
+    namespace: str
+    shards: int
+
+
+class _Sighting(msgspec.Struct, frozen=True):
+    body: Json
+    # When this version of it was first seen.
+    since: float
+
+    @property
+    def holder(self) -> str:
+        return _holder(self.body)
+
+    @property
+    def expiry(self) -> float:
+        return self.since + int(self.body.get("spec", {}).get("leaseDurationSeconds") or 0)
+
+
+class Leases:
+    def __init__(self, transport: Transport, own: Candidate, settings: ElectionSettings) -> None:
+        self._transport, self._own, self._settings = transport, own, settings
+        self._prefix = f"trimtab.{own.operator}."
+        self._presence = f"{self._prefix}replica-{own.identity.rpartition('_')[2]}"
+        self._seen: dict[str, _Sighting] = {}
+        self._listed: set[str] = set()
+        self._asked = 0.0
+        # By shard, what tells this hold of it from an earlier one.
+        self._acquired: dict[int, str] = {}
+
+    def name_of(self, shard: int) -> str:
+        return f"{self._prefix}shard-{shard}"
+
+    async def claims(self) -> list[Claim]:
+        asked = clock()
+        listed = {
+            body["metadata"]["name"]: body
+            for body in (await self._send("GET")).get("items") or ()
+            if body["metadata"]["name"].startswith(self._prefix)
+        }
+        for name, body in listed.items():
+            before = self._seen.get(name)
+            if before is None or _version(before.body) != _version(body):
+                self._seen[name] = _Sighting(body, clock())
+        # The holder of one that was deleted may not know yet, so it is remembered until it expires.
+        self._seen = {
+            name: it
+            for name, it in self._seen.items()
+            if name in listed or (self._shard_in(name) is not None and it.expiry > asked)
+        }
+        self._listed, self._asked = set(listed), asked
+        return [
+            Claim(it.holder, _count(it.body), self._shard_in(name), _is_impaired(it.body))
+            for name, it in self._seen.items()
+            if it.holder and it.expiry > asked
+        ]
+
+    def next_expiry(self) -> float:
+        held = (it.expiry for it in self._seen.values() if it.holder)
+        return min((it for it in held if it > self._asked), default=math.inf)
+
+    async def acquire(self, shard: int) -> bool:
+        """False if it has changed since `claims`."""
+        name, now = self.name_of(shard), _timestamp()
+        lease = self._lease(name, self._settings.lease_duration)
+        lease["spec"] |= {"acquireTime": now, "leaseTransitions": 0}
+        self._acquired[shard] = now
+        try:
+            if name in self._listed:
+                before = self._seen[name]
+                is_change = before.holder != self._own.identity
+                transitions = before.body.get("spec", {}).get("leaseTransitions") or 0
+                lease["spec"]["leaseTransitions"] = transitions + is_change
+                lease["metadata"]["resourceVersion"] = _version(before.body)
+                await self._send("PATCH", name, lease, MERGE_PATCH)
+            else:
+                await self._send("POST", None, lease)
+        except (ConflictError, NotFoundError):
+            return False
+        return True
+
+    async def renew(self, shard: int) -> bool:
+        """False if it is no longer ours."""
+        return await self._set_if_ours(shard, renewTime=_timestamp())
+
+    async def release(self, shard: int) -> None:
+        await self._set_if_ours(shard, holderIdentity="", leaseDurationSeconds=1)
+        self._acquired.pop(shard, None)
+
+    @property
+    def unreleased(self) -> set[int]:
+        """The shards that may be ours, even if no reply has said so."""
+        return set(self._acquired)
+
+    async def show_presence(self, *, is_impaired: bool) -> None:
+        lease = self._lease(self._presence, _MISSED * self._settings.retry_period)
+        lease["metadata"]["annotations"][_IMPAIRED] = str(is_impaired).lower()
+        try:
+            await self._send("PATCH", self._presence, lease, MERGE_PATCH)
+        except NotFoundError:
+            await self._send("POST", None, lease)
+
+    async def withdraw(self) -> None:
+        await self._delete(self._presence)
+
+    async def sweep(self) -> None:
+        """Delete what dead replicas have left. One that is only slow makes its own again."""
+        for name, it in list(self._seen.items()):
+            is_old = it.expiry + self._settings.lease_duration < self._asked
+            if is_old and name.startswith(f"{self._prefix}replica-"):
+                await self._delete(name)
+
+    async def listen(self, on_news: Callable[[], None]) -> None:
+        """Tells of each change of a holder. Without it, news only takes longer."""
+        collection = Collection(self._transport, LEASES, self._own.namespace)
+        while True:
+            with contextlib.suppress(TrimtabError):
+                async with contextlib.aclosing(follow(collection)) as batches:
+                    async for events in batches:
+                        if any(self._is_news(it["type"], it["object"]) for it in events):
+                            on_news()
+            await asyncio.sleep(self._settings.retry_period)
+
+    def _is_news(self, event: str, body: Json) -> bool:
+        name = body["metadata"]["name"]
+        before = self._seen.get(name)
+        is_same = event != "DELETED" and before is not None and before.holder == _holder(body)
+        return name.startswith(self._prefix) and not is_same
+
+    def _shard_in(self, name: str) -> int | None:
+        number = name.removeprefix(f"{self._prefix}shard-")
+        return int(number) if number.isdecimal() else None
+
+    def _lease(self, name: str, duration: float) -> Json:
+        own = self._own
+        marks = {_FORMAT: "1", _SHARDS: str(own.shards)}
+        return {
+            "apiVersion": LEASES.api_version,
+            "kind": LEASES.kind,
+            "metadata": {"name": name, "labels": {_OPERATOR: own.operator}, "annotations": marks},
+            "spec": {
+                "holderIdentity": own.identity,
+                "leaseDurationSeconds": math.ceil(duration),
+                "renewTime": _timestamp(),
+            },
+        }
+
+    async def _set_if_ours(self, shard: int, **spec: object) -> bool:
+        """It tests no version, so a lost reply costs nothing."""
+        ours = {"holderIdentity": self._own.identity, "acquireTime": self._acquired.get(shard)}
+        patch = [
+            {"op": op, "path": f"/spec/{key}", "value": value}
+            for op, values in (("test", ours), ("add", spec))
+            for key, value in values.items()
+        ]
+        try:
+            await self._send("PATCH", self.name_of(shard), patch, JSON_PATCH)
+        except (InvalidError, NotFoundError):
+            return False
+        return True
+
+    async def _delete(self, name: str) -> None:
+        with contextlib.suppress(NotFoundError):
+            await self._send("DELETE", name)
+
+    async def _send(
+        self, method: str, name: str | None = None, body: Any = None, kind: str = "application/json"
+    ) -> Json:
+        path = LEASES.path(self._own.namespace, name)
+        request = Request(method, path, None, body and encode(body), kind, max_retries=0)
+        try:
+            async with asyncio.timeout(self._settings.renew_deadline / 2):
+                return parse_body((await self._transport.send(request)).data, LEASES)
+        except TimeoutError:
+            raise UnreachableError("The API server did not answer in time.") from None
+
+
+def _holder(body: Json) -> str:
+    return str(body.get("spec", {}).get("holderIdentity") or "")
+
+
+def _version(body: Json) -> str:
+    return str(body["metadata"]["resourceVersion"])
+
+
+def _is_impaired(body: Json) -> bool:
+    return (body["metadata"].get("annotations") or {}).get(_IMPAIRED) == "true"
+
+
+def _count(body: Json) -> int | None:
+    marks = body["metadata"].get("annotations") or {}
+    text = marks.get(_SHARDS, "")
+    return int(text) if marks.get(_FORMAT) == "1" and text.isdecimal() and len(text) < 9 else None
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,1 +1,0 @@
-"""The pass over one object, and what runs beside it."""

@@ -1,1 +1,0 @@
-"""Reconcilers, and their children."""

@@ -1,1 +1,0 @@
-"""The standard status, as the engine keeps it."""

@@ -1,0 +1,75 @@
+"""The logger that handlers get, which knows its object."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from trimtab.handlers.event_poster import EventPoster
+from trimtab.values.json import Json
+
+Logger = logging.Logger | logging.LoggerAdapter[Any]
+
+objects_logger = logging.getLogger("trimtab.objects")
+diffs_logger = logging.getLogger("trimtab.diffs")
+
+
+class Logged(Protocol):
+    """The object that a logger is about."""
+
+    @property
+    def is_secret(self) -> bool: ...
+    def reference(self) -> Json: ...
+    def redact(self, text: str) -> str: ...
+
+
+class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
+    """Adds the object's reference to each record as `k8s_ref`, and hides a Secret's values."""
+
+    def __init__(
+        self, obj: Logged, poster: EventPoster, logger: logging.Logger = objects_logger
+    ) -> None:
+        super().__init__(logger)
+        self._object = obj
+        self._poster = poster
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        obj, posting = self._object, self._poster.settings
+        is_posted = posting.loggers and level >= posting.level and self.logger is objects_logger
+        if not (is_posted or self.isEnabledFor(level)):
+            return None
+        reference = obj.reference()
+        if is_posted or obj.is_secret:
+            msg, args = obj.redact(_render(msg, args)), ()
+        if is_posted:
+            self._poster.post_line(reference, level, str(msg))
+        if obj.is_secret and (failure := kwargs.pop("exc_info", None)):
+            error = failure if isinstance(failure, BaseException) else sys.exception()
+            msg = f"{msg}\n{obj.redact(''.join(traceback.format_exception(error)).rstrip())}"
+        if not kwargs:
+            return self._emit(level, msg, args, reference)
+        kwargs["extra"] = {"k8s_ref": reference, **(kwargs.get("extra") or {})}
+        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
+        return self.logger.log(level, msg, *args, **kwargs)
+
+    def _emit(self, level: int, msg: object, args: tuple[object, ...], reference: Json) -> None:
+        """What `Logger.log` does, without its slow search for the caller."""
+        logger, frame = self.logger, sys._getframe(2)
+        while frame.f_globals is vars(logging) and frame.f_back is not None:
+            frame = frame.f_back
+        if logger.isEnabledFor(level):
+            path, name = frame.f_code.co_filename, frame.f_code.co_name
+            record = logger.makeRecord(
+                logger.name, level, path, frame.f_lineno, msg, args, None, name
+            )
+            record.k8s_ref = reference
+            logger.handle(record)
+
+
+def _render(message: object, args: tuple[object, ...]) -> str:
+    try:
+        is_mapping = len(args) == 1 and isinstance(args[0], Mapping) and args[0]
+        return str(message) % (args[0] if is_mapping else args) if args else str(message)
+    except (TypeError, ValueError, KeyError):
+        return f"{message} {args}"

@@ -1,0 +1,235 @@
+"""What handlers are given to read an object and to edit it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from trimtab.kube.json_patches import changes
+from trimtab.values.json import Json, clone
+from trimtab.values.patches import merge
+from trimtab.values.paths import Keys
+
+Source = Callable[[], Mapping[str, Any]]
+Labels = Mapping[str, str]
+Annotations = Mapping[str, str]
+PatchFn = Callable[[Json], object]
+
+
+class View(Mapping[str, Any]):
+    """A read-only mapping, empty where the object lacks it. What is nested in it is plain data."""
+
+    __slots__ = ("_at", "_source")
+
+    def __init__(self, source: Source | Mapping[str, Any], at: Keys = ()) -> None:
+        self._source: Source = source if callable(source) else lambda: source
+        self._at = at
+
+    def _data(self) -> Mapping[str, Any]:
+        data: Any = self._source()
+        for key in self._at:
+            data = data.get(key)
+            if not isinstance(data, dict):
+                return {}
+        return data  # type: ignore[no-any-return]
+
+    def __getitem__(self, key: str) -> Any:
+        return self._data()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data())
+
+    def __len__(self) -> int:
+        return len(self._data())
+
+    def __repr__(self) -> str:
+        return repr(self._data())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copies and pickles are snapshots: the source may be tied to a running operator.
+        return type(self), ({"": clone(dict(self._data()))}, ("",))
+
+
+class _Section(View):
+    __slots__ = ()
+
+    def __init__(self, source: Source | Mapping[str, Any], at: Keys = ()) -> None:
+        """Given a body, it is that part of it."""
+        if not at and isinstance(source, Mapping):
+            key = {Meta: "metadata", Spec: "spec"}.get(type(self), "status")
+            at = (key,) if isinstance(source, Body) or isinstance(source.get(key), dict) else ()
+        super().__init__(source, at)
+
+
+class Spec(_Section):
+    __slots__ = ()
+
+
+class Status(_Section):
+    __slots__ = ()
+
+
+class Meta(_Section):
+    __slots__ = ()
+
+    @property
+    def name(self) -> str | None:
+        return self.get("name")
+
+    @property
+    def namespace(self) -> str | None:
+        return self.get("namespace")
+
+    @property
+    def uid(self) -> str | None:
+        return self.get("uid")
+
+    @property
+    def creation_timestamp(self) -> str | None:
+        return self.get("creationTimestamp")
+
+    @property
+    def deletion_timestamp(self) -> str | None:
+        return self.get("deletionTimestamp")
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return View(self._source, (*self._at, "labels"))
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return View(self._source, (*self._at, "annotations"))
+
+
+class Body(View):
+    __slots__ = ()
+
+    @property
+    def metadata(self) -> Meta:
+        return Meta(self._source, ("metadata",))
+
+    meta = metadata
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self._source, ("spec",))
+
+    @property
+    def status(self) -> Status:
+        return Status(self._source, ("status",))
+
+
+class PatchSection(MutableMapping[str, Any]):
+    """A part of a patch that comes into being when something is set in it."""
+
+    __slots__ = ("_at", "_patch")
+
+    def __init__(self, patch: Json, at: Keys) -> None:
+        self._patch = patch
+        self._at = at
+
+    def _data(self) -> Mapping[str, Any]:
+        return View(self._patch, self._at)._data()
+
+    def _writable(self) -> Json:
+        data = self._patch
+        for key in self._at:
+            data = data.setdefault(key, {})
+        return data
+
+    def __getitem__(self, key: str) -> Any:
+        return self._data()[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._writable()[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        del self._writable()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data())
+
+    def __len__(self) -> int:
+        return len(self._data())
+
+    def __repr__(self) -> str:
+        return repr(self._data())
+
+
+class MetaPatch(PatchSection):
+    __slots__ = ()
+
+    @property
+    def labels(self) -> PatchSection:
+        return PatchSection(self._patch, ("metadata", "labels"))
+
+    @property
+    def annotations(self) -> PatchSection:
+        return PatchSection(self._patch, ("metadata", "annotations"))
+
+
+class Patch(dict[str, Any]):
+    """A merge patch that is sent after the handler ends, even if it raised.
+
+    Each function in `fns` then edits the newest body in place. It is called again if someone
+    else writes first, which makes it the safe way to edit a shared list.
+    """
+
+    def __init__(
+        self,
+        source: Any = None,
+        /,
+        body: Mapping[str, Any] | None = None,
+        fns: Iterable[PatchFn] = (),
+        **fields: Any,
+    ) -> None:
+        super().__init__(source or (), **fields)
+        self.fns: list[PatchFn] = [*getattr(source, "fns", ()), *fns]
+        self._body = body
+
+    def as_json_patch(self, body: Mapping[str, Any] | None = None) -> list[Json]:
+        """What it would do to `body`, or else to the handled object."""
+        before = clone(dict(body or self._body or {}))
+        after = clone(merge(before, dict(self)))
+        for fn in self.fns:
+            fn(after)
+        return changes(before, after, guarded=False)
+
+    def __bool__(self) -> bool:
+        return bool(len(self) or self.fns)
+
+    def clear(self) -> None:
+        super().clear()
+        self.fns.clear()
+
+    @property
+    def metadata(self) -> MetaPatch:
+        return MetaPatch(self, ("metadata",))
+
+    meta = metadata
+
+    @property
+    def spec(self) -> PatchSection:
+        return PatchSection(self, ("spec",))
+
+    @property
+    def status(self) -> PatchSection:
+        return PatchSection(self, ("status",))
+
+
+class Memo(dict[Any, Any]):
+    """A dict whose keys are attributes too. It lives in memory only."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self:
+            raise AttributeError(name)
+        del self[name]

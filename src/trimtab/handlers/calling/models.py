@@ -1,0 +1,51 @@
+"""Reads an object as a handler's model, and finds the models that reject it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from trimtab.errors import ModelError, TrimtabError
+from trimtab.handlers.calling.objects import AnyObject
+from trimtab.schema.definitions import ResourceClass
+from trimtab.values.json import Json
+
+
+def read_as(model: ResourceClass, obj: AnyObject, body: Mapping[str, Any]) -> Any:
+    """Raises ModelError. A misfit in `status` is let through, since only a handler can mend it."""
+    try:
+        return model.from_body(body)
+    except ModelError as error:
+        if "status" not in body:
+            raise
+        try:
+            model.from_body({key: value for key, value in body.items() if key != "status"})
+        except ModelError:
+            raise error from None
+        if obj.kind.is_first(str(error)):
+            obj.logger.warning("%s. Handlers get that part as plain JSON.", error)
+    return salvaged(model, body)
+
+
+def salvaged(model: ResourceClass, body: Mapping[str, Any]) -> Any:
+    """The object as far as it fits the model. The other parts stay plain JSON."""
+    from trimtab.schema.reading import salvage
+
+    return salvage(model, dict(body))
+
+
+def comes_of_bad_data(error: BaseException) -> bool:
+    """Whether a missing or mistyped field could cause it, so that no retry would help."""
+    kinds = AttributeError | LookupError | TypeError | ValueError
+    return isinstance(error, kinds) and not isinstance(error, TrimtabError)
+
+
+def rejections(
+    models: Iterable[ResourceClass], obj: AnyObject, body: Json
+) -> dict[ResourceClass, str]:
+    """Why each model that rejects the object does."""
+    found = {}
+    for model in models:
+        try:
+            read_as(model, obj, body)
+        except ModelError as error:
+            found[model] = str(error)
+    return found

@@ -1,0 +1,1 @@
+"""The decorators, and the checks that make mistakes fail at import."""

@@ -1,0 +1,180 @@
+"""A declared handler, and the registry that collects them."""
+
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from trimtab.conversion.converters import Converter
+from trimtab.errors import DeclarationError
+from trimtab.handlers.declaring.callees import Callee
+from trimtab.handlers.retries import RetryPolicy
+from trimtab.kube.resources import Selector
+from trimtab.schema.definitions import ResourceClass, crd_name_of, is_resource_class
+from trimtab.values.comparing import Lists
+from trimtab.values.paths import Keys, Path
+
+
+class Role(enum.StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+    RESUME = "resume"
+    FIELD = "field"
+    ITEM = "item"
+    SUBHANDLER = "subhandler"
+    RECONCILE = "reconcile"
+    EVENT = "event"
+    TIMER = "timer"
+    DAEMON = "daemon"
+    VALIDATE = "validate"
+    MUTATE = "mutate"
+    INDEX = "index"
+    LOGIN = "login"
+    PROBE = "probe"
+    STARTUP = "startup"
+    CLEANUP = "cleanup"
+
+
+class Filters(msgspec.Struct, frozen=True):
+    """A test is a value to equal, PRESENT, ABSENT or a Callee. None is no test."""
+
+    labels: Mapping[str, Any] = {}
+    annotations: Mapping[str, Any] = {}
+    when: Callee | None = None
+    value: Any = None
+    old: Any = None
+    new: Any = None
+
+
+class Timing(msgspec.Struct, frozen=True):
+    initial_delay: float | Callee | None = None
+    interval: float | None = None
+    sharp: bool = False
+    idle: float | None = None
+    cancellation_backoff: float | None = None
+    cancellation_timeout: float | None = None
+
+
+class Admission(msgspec.Struct, frozen=True):
+    operations: tuple[str, ...] = ()
+    subresource: str | None = None
+    persistent: bool | None = None
+    side_effects: bool = False
+    ignore_failures: bool = False
+
+
+class Handler(msgspec.Struct, frozen=True, eq=False):
+    id: str
+    role: Role
+    callee: Callee
+    selector: Selector | None
+    # The class that it was declared for, if any.
+    model: ResourceClass | None
+    path: Path | None
+    filters: Filters
+    policy: RetryPolicy
+    timing: Timing
+    param: Any
+    # The keys under `status` at which its result lands.
+    result_at: Keys
+    lists: Lists | None
+    key: Keys
+    # It runs only if what it watches differs from its baseline.
+    needs_change: bool
+    optional: bool
+    deleted: bool
+    admission: Admission
+    owns: tuple[Selector, ...]
+    watches: tuple[tuple[Selector, Callable[[Any], Any]], ...]
+
+    @property
+    def fn(self) -> Callable[..., Any]:
+        return self.callee.function
+
+    @property
+    def is_passive(self) -> bool:
+        """It stores nothing on objects."""
+        return self.role in (Role.EVENT, Role.INDEX)
+
+    @property
+    def path_filters_objects(self) -> bool:
+        """Whether `field=` says which objects it is for, rather than which changes."""
+        return self.path is not None and self.role not in (Role.UPDATE, Role.FIELD, Role.ITEM)
+
+    @property
+    def filters_objects(self) -> bool:
+        filters = self.filters
+        return self.path_filters_objects or bool(
+            filters.labels or filters.annotations or filters.when
+        )
+
+    @property
+    def is_webhook(self) -> bool:
+        return self.role in (Role.VALIDATE, Role.MUTATE)
+
+    def __str__(self) -> str:
+        nouns = {Role.TIMER: "Timer", Role.DAEMON: "Daemon", Role.RECONCILE: "Reconciler"}
+        is_activity = self.selector is None and self.role is not Role.SUBHANDLER
+        return f"{'Activity' if is_activity else nouns.get(self.role, 'Handler')} {self.id!r}"
+
+
+class Permit(msgspec.Struct, frozen=True):
+    """What the user's own code asks of the API server."""
+
+    selector: Selector
+    verbs: tuple[str, ...]
+    subresource: str | None = None
+    names: tuple[str, ...] = ()
+
+
+class OperatorRegistry:
+    """The handlers of one operator, in the order of their declaration."""
+
+    def __init__(self) -> None:
+        self._handlers: list[Handler] = []
+        # Each with whether the standard status is on for it.
+        self._standard_statuses: list[tuple[Selector, bool]] = []
+        self._permits: list[Permit] = []
+        # By their classes' group and kind or, if untyped, by the name of their CRD.
+        self._converters: dict[str | tuple[str, str], Converter] = {}
+
+    @property
+    def _has_webhooks(self) -> bool:
+        return bool(self._converters) or any(it.is_webhook for it in self._handlers)
+
+    def _index_names(self) -> list[str]:
+        return list({it.id: None for it in self._handlers if it.role is Role.INDEX})
+
+    def _check_arguments(self) -> None:
+        """A function may name an index that is declared after it, so this has to wait."""
+        for handler in self._handlers:
+            for name, problem in handler.callee.unresolved.items():
+                if name not in self._index_names():
+                    raise DeclarationError(f"Handler {handler.id!r} (on.{handler.role}): {problem}")
+
+    def _converters_by_crd(self) -> dict[str, Converter]:
+        """Only once all classes are declared, since any of a kind's may say its plural."""
+        found: dict[str, Converter] = {}
+        for key, converter in self._converters.items():
+            models = filter(is_resource_class, converter._models.values())
+            name = key if isinstance(key, str) else crd_name_of(next(models))
+            if found.setdefault(name, converter) is not converter:
+                raise DeclarationError(
+                    f"{name} has typed converters and an untyped one. Drop some."
+                )
+        return found
+
+
+_default = OperatorRegistry()
+
+
+def get_default_registry() -> OperatorRegistry:
+    """The one that decorators add to, unless `registry=` names another."""
+    return _default
+
+
+def set_default_registry(registry: OperatorRegistry) -> None:
+    global _default
+    _default = registry

@@ -1,0 +1,1 @@
+"""Kubernetes' conventions as pure functions: names, selectors, conditions and readiness."""

@@ -1,0 +1,235 @@
+"""The standard status: which phase an object is in, and the fields that say so.
+
+The conditions' reasons are stored state too. A restart reads from them what a handler reported,
+so `docs/status.md` lists them, and they keep their meanings.
+"""
+
+import contextlib
+import enum
+from collections.abc import Iterable
+from typing import Any, Final
+
+import msgspec
+
+from trimtab.values.json import Json, encode
+from trimtab.values.text import shorten
+
+FIELDS: Final = ("ready", "phase", "version", "message", "observedGeneration", "conditions")
+# It is there only while some handlers have left work unfinished, and its message lists them.
+_DESELECTED: Final = "HandlersDeselected"
+CONDITIONS: Final = ("Ready", "Reconciling", "Stalled", _DESELECTED)
+MAX_MESSAGE: Final = 1024
+MAX_VERSION: Final = 128
+
+# The reason of the condition Reconciling while a report of `ready=False` holds, in any phase.
+_HELD: Final = "ReportedNotReady"
+
+
+class Phase(enum.StrEnum):
+    PENDING = "Pending"
+    PROGRESSING = "Progressing"
+    COMPLETE = "Complete"
+    RECONCILING = "Reconciling"
+    FAILED = "Failed"
+    TERMINATING = "Terminating"
+
+
+_READY: Final = (Phase.COMPLETE, Phase.RECONCILING)
+
+
+class FailureReason(enum.StrEnum):
+    """Why a handler has not succeeded, the gravest first. Each is a reason of `Ready`."""
+
+    INVALID = "Invalid"
+    FAILED = "HandlerFailed"
+    RETRYING = "HandlerRetrying"
+    PENDING = "HandlerPending"
+
+
+_GRAVITY: Final = {reason: rank for rank, reason in enumerate(FailureReason)}
+
+
+class Failure(msgspec.Struct, frozen=True):
+    reason: FailureReason
+    handler: str
+    message: str
+
+    @property
+    def is_final(self) -> bool:
+        return self.reason in (FailureReason.INVALID, FailureReason.FAILED)
+
+
+def gravest(failures: Iterable[Failure | None]) -> Failure | None:
+    return min(filter(None, failures), key=lambda it: _GRAVITY[it.reason], default=None)
+
+
+class Facts(msgspec.Struct, frozen=True):
+    """All that the phase depends on."""
+
+    failure: Failure | None = None
+    is_deleting: bool = False
+    # Handlers are running, or have yet to.
+    is_working: bool = False
+    # One has reported `ready=False`.
+    is_held: bool = False
+    # By a reconciler, a timer or a daemon.
+    is_maintained: bool = False
+    # A reconciler has reported `ready=False`, which holds only until its next pass.
+    is_waiting: bool = False
+    # Its id, if its filters could stop matching. A restart must then know whose word that was.
+    waiting_for: str = ""
+    # The handlers that had not finished when they stopped selecting the object.
+    deselected: tuple[str, ...] = ()
+
+
+def is_ready(facts: Facts) -> bool:
+    return phase_of(facts) in _READY
+
+
+def is_ready_at(body: Json, generation: int) -> bool:
+    status = status_of(body)
+    return status.get("ready") is True and status.get("observedGeneration") == generation
+
+
+def phase_of(facts: Facts) -> Phase:
+    failure = facts.failure
+    if failure is not None and failure.is_final:
+        return Phase.FAILED
+    if facts.is_deleting:
+        return Phase.TERMINATING
+    if failure is not None and failure.reason is FailureReason.PENDING and not facts.is_working:
+        return Phase.PENDING
+    if failure is not None or facts.is_working or facts.is_held or facts.is_waiting:
+        return Phase.PROGRESSING
+    return Phase.RECONCILING if facts.is_maintained else Phase.COMPLETE
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """What the standard status is to say about one generation."""
+
+    generation: int
+    facts: Facts
+    # The last report. A trouble's text wins, unless its handler has reported since.
+    message: str | None = None
+    is_message_newer: bool = False
+    # None leaves it as it is.
+    version: str | None = None
+
+
+def with_summary(status: Json, summary: Summary, stored: Json, now: str) -> Json:
+    """`status` with the standard fields set. Transitions count from what is `stored`."""
+    facts, phase = summary.facts, phase_of(summary.facts)
+    is_ready = phase in _READY
+    failure, version = facts.failure, summary.version
+    if failure is not None and summary.is_message_newer and not failure.is_final:
+        failure = None
+    message = shorten(failure.message if failure else summary.message or "", MAX_MESSAGE)
+    reason = (failure.reason if failure else phase).value
+    speaker = failure.handler if failure else facts.waiting_for
+    named = f"{speaker}: {message}" if speaker else message
+    is_stalled = phase is Phase.FAILED
+    is_unfinished = not (is_ready or is_stalled)
+    ours = {
+        "Ready": (is_ready, reason, message),
+        "Reconciling": (is_unfinished, _HELD if facts.is_held else reason, named * is_unfinished),
+        "Stalled": (is_stalled, reason, named * is_stalled),
+    }
+    before, conditions = conditions_of(stored), conditions_of(status)
+    if facts.deselected:
+        ours[_DESELECTED] = (True, "Unfinished", encode(facts.deselected).decode())
+    else:
+        conditions.pop(_DESELECTED, None)
+    for name, (holds, why, text) in ours.items():
+        earlier = before.get(name, {})
+        since = earlier.get("lastTransitionTime") if earlier.get("status") == str(holds) else None
+        conditions[name] = {
+            "type": name,
+            "status": str(holds),
+            "reason": why,
+            "message": text,
+            "observedGeneration": summary.generation,
+            "lastTransitionTime": since or now,
+        }
+    fields = {
+        "ready": is_ready,
+        "phase": phase.value,
+        "version": stored.get("version")
+        if version is None
+        else shorten(version, MAX_VERSION) or None,
+        "message": message or None,
+        "observedGeneration": summary.generation,
+        "conditions": list(conditions.values()),
+    }
+    kept = {key: value for key, value in status.items() if key not in fields}
+    return kept | {key: value for key, value in fields.items() if value is not None}
+
+
+def read_summary(status: Json) -> Summary | None:
+    """What an earlier process wrote, as far as it can't be worked out again."""
+    conditions = conditions_of(status)
+    ready, generation = conditions.get("Ready", {}), status.get("observedGeneration")
+    if not isinstance(generation, int) or generation < 0:
+        return None
+    message, failure = _text(status.get("message")), None
+    texts = (_text(conditions.get(it, {}).get("message")) for it in ("Reconciling", "Stalled"))
+    speaker = next(filter(None, texts), "").removesuffix(message or "").removesuffix(": ")
+    if ready.get("reason") in list(FailureReason):
+        message, failure = None, Failure(FailureReason(ready["reason"]), speaker, message or "")
+    is_held = conditions.get("Reconciling", {}).get("reason") == _HELD
+    is_working, is_maintained = (
+        status.get("ready") is not True,
+        status.get("phase") == Phase.RECONCILING,
+    )
+    deselected: tuple[str, ...] = ()
+    with contextlib.suppress(KeyError, TypeError, msgspec.MsgspecError):
+        deselected = msgspec.json.decode(conditions[_DESELECTED]["message"], type=tuple[str, ...])
+    facts = Facts(
+        failure,
+        is_working=is_working,
+        is_held=is_held,
+        is_maintained=is_maintained,
+        waiting_for="" if failure else speaker,
+        deselected=deselected,
+    )
+    return Summary(generation, facts, message)
+
+
+def status_of(body: Json) -> Json:
+    status = body.get("status")
+    return status if isinstance(status, dict) else {}
+
+
+def conditions_of(status: Json) -> dict[Any, Json]:
+    """By type. Entries that have none keep their places, under keys of their own."""
+    listed = status.get("conditions")
+    return {
+        it["type"] if isinstance(it.get("type"), str) else index: it
+        for index, it in enumerate(listed if isinstance(listed, list) else ())
+        if isinstance(it, dict)
+    }
+
+
+def with_conditions(body: Json, conditions: Iterable[Json]) -> Json:
+    """Each takes the place of its type. Its time counts only if it is a transition."""
+    status = status_of(body)
+    merged = conditions_of(status)
+    for condition in conditions:
+        earlier = merged.get(condition.get("type"), {})
+        if earlier.get("status") == condition.get("status") and "lastTransitionTime" in earlier:
+            condition = condition | {"lastTransitionTime": earlier["lastTransitionTime"]}
+        merged[condition.get("type")] = condition
+    return body | {"status": status | {"conditions": list(merged.values())}}
+
+
+def without_standard(body: Json) -> Json:
+    """The body as change handlers see it: the standard status is bookkeeping."""
+    status = status_of(body)
+    kept = {key: value for key, value in status.items() if key not in FIELDS}
+    if others := [it for name, it in conditions_of(status).items() if name not in CONDITIONS]:
+        kept["conditions"] = others
+    rest = {key: value for key, value in body.items() if key != "status"}
+    return rest | {"status": kept} if kept else rest
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None

@@ -1,0 +1,1 @@
+"""Turns flags or arguments into the configuration of one operator, and runs it in a program."""

@@ -1,1 +1,0 @@
-"""Decorators and the handlers that they declare."""

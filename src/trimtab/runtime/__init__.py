@@ -1,1 +1,0 @@
-"""The watcher, the store and the queue. Nothing here knows of handlers."""

@@ -1,0 +1,166 @@
+"""Runs queued jobs, a bounded number at a time. The bound is on work, not on waiting.
+
+A job holds one of a few permits while it works. It gives the permit up while it waits for
+something of unknown length, and gets one back ahead of jobs that have not started.
+"""
+
+import asyncio
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Final, Protocol, TypeVar
+
+from trimtab.scheduling.queue import Priority, WorkQueue
+from trimtab.settings import QueueingSettings
+
+_T = TypeVar("_T")
+
+# A job that holds a permit for this long is waiting for the API server, not working.
+_LONGEST_HOLD: Final = 1.0
+
+logger = logging.getLogger("trimtab.runtime")
+
+
+class Job(Protocol):
+    async def run(self, permit: "WorkerPermit") -> None: ...
+
+
+class WorkerPermit:
+    """One run of one job or, with no workers, of something that runs on its own."""
+
+    __slots__ = ("_waits", "_workers", "priority")
+
+    def __init__(
+        self, workers: "Workers | None" = None, priority: Priority = Priority.FRESH
+    ) -> None:
+        self._workers = workers
+        self._waits = 0
+        self.priority = priority
+
+    @property
+    def is_pooled(self) -> bool:
+        return self._workers is not None
+
+    async def wait(self, awaitable: Awaitable[_T]) -> _T:
+        """Await something without holding a permit."""
+        workers = self._workers
+        if workers is None:
+            return await awaitable
+        self._waits += 1
+        workers._release(self)
+        try:
+            return await awaitable
+        finally:
+            self._waits -= 1
+            if not self._waits and (granted := workers._reclaim(self)) is not None:
+                await granted
+
+    async def work(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """In the middle of a wait, hold a permit for something that is our own work again."""
+        workers = self._workers
+        if workers is None or not self._waits or self in workers._holders:
+            return await work
+        try:
+            if (granted := workers._reclaim(self)) is not None:
+                await granted
+            return await work
+        finally:
+            work.close()
+            if self._waits:
+                workers._release(self)
+
+
+class Workers:
+    def __init__(self, settings: QueueingSettings) -> None:
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        # Each job starts from this, not from the context of whichever handler woke it.
+        self._context = contextvars.copy_context()
+        self._queue: WorkQueue[Job] = WorkQueue()
+        self._holders: dict[WorkerPermit, float] = {}  # And since when; the oldest is first.
+        self._returning: deque[tuple[WorkerPermit, asyncio.Future[None]]] = deque()
+        self._dispatch_due = False
+        self._expiry: asyncio.TimerHandle | None = None
+        self.running: dict[Job, asyncio.Task[None]] = {}
+        self.closed = False
+        # If set, it is told how many seconds each job has waited.
+        self.waited: Callable[[float], None] | None = None
+        self._added: dict[Job, float] = {}
+
+    @property
+    def depth(self) -> int:
+        return len(self._queue)
+
+    def add(self, job: Job, priority: Priority) -> None:
+        if self.waited is not None:
+            self._added.setdefault(job, self._loop.time())
+        self._queue.add(job, priority)
+        self._dispatch_soon()
+
+    def withdraw(self, job: Job) -> None:
+        """For a running job that has covered whatever it was added for meanwhile."""
+        self._queue.withdraw(job)
+        self._added.pop(job, None)
+
+    def close(self) -> None:
+        """Start no more jobs."""
+        self.closed = True
+
+    def _release(self, permit: WorkerPermit) -> None:
+        self._holders.pop(permit, None)
+        self._dispatch_soon()
+
+    def _reclaim(self, permit: WorkerPermit) -> asyncio.Future[None] | None:
+        if len(self._holders) < self._settings.workers:
+            self._holders[permit] = self._loop.time()
+            return None
+        granted = self._loop.create_future()
+        self._returning.append((permit, granted))
+        self._dispatch_soon()
+        return granted
+
+    def _dispatch_soon(self) -> None:
+        # Deferred, so that a wait which ends without suspending gets its own permit back.
+        if not self._dispatch_due and (self._returning or self._queue):
+            self._dispatch_due = True
+            self._loop.call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
+        limit, now = self._settings.worker_limit, self._loop.time()
+        while len(self._holders) < self._settings.workers:
+            if self._returning:
+                permit, granted = self._returning.popleft()
+                if granted.cancelled():
+                    continue
+                granted.set_result(None)
+            elif self._queue and not self.closed and (limit is None or len(self.running) < limit):
+                job, priority = self._queue.take()
+                if self.waited is not None:
+                    self.waited(now - self._added.pop(job, now))
+                permit = WorkerPermit(self, priority)
+                self.running[job] = self._loop.create_task(
+                    self._run(job, permit), context=self._context.copy()
+                )
+            else:
+                return
+            self._holders[permit] = now
+        if self._expiry is None:
+            self._expiry = self._loop.call_later(_LONGEST_HOLD / 4, self._expire)
+
+    def _expire(self) -> None:
+        self._expiry = None
+        oldest = self._loop.time() - _LONGEST_HOLD
+        self._holders = {permit: since for permit, since in self._holders.items() if since > oldest}
+        self._dispatch_soon()
+
+    async def _run(self, job: Job, permit: WorkerPermit) -> None:
+        try:
+            await job.run(permit)
+        except Exception:
+            logger.exception("%s failed unexpectedly. Please report this.", job)
+        finally:
+            del self.running[job]
+            self._queue.done(job)
+            self._release(permit)

@@ -1,0 +1,1 @@
+"""What Trimtab stores on objects, with its formats."""

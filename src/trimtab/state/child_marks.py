@@ -1,0 +1,201 @@
+"""The marks by which a child is known to be ours, and the manifest that carries them.
+
+Every later release must read what this one writes. `docs/reconcilers.md` describes the format.
+"""
+
+import base64
+from typing import Any, Final
+
+import msgspec
+
+from trimtab.kube.names import DNS_LABEL
+from trimtab.kube.resources import Resource
+from trimtab.state.digests import digest
+from trimtab.state.essence import PREFIX_SUFFIX
+from trimtab.values.json import Json, encode
+
+VERSION: Final = 1
+# The two parts of a generated name, which then fits a DNS label.
+STEM_LENGTH: Final = 55
+SUFFIX_LENGTH: Final = 8
+
+_UNREADABLE: Final = (KeyError, msgspec.MsgspecError, RecursionError)
+
+# What a manifest has if it was made from a live object.
+_SERVERS_OWN: Final = frozenset(
+    {"uid", "resourceVersion", "generation", "managedFields", "creationTimestamp", "selfLink"}
+    | {"deletionTimestamp", "deletionGracePeriodSeconds", "generateName"}
+)
+
+
+class Mark(msgspec.Struct, omit_defaults=True, gc=False):
+    v: int
+    # The parent's UID, and its `Kind.group/namespace/name`.
+    owner: str
+    parent: str
+    reconciler: str
+    # The child's own, which tells it from a copy.
+    child: str
+    # Of the manifest that was applied.
+    digest: str = ""
+    keep: bool = False
+
+
+class _Elsewhere(msgspec.Struct):
+    v: int
+    namespaces: list[str]
+
+
+class Marks(msgspec.Struct, frozen=True):
+    """The keys of one operator's marks."""
+
+    prefix: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.prefix}/owner"
+
+    @property
+    def annotation(self) -> str:
+        return f"{self.prefix}/child"
+
+    @property
+    def elsewhere(self) -> str:
+        """On a parent: the namespaces that hold its children, though they are not served."""
+        return f"{self.prefix}/children"
+
+    @property
+    def first_owner(self) -> str:
+        """On a child whose name was generated for an earlier parent: that parent's UID."""
+        return f"{self.prefix}/first-owner"
+
+    @property
+    def manager(self) -> str:
+        """The field manager that applies the children."""
+        return f"trimtab-{self.prefix.removesuffix(PREFIX_SUFFIX)}"
+
+    def read(self, body: Json) -> Mark | None:
+        """None unless it was put on that very object."""
+        try:
+            text = body["metadata"]["annotations"][self.annotation]
+            mark = msgspec.json.decode(text, type=Mark)
+        except _UNREADABLE:
+            return None
+        return mark if mark.child == address_of(body) else None
+
+    def namespaces(self, parent: Json) -> list[str]:
+        try:
+            text = parent["metadata"]["annotations"][self.elsewhere]
+            noted = msgspec.json.decode(text, type=_Elsewhere).namespaces
+        except _UNREADABLE:
+            return []
+        # A request for any other would fail, and hold up the parent's deletion for good.
+        return list(filter(DNS_LABEL.fullmatch, noted))
+
+    def noting(self, namespaces: set[str]) -> Json:
+        """A merge patch for the parent."""
+        text = encode(_Elsewhere(VERSION, sorted(namespaces))).decode() if namespaces else None
+        return {"metadata": {"annotations": {self.elsewhere: text}}}
+
+    def put_on(self, manifest: Json, mark: Mark, owner: Json | None) -> None:
+        """It sets the mark's digest too."""
+        metadata = manifest["metadata"]
+        metadata["labels"] = {**metadata.get("labels", {}), self.label: mark.owner}
+        others = [it for it in metadata.pop("ownerReferences", ()) if it.get("uid") != mark.owner]
+        if references := others + ([owner] if owner else []):
+            metadata["ownerReferences"] = references
+        mark.digest = digest([manifest, mark], mark.owner)
+        own = {self.annotation: encode(mark).decode()}
+        metadata["annotations"] = metadata.get("annotations", {}) | own
+
+
+def address_of(body: Json) -> str:
+    group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
+    kind = f"{body['kind']}.{group}".rstrip(".")
+    return f"{kind}/{metadata.get('namespace') or ''}/{metadata['name']}"
+
+
+def title_of(kind: str, namespace: str | None, name: str) -> str:
+    """As messages name an object."""
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+
+
+def generated_name(stem: str, reconciler: str, owner: str) -> str:
+    """The name for a `generateName`: the same on every pass, or each would make another child."""
+    return f"{stem[:STEM_LENGTH]}{digest([reconciler, stem], owner)[:SUFFIX_LENGTH]}"
+
+
+def controller_of(body: Json) -> Json | None:
+    references = body["metadata"].get("ownerReferences") or ()
+    return next((it for it in references if it.get("controller")), None)
+
+
+def owner_reference(parent: Json) -> Json:
+    metadata = parent["metadata"]
+    return {
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        "name": metadata["name"],
+        "uid": metadata["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+
+
+def tidied(manifest: Json, resource: Resource) -> Json:
+    """As it can be applied. In a custom resource a null may mean something, so there it stays."""
+    tidy: Json = dict(manifest) if resource.is_custom else _without_nulls(manifest)
+    metadata = _without_nulls(manifest["metadata"])
+    metadata = tidy["metadata"] = {k: v for k, v in metadata.items() if k not in _SERVERS_OWN}
+    if annotations := metadata.pop("annotations", None):
+        # Those of a parent, copied along with the user's own.
+        own = {
+            k: v for k, v in annotations.items() if not k.partition("/")[0].endswith(PREFIX_SUFFIX)
+        }
+        metadata["annotations"] = own
+    if "status" in resource.subresources:
+        tidy.pop("status", None)
+    if resource.is_secret and (plain := tidy.pop("stringData", None)):
+        # A key that is dropped from an applied `stringData` would stay.
+        if not isinstance(plain, dict) or not all(isinstance(it, str) for it in plain.values()):
+            raise ValueError("a Secret's stringData must map names to strings")
+        data = {key: base64.b64encode(it.encode()).decode() for key, it in plain.items()}
+        tidy["data"] = tidy.get("data", {}) | data
+    return tidy
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(it) for key, it in value.items() if it is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+class OperatorMarks(msgspec.Struct, frozen=True):
+    """The operator's marks, and those of its earlier names, as given with `--formerly`."""
+
+    own: Marks
+    former: tuple[Marks, ...] = ()
+
+    @property
+    def all(self) -> tuple[Marks, ...]:
+        return (self.own, *self.former)
+
+    def read(self, child: Json) -> Mark | None:
+        return next(filter(None, (it.read(child) for it in self.all)), None)
+
+    def noted_namespaces(self, parent: Json) -> list[str]:
+        """Those that hold children of that parent, though they are not served."""
+        return sorted({name for it in self.all for name in it.namespaces(parent)})
+
+    def left_on(self, child: Json) -> list[tuple[str, ...]]:
+        """The earlier names' labels and annotations that it still has, as managed fields."""
+        return [
+            ("f:metadata", f"f:{section}", f"f:{key}")
+            for marks in self.former
+            for section, key in (
+                ("labels", marks.label),
+                ("annotations", marks.annotation),
+                ("annotations", marks.first_owner),
+            )
+            if key in (child["metadata"].get(section) or ())
+        ]

@@ -1,0 +1,1 @@
+"""JSON values: paths, diffs and patches. Nothing here knows of Kubernetes."""
