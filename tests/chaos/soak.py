@@ -14,6 +14,7 @@ SLACK = {"MB": 2, "tasks": 6, "sockets": 6}
 
 
 def sample(replica):
+    assert replica.exit_code is None, replica.log[-5000:]
     process = psutil.Process(replica.pid)
     return {
         "MB": round(process.memory_info().rss / 2**20, 1),

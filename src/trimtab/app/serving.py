@@ -1,4 +1,4 @@
-"""Keeps the watchers in step with the resources that the cluster serves.
+"""Keeps the informers in step with the resources that the cluster serves.
 
 It polls discovery, which costs a 304 and needs no right to watch CRDs.
 """

@@ -76,7 +76,7 @@ class LeaseHold:
             self.threads.discard(token)
 
 
-current_hold: ContextVar[LeaseHold | None] = ContextVar("trimtab.tenure", default=None)
+current_hold: ContextVar[LeaseHold | None] = ContextVar("trimtab.lease_hold", default=None)
 
 
 def check_hold() -> None:

@@ -34,7 +34,7 @@ class Holder(Protocol):
     def take(self, lease_holds: list[LeaseHold]) -> None: ...
 
     def drain(self, lease_hold: LeaseHold) -> None:
-        """Later it ends the tenure, or says that it stays, and calls `look_again`."""
+        """Later it ends the hold, or says that it stays, and calls `look_again`."""
 
     def drop(self, lease_hold: LeaseHold) -> None: ...
 
@@ -222,7 +222,7 @@ class Election:
         self._news.set()
 
     async def _renew(self, lease_hold: LeaseHold, alarm: asyncio.Event) -> str:
-        """Until the tenure ends. Returns why it may have."""
+        """Until the hold ends. Returns why it may have."""
         settings, late = self._settings, "Its Lease was not renewed in time."
         why, due = late, clock() + settings.retry_period
         while lease_hold.is_valid:

@@ -109,7 +109,7 @@ class Summary(msgspec.Struct, frozen=True):
 
     generation: int
     facts: Facts
-    # The last report. A trouble's text wins, unless its handler has reported since.
+    # The last report. A failure's text wins, unless its handler has reported since.
     message: str | None = None
     is_message_newer: bool = False
     # None leaves it as it is.
