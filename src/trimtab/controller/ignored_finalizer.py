@@ -7,7 +7,7 @@ the name is free again, and they might destroy what belongs to a new object of t
 
 from trimtab.cache.reads import Reads
 from trimtab.controller.objects import ControlledObject
-from trimtab.controller.reconcile.reconcilers import Reconcilers
+from trimtab.controller.reconcile.children.family import Family
 from trimtab.controller.selection import Selection
 from trimtab.errors import TrimtabError
 from trimtab.handlers.calling.context import SharedArguments
@@ -22,7 +22,7 @@ def is_suspected(obj: ControlledObject, final: bytes) -> bool:
 
 
 async def clean_up_after(
-    obj: ControlledObject, shared: SharedArguments, reads: Reads, reconcilers: Reconcilers | None
+    obj: ControlledObject, shared: SharedArguments, reads: Reads, family: Family
 ) -> None:
     try:
         # A watch with a selector says the same of an object that has stopped matching.
@@ -35,8 +35,8 @@ async def clean_up_after(
                 "finalizer was added. Clean up what its other handlers made. Its uid was %s.",
                 obj.header.uid,
             )
-        if reconcilers is not None and obj.kind.handlers.owns_children:
-            await reconcilers.family.release(seen.body)
+        if obj.kind.handlers.owns_children:
+            await family.release(seen.body)
     except TrimtabError as error:
         obj.logger.error(
             "It seems to have been deleted in spite of its finalizer, and what it made may be "

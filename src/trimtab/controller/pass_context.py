@@ -50,6 +50,8 @@ class PassContext:
         self.is_running = True
         # Whether a handler has raised, other than to wait.
         self.has_errors = False
+        # Whether a change handler has failed for good, if only in its filter or by a refusal.
+        self._has_failures = False
         # A handler has begun work that readiness waits for, as opposed to a routine run.
         self.has_worked = False
         # A handler has edited something outside `status`.
@@ -129,7 +131,7 @@ class PassContext:
         if is_routine and keeper.work and keeper.work.generation == self.generation:
             return
         # A failure that counted as done shows until an edit, and not just a sibling's retry.
-        if not (self.has_worked or self.has_errors) and self.ledger.has_new_edit:
+        if not self._has_failures and self.ledger.has_new_edit:
             keeper.forget_unrecorded()
         self.has_worked = True
         keeper.work_began(self._assess)
@@ -146,6 +148,10 @@ class PassContext:
         self._outbox.add(edit)
         self._unmerged.append(edit)
         self.has_patched = self.has_patched or edit.reaches_beyond_status
+
+    def note_failure(self) -> None:
+        """A change handler has failed for good, which later calls of this pass must not hide."""
+        self._has_failures = True
 
     def note_progress(self) -> None:
         """The ledger has something that is worth an early write."""

@@ -254,8 +254,10 @@ class ObjectWorker(ControlledObject):
     async def _clean_up_after_vanishing(self) -> None:
         self.claim_task()
         try:
-            shared, reconcilers = self._parts.caller.shared, self._memory.reconcilers
-            await ignored_finalizer.clean_up_after(self, shared, self._parts.reads, reconcilers)
+            parts, reconcilers = self._parts, self._memory.reconcilers
+            # If a write found the object gone before the watch said so, its records are dropped.
+            family = reconcilers.family if reconcilers else self._family(self._memory.finalizer)
+            await ignored_finalizer.clean_up_after(self, parts.caller.shared, parts.reads, family)
         finally:
             self._has_vanished = False
             self._forget_if_gone()
@@ -294,11 +296,14 @@ class ObjectWorker(ControlledObject):
     def _reconcilers(self, finalizer: Finalizer) -> Reconcilers | None:
         if not self.kind.handlers.reconcilers:
             return None
+        reconcilers = Reconcilers(self, self._family(finalizer), self._parts.caller)
+        self._parts.child_watches.adopt(reconcilers)
+        return reconcilers
+
+    def _family(self, finalizer: Finalizer) -> Family:
         parts = self._parts
         watches = parts.child_watches
-        family = Family(self, watches, parts.reads, parts.writer, parts.patcher, finalizer)
-        watches.adopt(reconcilers := Reconcilers(self, family, parts.caller))
-        return reconcilers
+        return Family(self, watches, parts.reads, parts.writer, parts.patcher, finalizer)
 
     def _runners(self) -> Collection[RunnerFacts]:
         return self._memory.runners.all if self._memory.runners else ()

@@ -110,6 +110,7 @@ class ChangeCalls:
 
     def _fail(self, step: Step, message: str) -> None:
         self.failures.append(f"{step.key}: {message}")
+        self.context.note_failure()
         if self.shared.settings.execution.rerun_failed:
             failed = _tried(step, Progress.FAILED, message)
             self.ledger.put(step.key, replace(failed, seen=(self.ledger.fingerprint,)))
