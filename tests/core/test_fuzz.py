@@ -89,7 +89,9 @@ def test_a_selector_says_what_it_was_given_and_no_more(wanted):
 @given(st.lists(texts("shop", "team-*, !team-test", "!*-?", "*a" * 30 + "b"), max_size=2))
 def test_namespace_patterns_can_be_matched_and_watched(patterns):
     if namespaces := attempt(TrimtabError, Namespaces, tuple(patterns)):
-        assert ("a" * 63 in namespaces) in (True, False)
+        # Each pattern adds its namespaces, and having none at all means every namespace.
+        each = ["a" * 63 in Namespaces((it,)) for it in patterns]
+        assert ("a" * 63 in namespaces) == (any(each) or not patterns)
         assert all(it in namespaces and WIDGETS.path(it) for it in namespaces.names or ())
 
 
@@ -256,13 +258,16 @@ def test_an_admission_review_can_be_used_or_is_refused(review):
     for body in filter(None, map(request.get, ("object", "oldObject"))):
         assert wire.parse_header(encode(body | {"metadata": body.get("metadata") or {}}))
     under_way = admission._Admission(request, {})
-    assert under_way.is_bookkeeping("e/f") in (True, False)
+    if under_way.is_bookkeeping("e/f"):
+        assert request["object"].get("spec") == request["oldObject"].get("spec")
     assert decode(encode(under_way.response())) == {"uid": request["uid"], "allowed": True}
 
 
 def use_object(raw):
     if header := attempt(wire.GarbledError, wire.parse_header, raw):
-        assert is_later(header.resource_version, "5") in (True, False)
+        version = header.resource_version
+        assert not is_later(version, version)
+        assert is_later(version, "5") or is_later("5", version) or int(version) == 5
         body = attempt((wire.GarbledError, wire.TooDeepError), wire.parse_body, raw, WIDGETS)
         assert body is None or isinstance(body["metadata"], dict)
 
