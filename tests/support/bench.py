@@ -1,0 +1,268 @@
+"""A real controller with its three seams swapped: a virtual clock, a given object, and a writer
+that records.
+
+This is no API server. Nothing is validated, defaulted or collected: a test feeds in each version
+of the object, and looks at the calls and the writes that come out.
+"""
+
+import asyncio
+import copy
+import functools
+from dataclasses import dataclass
+
+import jsonpatch
+from support.virtual_time import VirtualClock, VirtualLoop
+
+import trimtab
+from trimtab.cache.store import Store
+from trimtab.client.errors import InvalidError, ServerError
+from trimtab.client.meter import Meter
+from trimtab.client.wire import parse_header
+from trimtab.controller.controller import Controller
+from trimtab.controller.parts import Parts
+from trimtab.controller.reconcile.children.watches import ChildWatches
+from trimtab.controller.served_kind import ServedKind
+from trimtab.controller.writes.patcher import Patcher
+from trimtab.controller.writes.sender import Sender
+from trimtab.handlers.calling.caller import Caller
+from trimtab.handlers.calling.context import SharedArguments
+from trimtab.handlers.handler_set import HandlerSet
+from trimtab.kube.namespaces import Namespaces
+from trimtab.kube.resources import Resource
+from trimtab.scheduling.threads import Threads
+from trimtab.scheduling.workers import Workers
+from trimtab.state.annotation import AnnotationFormat
+from trimtab.state.child_marks import Marks, OperatorMarks
+from trimtab.state.identity import Identity, finalizer_of, prefix_of
+from trimtab.values.json import decode, encode
+from trimtab.values.list_keys import NO_KEYS
+
+WIDGETS = Resource(
+    "example.com",
+    "v1",
+    "widgets",
+    kind="Widget",
+    namespaced=True,
+    subresources=frozenset({"status"}),
+)
+FINALIZER = finalizer_of("bench")
+
+
+class GivenObject:
+    """The reads seam. It holds one object, or None."""
+
+    def __init__(self):
+        self.body = None
+        self._version = 0
+
+    def put(self, body):
+        self._version += 1
+        body["metadata"]["resourceVersion"] = str(self._version)
+        self.body = body
+        return encode(body)
+
+    async def get(self, resource, header):
+        return self.body and encode(self.body)
+
+    async def list_keys(self, resource):
+        return NO_KEYS
+
+
+@dataclass
+class Write:
+    at: float
+    is_status: bool
+    # The object with the patch applied.
+    body: dict
+
+
+class RecordingWriter:
+    """The writer seam. `refuses` and `fails` are asked about each `Write`."""
+
+    def __init__(self, given, clock, echo):
+        self.accepted, self.rejected = [], []
+        self.refuses = self.fails = lambda write: False
+        self._given, self._clock, self._echo = given, clock, echo
+
+    async def patch(self, resource, header, operations, *, status):
+        if self._given.body is None:
+            raise InvalidError(422, "the test of its uid has failed")
+        # A patch's tests guard against races, and there are none here.
+        changes = decode(encode([it for it in operations if it["op"] != "test"]))
+        body = jsonpatch.apply_patch(self._given.body, changes)
+        write = Write(round(self._clock.monotonic(), 2), status, body)
+        if self.fails(write):
+            self.rejected.append(write)
+            raise ServerError(503, "told to fail")
+        if self.refuses(write):
+            self.rejected.append(write)
+            raise InvalidError(422, "told to refuse")
+        self.accepted.append(write)
+        raw = self._given.put(body)
+        self._clock.call_soon(functools.partial(self._echo, raw))
+        return raw
+
+
+class RecordingPoster:
+    def __init__(self, settings):
+        self.settings, self.reasons = settings.posting, []
+
+    def post(self, reference, kind, reason, message, backoffs=None):
+        self.reasons.append(reason)
+
+
+class _Decorators:
+    """`trimtab.on`, for widgets and for one registry."""
+
+    def __init__(self, registry):
+        self._registry = registry
+
+    def __getattr__(self, name):
+        return functools.partial(self._declare, getattr(trimtab.on, name))
+
+    def _declare(self, decorator, **options):
+        def declare(function):
+            # The default id of a nested function would hold the name of its test.
+            named = {"id": function.__name__} | options
+            return decorator("widgets", registry=self._registry, **named)(function)
+
+        return declare
+
+
+class Bench:
+    """Declare handlers with `on`, give it an object with `create`, and move the clock."""
+
+    def __init__(self):
+        self.settings = trimtab.OperatorSettings()
+        self.settings.persistence.finalizer = FINALIZER
+        self.has_standard_status = False
+        self._registry = trimtab.OperatorRegistry()
+        self.on = _Decorators(self._registry)
+        self._loop = VirtualLoop()
+        self._errors = []
+        self._loop.set_exception_handler(lambda _, context: self._errors.append(context))
+        self._clock = VirtualClock(self._loop)
+        self.advance, self.run_out = self._loop.advance, self._loop.run_out
+        self.reads = GivenObject()
+        self.writer = RecordingWriter(self.reads, self._clock, self._deliver)
+        self.poster = RecordingPoster(self.settings)
+        self._store = None
+
+    # What a test looks at.
+
+    @property
+    def now(self):
+        return round(self._loop.time(), 2)
+
+    @property
+    def status(self):
+        return self.reads.body.get("status", {})
+
+    @property
+    def finalizers(self):
+        return self.reads.body["metadata"].get("finalizers", [])
+
+    @property
+    def phases(self):
+        """Each phase that was written, with the time at which it first was."""
+        found = []
+        for write in (it for it in self.writer.accepted if it.is_status):
+            if not found or found[-1][1] != write.body["status"]["phase"]:
+                found.append((write.at, write.body["status"]["phase"]))
+        return found
+
+    # What a test feeds in. Each runs what is due at once, and lets no time pass.
+
+    def create(self, **spec):
+        self._start()
+        metadata = {"name": "one", "namespace": "default", "uid": "uid-1", "generation": 1}
+        kind = {"apiVersion": WIDGETS.api_version, "kind": WIDGETS.kind}
+        self._feed(kind | {"metadata": metadata, "spec": spec})
+
+    def edit(self, **spec):
+        body = copy.deepcopy(self.reads.body)
+        body["spec"] |= spec
+        body["metadata"]["generation"] += 1
+        self._feed(body)
+
+    def mark_deleted(self):
+        body = copy.deepcopy(self.reads.body)
+        body["metadata"]["deletionTimestamp"] = "2027-01-15T08:00:00Z"
+        body["metadata"]["generation"] += 1
+        self._feed(body)
+
+    def lose(self):
+        """The object is gone, and the watch has yet to say so. Returns a function that says so."""
+        raw, self.reads.body = encode(self.reads.body), None
+        return lambda: self._do(self._store.remove, "uid-1", raw)
+
+    def assign(self, is_assigned):
+        """As when the object's shard moves away, or comes back."""
+        self._do(self._store.entries["uid-1"].assign, is_assigned, None)
+
+    def crash_and_restart(self):
+        """Nothing more is written, and a new controller knows only what the object holds."""
+        self._kill()
+        self._start()
+        raw = encode(self.reads.body)
+        self._do(functools.partial(self._store.put, initial=True), parse_header(raw), raw)
+
+    def close(self):
+        self._kill()
+        self._loop.close()
+        assert not self._errors, self._errors
+
+    def _feed(self, body):
+        self._do(self._deliver, self.reads.put(body))
+
+    def _deliver(self, raw):
+        self._store.put(parse_header(raw), raw)
+
+    def _do(self, function, *args):
+        self._loop.call_soon(function, *args)
+        self.advance(0)
+
+    def _start(self):
+        self._do(self._assemble)
+
+    def _assemble(self):
+        settings, clock, reads = self.settings, self._clock, self.reads
+        shared = SharedArguments(settings, trimtab.Memo(), {}, clock, None, self._loop)
+        threads, meter, patcher = Threads(settings.execution), Meter(), Patcher(self.writer, reads)
+        marks = OperatorMarks(Marks(prefix_of("bench")), ())
+        self._parts = Parts(
+            clock,
+            reads,
+            self.writer,
+            Caller(shared, threads, meter),
+            Workers(settings.queueing),
+            threads,
+            meter,
+            patcher,
+            Sender(patcher),
+            ChildWatches(reads, marks, Namespaces()),
+        )
+        handlers = HandlerSet(
+            self._registry._handlers, settings, standard_status=self.has_standard_status
+        )
+        identity = Identity("bench", AnnotationFormat(prefix_of("bench")))
+        kind = ServedKind(WIDGETS, handlers, identity, shared, self.poster, reads)
+        self._store = Store(functools.partial(_admit, Controller(kind, self._parts)))
+
+    def _kill(self):
+        if self._store is None:
+            return
+        self._parts.workers.close()
+        while tasks := asyncio.all_tasks(self._loop):
+            for task in tasks:
+                task.cancel()
+            self.advance(0)
+        for worker in self._store.entries.values():
+            worker.retire()
+        self._parts.threads.close()
+
+
+def _admit(controller, header, raw):
+    worker = controller.worker_for(header, raw)
+    worker.admit(True, None)
+    return worker
