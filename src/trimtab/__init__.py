@@ -152,21 +152,16 @@ if TYPE_CHECKING:
         WebhookNgrokTunnel,
         WebhookServer,
     )
-    from trimtab.schema.models import (
-        Condition,
-        CustomResource,
-        Model,
-        ObjectMeta,
-        OwnerReference,
-        StandardStatus,
-    )
+    from trimtab.schema.custom_resource import CustomResource
+    from trimtab.schema.models import Condition, Model, ObjectMeta, OwnerReference, StandardStatus
 else:
 
     def __getattr__(name: str) -> Any:
         """These are imported at first use: an untyped operator never pays for pydantic."""
         if name not in __all__:
             raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
-        home = "compat.servers" if name.startswith("Webhook") else "schema.models"
+        models = "schema.custom_resource" if name == "CustomResource" else "schema.models"
+        home = "compat.servers" if name.startswith("Webhook") else models
         return getattr(importlib.import_module(f"trimtab.{home}"), name)
 
 

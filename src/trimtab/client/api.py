@@ -26,7 +26,7 @@ from trimtab.settings import OperatorSettings
 from trimtab.values.json import Json, encode, to_json
 
 if TYPE_CHECKING:
-    from trimtab.schema.models import CustomResource
+    from trimtab.schema.custom_resource import CustomResource
 
 Typed = TypeVar("Typed", bound="CustomResource")
 

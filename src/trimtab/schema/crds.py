@@ -12,7 +12,7 @@ from trimtab.kube.schemas import INT_OR_STRING, field_schema, schema_at
 from trimtab.schema.definitions import Definition, ResourceClass, definition_of
 from trimtab.schema.generator import json_schema
 from trimtab.schema.markers import Column, Scale
-from trimtab.schema.models import CustomResource, StandardStatus
+from trimtab.schema.models import StandardStatus
 from trimtab.schema.structural import Remarks, structural, with_own_defaults
 from trimtab.values.json import Json, clone
 from trimtab.values.text import printable, shorten
@@ -163,8 +163,6 @@ def resource_schema(model: ResourceClass, remarks: Remarks | None = None) -> Jso
             properties["status"] = _status(properties["status"])
     except DeclarationError as error:
         raise DeclarationError(f"Class {model.__name__}: {error}.") from None
-    if schema.get("description") == CustomResource.__doc__:
-        del schema["description"]
     # The server drops `status` from a new object, and would then miss it.
     required = [name for name in schema.pop("required", ()) if name != "status"]
     spec = properties.get("spec", {})

@@ -2,21 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeGuard
+from typing import Any, ClassVar, Literal, Protocol, Self, TypedDict, TypeGuard
 
 from trimtab.errors import DeclarationError
 from trimtab.kube.names import check_group, check_kind, check_name, plural_of
 from trimtab.kube.resources import Selector
 from trimtab.schema.markers import Column, Rule, Scale
 from trimtab.values.spelling import hint_for
-
-if TYPE_CHECKING:
-    from trimtab.schema.models import CustomResource
-
-    ResourceClass = type[CustomResource]
-else:
-    # Importing that class takes pydantic, and `typing.get_type_hints` could not resolve its name.
-    ResourceClass = type[Any]
 
 
 class Keywords(TypedDict, total=False):
@@ -63,6 +55,24 @@ class Definition:
     def selector(self) -> Selector:
         return Selector(self.group, self.version, kind=self.kind)
 
+
+class TypedResource(Protocol):
+    """What Trimtab needs of a `CustomResource`. Naming that class would import pydantic."""
+
+    __definition__: ClassVar[Definition | None]
+
+    @classmethod
+    def from_body(cls, body: Mapping[str, Any]) -> Self: ...
+    def to_body(self) -> dict[str, Any]: ...
+    @classmethod
+    def model_json_schema(
+        cls, *, by_alias: bool, mode: Any, schema_generator: Any
+    ) -> dict[str, Any]: ...
+    @classmethod
+    def _has_standard_status(cls) -> bool: ...
+
+
+ResourceClass = type[TypedResource]
 
 # In the order of declaration. Importing a module again replaces its classes.
 declared: dict[tuple[str, ...], ResourceClass] = {}

@@ -22,6 +22,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from trimtab.errors import DeclarationError
 from trimtab.kube.schemas import RULES
+from trimtab.schema.definitions import ResourceClass
 from trimtab.schema.dumping import dump
 from trimtab.schema.markers import (
     ALIASES,
@@ -44,7 +45,8 @@ _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s"}
 
 
 def json_schema(
-    model: type[BaseModel], mode: Literal["validation", "serialization"] = "validation"
+    model: type[BaseModel] | ResourceClass,
+    mode: Literal["validation", "serialization"] = "validation",
 ) -> Json:
     try:
         return model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator)

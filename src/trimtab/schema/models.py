@@ -1,20 +1,18 @@
-"""The base classes of typed resources."""
+"""`Model`, and the models of what every typed resource has: metadata and a status."""
 
 import contextlib
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUndefinedAnnotation, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trimtab.errors import DeclarationError
 from trimtab.kube.standard_status import Phase
-from trimtab.schema import definitions, dumping, reading
-from trimtab.schema.definitions import Definition, Keywords
+from trimtab.schema import dumping, reading
 from trimtab.schema.markers import KEEP_UNKNOWN, ListMap, Rule
-from trimtab.values.json import Json
 
 
 def to_wire_name(name: str) -> str:
@@ -146,10 +144,6 @@ class ObjectMeta(Model):
     owner_references: list[OwnerReference] = Field(default_factory=list)
 
 
-def _blank_metadata() -> ObjectMeta:
-    return ObjectMeta.__pydantic_validator__.validate_python({})  # type: ignore[no-any-return]
-
-
 class Condition(Model):
     type: str
     status: str = Field(description="True, False or Unknown.")
@@ -182,65 +176,3 @@ class StandardStatus(Model):
         for key in ("ready", "phase", "observedGeneration"):
             patch.pop(key, None)
         return patch
-
-
-class CustomResource(Model):
-    """One version of a kind. Give it `spec` and `status` fields, and `group=` and `version=`."""
-
-    __definition__: ClassVar[Definition | None] = None
-
-    api_version: str = ""
-    kind: str = ""
-    metadata: ObjectMeta = Field(default_factory=_blank_metadata)
-
-    def __init_subclass__(cls, **keywords: Unpack[Keywords]) -> None:
-        super().__init_subclass__(rules=keywords.pop("rules", ()))
-        if keywords:
-            try:
-                cls.__definition__ = definitions.parse_keywords(cls.__name__, keywords)
-            except DeclarationError as error:
-                raise DeclarationError(f"Class {cls.__name__}: {error}.") from None
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
-        super().__pydantic_init_subclass__()
-        if cls.__definition__ is not None and "version" in keywords:
-            # In time, because `defer_build` has put off the validator until now.
-            cls.__pydantic_fields__["api_version"].default = cls.__definition__.api_version
-            cls.__pydantic_fields__["kind"].default = cls.__definition__.kind
-            cls.model_rebuild(raise_errors=False)
-            definitions.register(cls)
-
-    @classmethod
-    def crd(cls) -> dict[str, Any]:
-        """The CustomResourceDefinition, with every declared version of this kind."""
-        from trimtab.schema.crds import make_crd
-
-        return make_crd(definitions.versions_of(cls))
-
-    @classmethod
-    def from_body(cls, body: Mapping[str, Any]) -> Self:
-        """Raises ModelError, which names each field that does not fit."""
-        return reading.read(cls, body)
-
-    def to_body(self) -> dict[str, Any]:
-        """The object as the wire has it, with any fields that the model does not know."""
-        definition, body = definitions.definition_of(type(self)), dumping.dump(self)
-        metadata = {key: value for key, value in body["metadata"].items() if value}
-        own = {"apiVersion": definition.api_version, "kind": definition.kind}
-        return body | own | {"metadata": metadata}
-
-    def __trimtab_json__(self) -> Json:
-        return self.to_body()
-
-    @classmethod
-    def _has_standard_status(cls) -> bool:
-        try:
-            cls.model_rebuild()
-        except PydanticUndefinedAnnotation as error:
-            raise DeclarationError(f"Class {cls.__name__}: {error.message}.") from None
-        field = cls.__pydantic_fields__.get("status")
-        return field is not None and any(
-            isinstance(it, type) and issubclass(it, StandardStatus)
-            for it in reading.alternatives(field.annotation)
-        )

@@ -25,7 +25,7 @@ def read_as(model: ResourceClass, obj: AnyObject, body: Mapping[str, Any]) -> An
     return salvaged(model, body)
 
 
-def salvaged(model: ResourceClass, body: Mapping[str, Any]) -> Any:
+def salvaged(model: type[Any], body: Mapping[str, Any]) -> Any:
     """The object as far as it fits the model. The other parts stay plain JSON."""
     from trimtab.schema.reading import salvage
 
