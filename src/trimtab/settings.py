@@ -258,6 +258,11 @@ class WatchingSettings(_Section):
 
 @dataclass
 class OperatorSettings(_Section):
+    """An operator's settings, by section. Change them in an `on.startup` handler.
+
+    A bad value raises as it is assigned. So does an unknown name, except under the Kopf profile.
+    """
+
     admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     background: BackgroundSettings = field(default_factory=BackgroundSettings)
     diffs: DiffsSettings = field(default_factory=DiffsSettings)

@@ -17,11 +17,17 @@ _AWAITS_START: Final = 10.0
 
 
 def _of_result(name: str) -> Any:
-    return property(lambda runner: getattr(runner.future.result(), name))
+    doc = f"The `{name}` of click's result. Reading it waits for the command's end."
+    return property(lambda runner: getattr(runner.future.result(), name), doc=doc)
 
 
 class KopfRunner:
-    """`with KopfRunner(["run", "main.py"]) as runner`. Afterwards it has the command's result."""
+    """Runs a command in a thread: `with KopfRunner(["run", "main.py"]) as runner`.
+
+    Leaving the block stops it, and raises what it raised unless `reraise=False`, or TrimtabError if
+    that takes over `timeout` seconds. `registry` and `settings` replace the defaults. Read
+    `output`, `exit_code` and `exception` only afterwards: they wait for the command's end.
+    """
 
     output, exit_code = _of_result("output"), _of_result("exit_code")
     stdout, stdout_bytes = _of_result("stdout"), _of_result("stdout_bytes")

@@ -79,9 +79,18 @@ class WaitOptions(TypedDict, total=False):
 
 
 class Client:
-    """Use it as `async with trimtab.Client() as client`, or take a handler's `client` argument.
+    """An async client for any resource. Take a handler's `client`, or use `async with Client()`.
 
-    A call with no namespace uses the client's: the one given here, else the context's.
+    `kubeconfig` is a file to use in place of `KUBECONFIG`, the pod's service account and
+    `~/.kube/config`; `context` picks one of its contexts; `namespace` replaces the context's
+    default; `settings` gives the timeouts and retries.
+
+    A call names a resource as "pods", "deployments.apps", ("example.com", "v1", "widgets") or a
+    `Resource`, and returns dicts. Given a `CustomResource` class it returns objects of that class,
+    and raises ModelError for one that does not fit. A call without `namespace=` uses the client's.
+
+    A 429, a 5xx or a lost connection is retried. Any call may raise APIError if the server refuses,
+    UnreachableError, UnknownResourceError, or ConfigError if there are no credentials.
     """
 
     def __init__(
@@ -106,11 +115,13 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Close the connections, as `async with` does. One from `in_namespace` leaves them open."""
         if self._owns_transport:
             await self._transport.close()
 
     @property
     def namespace(self) -> str:
+        """The default namespace: the handled object's, the one given, or else the context's."""
         return self._namespace or self._transport.connection.namespace
 
     def in_namespace(self, namespace: str | None) -> Self:
@@ -132,7 +143,10 @@ class Client:
         return twin
 
     async def resource(self, name: ResourceName | ResourceClass) -> Resource:
-        """What the server says of a resource: its kind, scope, subresources and verbs."""
+        """What the server says of a resource: its kind, scope, subresources and verbs.
+
+        Raises UnknownResourceError if the cluster serves none of that name.
+        """
         if isinstance(name, type):
             if not is_resource_class(name):
                 raise TypeError(f"{name.__name__} must derive from trimtab.CustomResource.")
@@ -154,6 +168,7 @@ class Client:
         self, resource: ResourceName, name: str, **options: Unpack[GetOptions]
     ) -> Json: ...
     async def get(self, resource: Any, name: str, **options: Unpack[GetOptions]) -> Any:
+        """Read one object, or its `subresource=`, from the server. Raises NotFoundError."""
         check_options(options, GetOptions)
         found, namespace = await self.resource(resource), self._or_default(options.get("namespace"))
         path = found.path(namespace, name, options.get("subresource"))
@@ -168,7 +183,11 @@ class Client:
         self, resource: ResourceName, **selection: Unpack[Selection]
     ) -> builtins.list[Json]: ...
     async def list(self, resource: Any, **selection: Unpack[Selection]) -> builtins.list[Any]:
-        """Every matching object, read in pages from one consistent snapshot."""
+        """Every matching object, read in pages from one consistent snapshot.
+
+        `labels=` and `fields=` select, as a mapping or in kubectl's syntax. Only one namespace is
+        listed, unless `all_namespaces=True`; giving that with `namespace=` is a ValueError.
+        """
         bodies, _ = await list_all(await self._collection(resource, **selection))
         return [as_class(resource, body) for body in bodies]
 
@@ -177,6 +196,11 @@ class Client:
     @overload
     async def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json: ...
     async def create(self, body: Any, *, namespace: str | None = None) -> Any:
+        """Create the object, and return it as stored. Raises ConflictError if the name is taken.
+
+        `namespace=` wins over the body's own. A request that the server may have acted on is not
+        repeated, so the object may exist after an error. In code that is retried, prefer `apply`.
+        """
         # Reviews have no name. Where one is needed, the server says so.
         resource, manifest, namespace = await self._manifest(body, namespace, needs_name=False)
         request = Request("POST", resource.path(namespace), body=encode(manifest), repeatable=False)
@@ -193,7 +217,12 @@ class Client:
     async def patch(
         self, resource: Any, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
     ) -> Any:
-        """A merge patch, or a JSON patch if `patch` is a list, unless `type=` says otherwise."""
+        """Edit an object, or its `subresource=`, and return it. Raises NotFoundError.
+
+        A mapping is a "merge" patch and a list a "json" patch, unless `type=` says otherwise;
+        "strategic" is for built-in kinds. A merge patch removes a field that is None, and replaces
+        a list whole. Where `status` is a subresource, writing it takes `subresource="status"`.
+        """
         check_options(options, PatchOptions)
         found, data = await self.resource(resource), to_json(patch, "patch")
         kind = options.get("type") or ("merge" if isinstance(data, dict) else "json")
@@ -216,7 +245,12 @@ class Client:
     @overload
     async def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
     async def apply(self, body: Any, **options: Unpack[ApplyOptions]) -> Any:
-        """Server-side apply. With `force=True` it takes fields over from other managers."""
+        """Create or update the object, or its `subresource=`, by server-side apply, and return it.
+
+        `field_manager=` ("trimtab") comes to own the body's fields, and one that it applied before
+        and now leaves out is removed. Changing a field that another manager owns is a
+        ConflictError, unless `force=True` takes it over.
+        """
         check_options(options, ApplyOptions)
         resource, manifest, namespace = await self._manifest(body, options.get("namespace"))
         manifest["metadata"].pop("managedFields", None)  # The server refuses them in an apply.
@@ -237,7 +271,12 @@ class Client:
     async def delete(
         self, resource: ResourceName | ResourceClass, name: str, **options: Unpack[DeleteOptions]
     ) -> None:
-        """With `uid=`, only that very object; another of its name is a ConflictError."""
+        """Start an object's deletion. It returns at once, though finalizers may hold the object.
+
+        With `uid=`, another object of that name is spared, and is a ConflictError. `propagation=`
+        deletes what it owns in the "Background" or "Foreground", or is "Orphan" to keep that.
+        Raises NotFoundError, unless `missing_ok=True`.
+        """
         check_options(options, DeleteOptions)
         found = await self.resource(resource)
         body: Json = {"propagationPolicy": options.get("propagation", "Background")}
@@ -261,7 +300,11 @@ class Client:
     async def watch(
         self, resource: Any, **selection: Unpack[Selection]
     ) -> AsyncGenerator[Any, None]:
-        """ADDED for each object that exists, then every change, across reconnections."""
+        """Yield a `WatchEvent` ADDED for each object that exists, then one for every change.
+
+        It selects as `list` does, and reconnects by itself. It ends only when you close it, or by
+        raising after several failures in a row.
+        """
         async with aclosing(follow(await self._collection(resource, **selection))) as batches:
             async for events in batches:
                 for event in events:
@@ -286,7 +329,8 @@ class Client:
     ) -> Any:
         """The object once it exists and is ready. Name it, or give the object itself.
 
-        Raises NotReadyError if it fails, and ReadyTimeoutError after `timeout=` (300 s).
+        Only a status of the object's present generation counts. Raises NotReadyError if it fails,
+        and ReadyTimeoutError after `timeout=` seconds (300).
         """
         check_options(options, WaitOptions)
         namespace, wanted = options.get("namespace"), resource

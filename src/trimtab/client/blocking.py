@@ -28,7 +28,11 @@ _T = TypeVar("_T")
 
 
 class BlockingClient:
-    """See `trimtab.Client` for what each call does."""
+    """`Client` without `await`, as a `def` handler or a test gets it. You don't make one yourself.
+
+    The options and errors are `Client`'s. A call on the operator's event loop, which would block
+    it, raises RuntimeError.
+    """
 
     def __init__(self, client: Client, loop: asyncio.AbstractEventLoop) -> None:
         self._client = client
@@ -45,14 +49,17 @@ class BlockingClient:
 
     @property
     def namespace(self) -> str:
+        """The namespace of calls that name none."""
         return self._client.namespace
 
     def in_namespace(self, namespace: str | None) -> "BlockingClient":
+        """A client on the same connections, with another default namespace."""
         other = copy.copy(self)
         other._client = self._client.in_namespace(namespace)
         return other
 
     def resource(self, name: ResourceName | ResourceClass) -> Resource:
+        """What the server says of a resource. Raises UnknownResourceError."""
         return self._wait(self._client.resource(name))
 
     @overload
@@ -60,6 +67,7 @@ class BlockingClient:
     @overload
     def get(self, resource: ResourceName, name: str, **options: Unpack[GetOptions]) -> Json: ...
     def get(self, resource: Any, name: str, **options: Unpack[GetOptions]) -> Any:
+        """Read one object, or its `subresource=`. Raises NotFoundError."""
         return self._wait(self._client.get(resource, name, **options))
 
     @overload
@@ -71,6 +79,7 @@ class BlockingClient:
         self, resource: ResourceName, **selection: Unpack[Selection]
     ) -> builtins.list[Json]: ...
     def list(self, resource: Any, **selection: Unpack[Selection]) -> Any:
+        """Every object that matches `labels=` and `fields=`. See `Client.list`."""
         return self._wait(self._client.list(resource, **selection))
 
     @overload
@@ -78,6 +87,7 @@ class BlockingClient:
     @overload
     def create(self, body: Mapping[str, Any], *, namespace: str | None = None) -> Json: ...
     def create(self, body: Any, *, namespace: str | None = None) -> Any:
+        """Create the object, and return it. Raises ConflictError if the name is taken."""
         return self._wait(self._client.create(body, namespace=namespace))
 
     @overload
@@ -91,6 +101,7 @@ class BlockingClient:
     def patch(
         self, resource: Any, name: str, patch: PatchBody, **options: Unpack[PatchOptions]
     ) -> Any:
+        """Edit an object by a merge patch, or a JSON patch if it is a list. See `Client.patch`."""
         return self._wait(self._client.patch(resource, name, patch, **options))
 
     @overload
@@ -98,11 +109,13 @@ class BlockingClient:
     @overload
     def apply(self, body: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
     def apply(self, body: Any, **options: Unpack[ApplyOptions]) -> Any:
+        """Create or update the object by server-side apply. See `Client.apply`."""
         return self._wait(self._client.apply(body, **options))
 
     def delete(
         self, resource: ResourceName | ResourceClass, name: str, **options: Unpack[DeleteOptions]
     ) -> None:
+        """Start an object's deletion. Raises NotFoundError, unless `missing_ok=True`."""
         self._wait(self._client.delete(resource, name, **options))
 
     @overload
@@ -118,6 +131,7 @@ class BlockingClient:
     @overload
     def wait_ready(self, resource: Mapping[str, Any], **options: Unpack[WaitOptions]) -> Json: ...
     def wait_ready(self, resource: Any, name: Any = None, **options: Unpack[WaitOptions]) -> Any:
+        """The object once it is ready. Raises NotReadyError if it fails or `timeout=` runs out."""
         return self._wait(self._client.wait_ready(resource, name, **options))
 
     @overload
@@ -129,6 +143,7 @@ class BlockingClient:
         self, resource: ResourceName, **selection: Unpack[Selection]
     ) -> Generator[WatchEvent, None, None]: ...
     def watch(self, resource: Any, **selection: Unpack[Selection]) -> Any:
+        """Yield ADDED for each object that exists, then every change. See `Client.watch`."""
         events = self._client.watch(resource, **selection)
 
         async def take() -> Any:

@@ -59,7 +59,11 @@ class ReadyTimeoutError(NotReadyError, TimeoutError):
 
 
 class APIError(TrimtabError):
-    """The API server refused a request."""
+    """The API server refused a request. Catch a subclass for one kind of refusal.
+
+    `code` is the HTTP status; `reason`, `message` and `details` are the server's own; and
+    `retry_after` is the seconds that it asked to wait, if any.
+    """
 
     advice: ClassVar[str] = ""
 
@@ -96,13 +100,13 @@ class BadRequestError(APIError):
 
 
 class UnauthorizedError(APIError):
-    """401."""
+    """401: the server did not accept the credentials."""
 
     advice = "The server did not accept the credentials: log in again, or check the kubeconfig."
 
 
 class ForbiddenError(APIError):
-    """403."""
+    """403: the request is not allowed. If RBAC denied it, the text gives the rule to add."""
 
     def _advice(self) -> str:
         denied = re.search(r'cannot (\w+) resource "(.+?)" in API group "(.*?)"', self.message)
@@ -116,7 +120,7 @@ class ForbiddenError(APIError):
 
 
 class NotFoundError(APIError):
-    """404."""
+    """404: the object, or its namespace, does not exist."""
 
 
 class ConflictError(APIError):
@@ -131,15 +135,15 @@ class GoneError(APIError):
 
 
 class InvalidError(APIError):
-    """422."""
+    """422: the object fails validation. `causes` names the fields."""
 
 
 class TooManyRequestsError(APIError):
-    """429."""
+    """429: the server asks for fewer requests, and the client's retries are used up."""
 
 
 class ServerError(APIError):
-    """5xx."""
+    """5xx: the server failed. A write may have taken effect all the same."""
 
 
 _BY_CODE: dict[int, type[APIError]] = {

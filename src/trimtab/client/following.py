@@ -27,6 +27,8 @@ _LONGEST_BACKOFF: Final = 15.0
 
 
 class WatchEvent(TypedDict):
+    """What `Client.watch` yields: what happened, and the object as it then was."""
+
     type: Literal["ADDED", "MODIFIED", "DELETED"]
     object: Json
 

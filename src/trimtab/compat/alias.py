@@ -25,7 +25,7 @@ logger = logging.getLogger("trimtab.app")
 
 
 def alias_kopf() -> None:
-    """Call this before `import kopf`, in a program or test suite of your own."""
+    """Have Trimtab serve `import kopf` in a program of your own. Call it before that import."""
     if any(isinstance(it, _Finder) for it in sys.meta_path):
         return
     for name in [name for name in sys.modules if name.partition(".")[0] == "kopf"]:

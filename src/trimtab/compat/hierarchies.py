@@ -71,6 +71,7 @@ def _classes_for(model: Any) -> tuple[Any, Any]:
 
 
 def build_object_reference(body: KubernetesObject) -> Json:
+    """The `apiVersion`, `kind`, `name`, `uid` and `namespace` of `body`, as far as it has them."""
     body = body_of(body)
     metadata = body.get("metadata", {})
     found = {key: body.get(key) for key in ("apiVersion", "kind")}
@@ -84,6 +85,7 @@ def build_owner_reference(
     controller: bool | None = True,
     block_owner_deletion: bool | None = True,
 ) -> Json:
+    """An entry for `ownerReferences` that names `body`. A flag that is None is left out."""
     flags = {"controller": controller, "blockOwnerDeletion": block_owner_deletion}
     found = flags | build_object_reference(body) | {"namespace": None}
     return {key: value for key, value in found.items() if value is not None}
@@ -96,7 +98,10 @@ def append_owner_reference(
     controller: bool | None = True,
     block_owner_deletion: bool | None = True,
 ) -> None:
-    """With no `owner`, it is the object that is being handled."""
+    """Add a reference to `owner`, by default the handled object, to each of `objs` in place.
+
+    The flags go into the reference. With no `owner` outside a handler, it raises LookupError.
+    """
     fields = build_owner_reference(
         _owner(owner), controller=controller, block_owner_deletion=block_owner_deletion
     )
@@ -107,6 +112,7 @@ def append_owner_reference(
 
 
 def remove_owner_reference(objs: Any, owner: KubernetesObject | None = None) -> None:
+    """Take the reference to `owner`, by default the handled object, off `objs` in place."""
     uid = _owner(owner)["metadata"]["uid"]
     for metadata in map(_Metadata, each_object(objs)):
         present = metadata.get("ownerReferences") or ()
@@ -159,6 +165,10 @@ def adopt(
 def harmonize_naming(
     objs: Any, name: Any = MISSING, *, forced: bool = False, strict: bool = False
 ) -> None:
+    """Give `objs` a `generateName` from `name`, by default the handled object's.
+
+    With `strict` it is their very name. Those that have either keep it, unless `forced`.
+    """
     name = _owner(None)["metadata"]["name"] if name is MISSING else name
     for metadata in map(_Metadata, each_object(objs)):
         if forced or (metadata.get("name"), metadata.get("generateName")) == (None, None):
@@ -167,6 +177,7 @@ def harmonize_naming(
 
 
 def adjust_namespace(objs: Any, namespace: Any = MISSING, *, forced: bool = False) -> None:
+    """Put `objs` in `namespace`, by default the handled object's, if they have none or `forced`."""
     namespace = _owner(None)["metadata"].get("namespace") if namespace is MISSING else namespace
     for metadata in map(_Metadata, each_object(objs)):
         if forced or metadata.get("namespace") is None:

@@ -28,26 +28,30 @@ class Keyed:
         self.prefix, self.v1 = prefix, v1
 
     def make_keys(self, key: str, *, body: Mapping[str, Any] | None = None) -> list[str]:
-        """Today's key, and then the one that Kopf's older releases read."""
+        """The annotations for a record: today's, and then the one Kopf's older releases read."""
         key = key if body is None else self.mark_key(key, body=body)
         keys = [self.make_v2_key(key), *([self.make_v1_key(key)] if self.v1 else ())]
         return keys[:1] + [it for it in keys[1:] if it != keys[0] and _is_legal(it)]
 
     def mark_key(self, key: str, *, body: Mapping[str, Any]) -> str:
+        """Set a ReplicaSet's key apart from its Deployment's, whose annotations it is given."""
         return f"{key}-ofDRS" if is_deployed(body) else key
 
     @staticmethod
     def make_safe_key(key: str) -> str:
+        """Replace the characters that handlers' ids have and an annotation's name can't."""
         return key.translate(_UNSAFE)
 
     def make_suffix(self, key: str) -> str:
+        """The hash that ends a name which had to be cut."""
         return _suffix(key)
 
     def make_v2_key(self, key: str, max_length: int = MAX_NAME) -> str:
+        """The annotation for `key`. What follows the prefix is cut to `max_length`."""
         return f"{self.prefix}/{_name(key, max_length)}"
 
     def make_v1_key(self, key: str, max_length: int = MAX_NAME) -> str:
-        """It counts the prefix too."""
+        """The annotation in Kopf's older releases, whose `max_length` counts the prefix too."""
         safe, room = self.make_safe_key(key), max_length - len(self.prefix) - 1
         if len(safe) <= room:
             return f"{self.prefix}/{safe}"

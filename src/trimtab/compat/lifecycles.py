@@ -34,10 +34,12 @@ _default: Lifecycle | None = None
 
 
 def get_default_lifecycle() -> Lifecycle:
+    """The function that picks which due handlers run next: the one that was set, or `asap`."""
     return _default or asap
 
 
 def set_default_lifecycle(lifecycle: Lifecycle | None) -> None:
+    """Set the function that picks which due handlers run next. None restores the default."""
     global _default
     _default = lifecycle
 

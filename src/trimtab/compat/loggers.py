@@ -60,13 +60,14 @@ def use_kopfs_names() -> None:
 
 
 class LocalObjectLogger(logging.LoggerAdapter[logging.Logger]):
-    """Names an object in each line."""
+    """A logger that names the object `body` in each line, and never posts events."""
 
     def __init__(self, *, body: Mapping[str, Any], settings: OperatorSettings) -> None:
         self._reference, self._settings = build_object_reference(body), settings
         super().__init__(logging.getLogger("trimtab.objects"))
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, Any]:
+        """Attach the object's reference to a record, as `k8s_ref`."""
         extra = {"k8s_ref": {"name": "", **self._reference}, **(kwargs.get("extra") or {})}
         return msg, {**kwargs, "extra": extra}
 
@@ -75,6 +76,7 @@ class ObjectLogger(LocalObjectLogger):
     """With `settings.posting.loggers`, it posts each line as an event too."""
 
     def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
+        """Log a line, and post it too if `settings.posting` asks for lines of that level."""
         posting, poster = self._settings.posting, current_poster.get(None)
         if poster is not None and posting.loggers and level >= posting.level:
             poster.post_line(self._reference, level, str(msg) % args if args else str(msg))

@@ -25,7 +25,10 @@ logger = logging.getLogger("trimtab.activities.login")
 
 
 def login_with_kubeconfig(**_: Any) -> ConnectionInfo | None:
-    """None if there is none. An `exec` plugin is not run: for that, declare no login handler."""
+    """Credentials from the kubeconfig, for `on.login`, or None if there is no such file.
+
+    An `exec` plugin is not run: for that, declare no login handler.
+    """
     if not (os.environ.get("KUBECONFIG") or (Path.home() / ".kube" / "config").exists()):
         return None
     outside = {key: it for key, it in os.environ.items() if key != "KUBERNETES_SERVICE_HOST"}
@@ -33,7 +36,7 @@ def login_with_kubeconfig(**_: Any) -> ConnectionInfo | None:
 
 
 def login_with_service_account(**_: Any) -> ConnectionInfo | None:
-    """None outside a pod."""
+    """Credentials of the pod's service account, for `on.login`, or None outside a pod."""
     if not (kubeconfig.SERVICE_ACCOUNT / "token").exists():
         return None
     environ = {"KUBERNETES_SERVICE_HOST": "kubernetes.default.svc", **os.environ, "KUBECONFIG": ""}
@@ -41,7 +44,7 @@ def login_with_service_account(**_: Any) -> ConnectionInfo | None:
 
 
 def login_via_client(**_: Any) -> ConnectionInfo | None:
-    """It configures the `kubernetes` package too. None if that is not installed."""
+    """Configure the `kubernetes` package and return its credentials. None if not installed."""
     if (library := _library("kubernetes")) is None:
         return None
     _configure(library)
@@ -50,7 +53,7 @@ def login_via_client(**_: Any) -> ConnectionInfo | None:
 
 
 async def login_via_async_client(**_: Any) -> ConnectionInfo | None:
-    """The same for `kubernetes_asyncio`."""
+    """Configure `kubernetes_asyncio` and return its credentials. None if it is not installed."""
     if (library := _library("kubernetes_asyncio")) is None:
         return None
     if (loading := _configure(library)) is not None:
@@ -65,7 +68,7 @@ async def login_via_async_client(**_: Any) -> ConnectionInfo | None:
 
 
 def login_via_pykube(**_: Any) -> ConnectionInfo | None:
-    """None if pykube is not installed."""
+    """The credentials that pykube finds, or None if it is not installed. Raises LoginError."""
     if (library := _library("pykube")) is None:
         return None
     try:

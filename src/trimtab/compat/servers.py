@@ -28,7 +28,7 @@ logger = logging.getLogger("trimtab.webhooks")
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class WebhookServer:
-    """It listens on `addr` and `port`, and is reached at `host`.
+    """A server for `settings.admission.server`. It listens on `addr` and `port`, reached as `host`.
 
     Without `certfile` and `pkeyfile`, it makes a certificate that lasts as long as the process.
     """
@@ -139,22 +139,29 @@ class WebhookServer:
 
 
 class WebhookK3dServer(WebhookServer):
+    """A `WebhookServer` on the machine that hosts a k3d cluster."""
+
     DEFAULT_HOST = "host.k3d.internal"
 
 
 class WebhookMinikubeServer(WebhookServer):
+    """A `WebhookServer` on the machine that hosts a minikube cluster."""
+
     DEFAULT_HOST = "host.minikube.internal"
 
 
 class WebhookDockerDesktopServer(WebhookServer):
+    """A `WebhookServer` on the machine that hosts Docker Desktop's cluster."""
+
     DEFAULT_HOST = "host.docker.internal"
 
 
 class WebhookAutoServer(WebhookServer):
-    """One of the three above, if the cluster is of its make."""
+    """A `WebhookServer` that finds its own host under k3d, minikube or Docker Desktop."""
 
     @staticmethod
     async def guess_host() -> str | None:
+        """This machine's name as the cluster sees it, or None for another make of cluster."""
         from cryptography import x509
 
         transport = current_poster.get()._transport
@@ -180,7 +187,7 @@ class WebhookAutoServer(WebhookServer):
 
 
 class WebhookAutoTunnel(WebhookAutoServer):
-    """For a cluster of another make, Kopf would open an ngrok tunnel."""
+    """`WebhookAutoServer`, but an error for another make of cluster, where Kopf opens a tunnel."""
 
     def _check_host(self) -> None:
         if self.DEFAULT_HOST is None:
@@ -188,5 +195,7 @@ class WebhookAutoTunnel(WebhookAutoServer):
 
 
 class WebhookNgrokTunnel:
+    """Kopf's ngrok tunnel, which Trimtab lacks. Making one raises an error that says what to do."""
+
     def __init__(self, **_: Any) -> None:
         raise SettingError(_NO_TUNNEL)

@@ -15,6 +15,8 @@ from trimtab.values.paths import FieldSpec, Keys
 
 
 class ProgressRecord(TypedDict, total=False):
+    """How far one handler has got with a change, in Kopf's format. Times are ISO 8601 text."""
+
     started: str | None
     stopped: str | None
     delayed: str | None
@@ -29,12 +31,14 @@ class ProgressRecord(TypedDict, total=False):
 class _Storage(abc.ABC):  # noqa: B024
     @staticmethod
     def remove_annotations(essence: Json, keys_to_remove: Collection[str]) -> None:
+        """Remove those annotations from `essence`, in place."""
         annotations = essence.get("metadata", {}).get("annotations", {})
         for key in annotations.keys() & set(keys_to_remove):
             del annotations[key]
 
     @staticmethod
     def remove_empty_stanzas(essence: Json) -> None:
+        """Remove empty labels, annotations, metadata and status from `essence`, in place."""
         metadata = essence.get("metadata", {})
         for parent, keys in (
             (metadata, ("annotations", "labels")),
@@ -62,14 +66,19 @@ class _Field:
 
 
 class ProgressStorage(_Storage):
-    @abc.abstractmethod
-    def fetch(self, *, key: str, body: Body) -> ProgressRecord | None: ...
+    """The base of `settings.persistence.progress_storage`, which keeps a record per handler."""
 
     @abc.abstractmethod
-    def store(self, *, key: str, record: ProgressRecord, body: Body, patch: Patch) -> None: ...
+    def fetch(self, *, key: str, body: Body) -> ProgressRecord | None:
+        """The record of the handler whose id is `key`, or None if `body` has none."""
 
     @abc.abstractmethod
-    def purge(self, *, key: str, body: Body, patch: Patch) -> None: ...
+    def store(self, *, key: str, record: ProgressRecord, body: Body, patch: Patch) -> None:
+        """Add to `patch` what stores that handler's record."""
+
+    @abc.abstractmethod
+    def purge(self, *, key: str, body: Body, patch: Patch) -> None:
+        """Add to `patch` what removes that handler's record."""
 
     def touch(self, *, body: Body, patch: Patch, value: str | None) -> None:
         """Retries need no write here, so it is called only to remove what Kopf has left."""
@@ -83,6 +92,11 @@ class ProgressStorage(_Storage):
 
 
 class AnnotationsProgressStorage(Keyed, ProgressStorage):
+    """Keeps each handler's record in an annotation under `prefix`.
+
+    `verbose` stores empty fields too, and `v1` also writes the keys of Kopf's older releases.
+    """
+
     def __init__(
         self,
         *,
@@ -116,6 +130,8 @@ class AnnotationsProgressStorage(Keyed, ProgressStorage):
 
 
 class StatusProgressStorage(ProgressStorage):
+    """Keeps handlers' records at `field` in the status, which the CRD's schema must allow."""
+
     field = _Field()
     touch_field = _Field()
 
@@ -202,16 +218,23 @@ class SmartProgressStorage(MultiProgressStorage):
 
 
 class DiffBaseStorage(_Storage):
+    """The base of `settings.persistence.diffbase_storage`: the last handled essence, as in Kopf.
+
+    An edit to one of `ignored_fields` is no change.
+    """
+
     ignored_fields: Collection[FieldSpec] = ()
 
     def __init__(self, ignored_fields: Iterable[FieldSpec] | None = None) -> None:
         self.ignored_fields = list(ignored_fields or ())
 
     @abc.abstractmethod
-    def fetch(self, *, body: Body) -> Json | None: ...
+    def fetch(self, *, body: Body) -> Json | None:
+        """The essence that was last handled, or None if `body` has none stored."""
 
     @abc.abstractmethod
-    def store(self, *, body: Body, patch: Patch, essence: Json) -> None: ...
+    def store(self, *, body: Body, patch: Patch, essence: Json) -> None:
+        """Add to `patch` what stores `essence` as handled."""
 
     def build(self, *, body: Body, extra_fields: Iterable[FieldSpec] | None = None) -> Json:
         """The parts of the object in which an edit is a change."""
@@ -226,6 +249,8 @@ class DiffBaseStorage(_Storage):
 
 
 class AnnotationsDiffBaseStorage(Keyed, DiffBaseStorage):
+    """Keeps the last handled essence in the annotation `prefix/key`."""
+
     def __init__(
         self,
         *,
@@ -249,6 +274,8 @@ class AnnotationsDiffBaseStorage(Keyed, DiffBaseStorage):
 
 
 class StatusDiffBaseStorage(DiffBaseStorage):
+    """Keeps the last handled essence at `field` in the status, which the schema must allow."""
+
     field = _Field()
 
     def __init__(

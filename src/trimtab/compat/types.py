@@ -13,23 +13,31 @@ RawEventType = Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"] | None
 
 
 class LogFormat(enum.Enum):
+    """The form of log lines, for `configure(log_format=...)`."""
+
     PLAIN = "plain"
     FULL = "full"
     JSON = "json"
 
 
 class BodyEssence(TypedDict, total=False):
+    """The parts of an object in which an edit can be a change, as in `old` and `new`."""
+
     metadata: dict[str, Any]
     spec: dict[str, Any]
     status: dict[str, Any]
 
 
 class RawBody(BodyEssence, total=False):
+    """An object as the API server sends it."""
+
     apiVersion: str
     kind: str
 
 
 class RawEvent(TypedDict):
+    """The `event` of an `on.event` handler. Its `type` is None in the first list."""
+
     type: RawEventType
     object: RawBody
 
@@ -42,6 +50,8 @@ class _Reference(TypedDict, total=False):
 
 
 class ObjectReference(_Reference, total=False):
+    """What names one object, as `build_object_reference` returns it."""
+
     namespace: str | None
 
 
@@ -51,12 +61,16 @@ class OwnerReference(_Reference, total=False):
 
 
 class UserInfo(TypedDict, total=False):
+    """An admission handler's `userinfo`: who sent the request."""
+
     username: str
     uid: str
     groups: list[str]
 
 
 class WebhookClientConfigService(TypedDict, total=False):
+    """The Service through which the API server reaches a webhook."""
+
     namespace: str | None
     name: str | None
     path: str | None
@@ -64,12 +78,16 @@ class WebhookClientConfigService(TypedDict, total=False):
 
 
 class WebhookClientConfig(TypedDict, total=False):
+    """How the API server reaches a webhook server: by `url` or `service`, trusting `caBundle`."""
+
     caBundle: str | None
     url: str | None
     service: WebhookClientConfigService | None
 
 
 class WebhookFn(Protocol):
+    """What a webhook server calls with each AdmissionReview. It returns the review to send back."""
+
     def __call__(
         self,
         request: Mapping[str, Any],

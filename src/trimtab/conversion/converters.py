@@ -34,9 +34,11 @@ logger = logging.getLogger("trimtab.conversion")
 
 
 class Converter:
-    """Takes one `f(body, desired_version) -> dict`, or typed functions like `up` and `down`.
+    """Converts one kind's objects and answers its conversion reviews, without an operator.
 
-    Typed ones are lossless by default. `crd=` tells an untyped one the versions and their schemas.
+    Give it one `f(body, desired_version) -> dict`, or typed functions like `up` and `down`; a mix
+    is a DeclarationError. `lossless=` keeps in an annotation what the other version can't hold, and
+    is the default for typed ones. `crd=` tells an untyped one the versions and their schemas.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Converter:
         return self._run_blocking(self.areview(review))
 
     async def areview(self, review: Mapping[str, Any]) -> dict[str, Any]:
+        """`review`, for a caller on an event loop."""
         try:
             request = ConversionRequest.from_review(review)
         except ConversionError as error:
@@ -80,6 +83,7 @@ class Converter:
         return self._run_blocking(self.aconvert(body, version))
 
     async def aconvert(self, body: Mapping[str, Any], version: str) -> dict[str, Any]:
+        """`convert`, for a caller on an event loop."""
         if (problem := problem_of(body := dict(body))) is not None:
             raise ConversionError(f"The body {problem}.")
         group = body["apiVersion"].rpartition("/")[0]

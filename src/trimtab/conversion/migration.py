@@ -78,7 +78,12 @@ async def migrate_resources(
     concurrency: int = 16,
     on_progress: Callable[[Migration], object] | None = None,
 ) -> Migration:
-    """Raises MigrationError unless every object was rewritten."""
+    """Store all of a CRD's objects at its storage version, and then trim its `storedVersions`.
+
+    `concurrency` objects are rewritten at a time, `on_progress` is given the counts so far, and
+    `dry_run` stores nothing. Raises MigrationError, and trims nothing, unless every object was
+    rewritten. It is safe to interrupt and run again.
+    """
     if concurrency < 1:
         raise ValueError(f"concurrency= is 1 or more, not {concurrency}.")
     crd = await _find_crd(client, crd_name)

@@ -15,7 +15,7 @@ class ConversionError(TrimtabError, ValueError):
 
 
 class ConversionResponse:
-    """Get one from a request's `succeed` or `fail`."""
+    """The answer to a conversion review. Get one from a request's `succeed` or `fail`."""
 
     __slots__ = ("_api_version", "_response")
     _api_version: str
@@ -31,6 +31,7 @@ class ConversionResponse:
         return made
 
     def to_review(self) -> dict[str, Any]:
+        """The ConversionReview to send back as JSON."""
         return {
             "apiVersion": self._api_version,
             "kind": "ConversionReview",
@@ -40,6 +41,8 @@ class ConversionResponse:
 
 @dataclass(frozen=True, slots=True)
 class ConversionRequest:
+    """What the API server asks: these `objects`, at `desired_api_version`. See `from_review`."""
+
     uid: str
     desired_api_version: str
     objects: list[dict[str, Any]]
@@ -47,11 +50,12 @@ class ConversionRequest:
 
     @property
     def desired_version(self) -> str:
+        """The wanted version without its group, like "v2"."""
         return self.desired_api_version.rpartition("/")[2]
 
     @classmethod
     def from_review(cls, review: Mapping[str, Any]) -> Self:
-        """Raises ConversionError if it is malformed."""
+        """Read a parsed ConversionReview. Raises ConversionError if it is malformed."""
         request = review.get("request") if hasattr(review, "get") else None
         if not isinstance(request, dict):
             raise _malformed("it has no `request`")
@@ -74,7 +78,10 @@ class ConversionRequest:
         return cls(request["uid"], request["desiredAPIVersion"], objects, api_version)
 
     def succeed(self, objects: Iterable[Mapping[str, Any]]) -> ConversionResponse:
-        """One for each of the request's, in its order. Their `apiVersion` is set for you."""
+        """Answer with the converted objects, in the request's order. `apiVersion` is set for you.
+
+        Raises ConversionError if their number, or a name, namespace or uid, is not the request's.
+        """
         converted = [{**body, "apiVersion": self.desired_api_version} for body in objects]
         if len(converted) != len(self.objects):
             raise ConversionError(
@@ -97,6 +104,7 @@ class ConversionRequest:
         return ConversionResponse._to(self, outcome)
 
     def fail(self, message: str) -> ConversionResponse:
+        """Refuse the whole request. The API server passes `message` on to its client."""
         outcome = {"result": {"status": "Failure", "message": str(message)}}
         return ConversionResponse._to(self, outcome)
 

@@ -176,5 +176,6 @@ def get_default_registry() -> OperatorRegistry:
 
 
 def set_default_registry(registry: OperatorRegistry) -> None:
+    """Have decorators add to `registry` from now on. Earlier handlers stay where they are."""
     global _default
     _default = registry

@@ -15,7 +15,7 @@ _SUFFIXES: Final = {
 
 
 def parse_quantity(quantity: str | float) -> Decimal:
-    """The number that a quantity stands for: `parse_quantity("1Ki") == 1024`."""
+    """The number that a quantity stands for, like 1024 for "1Ki". Raises ValueError."""
     text = str(quantity)
     if (match := _QUANTITY.fullmatch(text)) is None:
         raise ValueError(f"{quantity!r} is not a quantity, like 2, 500m or 10Gi")

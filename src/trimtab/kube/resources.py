@@ -45,6 +45,7 @@ class Resource:
 
     @functools.cached_property
     def api_version(self) -> str:
+        """What its objects have as `apiVersion`: `apps/v1`, or `v1` in the core group."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @functools.cached_property
@@ -54,19 +55,23 @@ class Resource:
 
     @functools.cached_property
     def is_custom(self) -> bool:
+        """Whether its group is not one of Kubernetes' own."""
         return "." in self.group and self.group not in _BUILT_IN_GROUPS
 
     @functools.cached_property
     def is_secret(self) -> bool:
+        """Whether it is the core group's Secrets."""
         return self.plural == "secrets" and not self.group
 
     @functools.cached_property
     def api_path(self) -> str:
+        """The URL path of its group and version, like `/apis/apps/v1`."""
         return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
 
     def path(
         self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
     ) -> str:
+        """The URL path of a list, an object or a subresource. A name with a `/` is refused."""
         path = self.api_path
         if self.namespaced and namespace is not None:
             path += f"/namespaces/{_segment(namespace)}"
@@ -83,7 +88,7 @@ class Resource:
         params: Mapping[str, str] | None = None,
         **place: str | None,
     ) -> str:
-        """`place` is its `namespace`, `name` and `subresource`."""
+        """`path` as a URL on `server`, with the query `params`. `place` is `path`'s arguments."""
         query = f"?{urlencode(params)}" if params else ""
         return f"{(server or '').rstrip('/')}{self.path(**place)}{query}"
 

@@ -26,6 +26,8 @@ _HELD: Final = "ReportedNotReady"
 
 
 class Phase(enum.StrEnum):
+    """The standard status's `phase`. An object is ready in COMPLETE and RECONCILING only."""
+
     PENDING = "Pending"
     PROGRESSING = "Progressing"
     COMPLETE = "Complete"

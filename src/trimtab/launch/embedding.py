@@ -66,12 +66,19 @@ async def run_tasks(
 
 
 async def operator(**options: Unpack[Options]) -> None:
-    """Run until `stop_flag` is set, it is cancelled or, in the main thread, a signal comes."""
+    """Run until `stop_flag` is set, it is cancelled or, in the main thread, a signal comes.
+
+    `namespaces=`, `clusterwide=`, `liveness_endpoint=`, `name=`, `formerly=`, `profile=` and
+    `shards=` are the flags of `trimtab run`; `standalone=`, `peering_name=`, `priority=` and
+    `identity=` are for peering. `registry=`, `settings=`, `memo=` and `lifecycle=` replace the
+    defaults. `stop_flag=` and `ready_flag=`, which is set after the startup handlers, are each an
+    Event or a Future. To log as the command does, call `configure` first.
+    """
     await run_tasks(await spawn_tasks(**options))
 
 
 def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Unpack[Options]) -> None:
-    """`operator`, as a call that blocks."""
+    """Run `operator`, with its options, until it ends. It blocks, on `loop` or on a new one."""
     with contextlib.suppress(asyncio.CancelledError):
         (loop.run_until_complete if loop else asyncio.run)(operator(**options))
 

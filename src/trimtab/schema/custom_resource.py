@@ -17,7 +17,17 @@ def _blank_metadata() -> ObjectMeta:
 
 
 class CustomResource(Model):
-    """One version of a kind. Give it `spec` and `status` fields, and `group=` and `version=`."""
+    """One version of a kind. Give it `spec` and `status` fields, and `group=` and `version=`.
+
+        class Widget(trimtab.CustomResource, group="example.com", version="v1"):
+            spec: WidgetSpec
+            status: trimtab.StandardStatus | None = None
+
+    `kind=`, `plural=`, `scope=`, `short_names=`, `categories=`, `columns=`, `scale=` and `rules=`
+    shape its CRD. Of a kind's several versions, one needs `storage=True`; `served=` and
+    `deprecated=` retire the others. `external=True` is for a kind whose CRD and status are someone
+    else's. A mistake in these is a DeclarationError.
+    """
 
     __definition__: ClassVar[Definition | None] = None
 
@@ -45,14 +55,17 @@ class CustomResource(Model):
 
     @classmethod
     def crd(cls) -> dict[str, Any]:
-        """The CustomResourceDefinition, with every declared version of this kind."""
+        """The CustomResourceDefinition, with every version of this kind declared so far.
+
+        Raises DeclarationError if a CRD can't express the models.
+        """
         from trimtab.schema.crds import make_crd
 
         return make_crd(definitions.versions_of(cls))
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:
-        """Raises ModelError, which names each field that does not fit."""
+        """Read an object as the wire has it. Raises ModelError, naming the fields that misfit."""
         return reading.read(cls, body)
 
     def to_body(self) -> dict[str, Any]:

@@ -42,6 +42,27 @@ from trimtab.schema.reading import is_model
 from trimtab.values.json import Json
 
 _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s"}
+# pydantic makes a description of each class's docstring, but editing ours must not change users'
+# CRDs. These classes keep the descriptions that they were released with, and our others have none.
+_DESCRIPTIONS: Final = {
+    "AiohttpSession": (
+        "All requests go through this session, with its own TLS and headers. It is closed for you."
+    ),
+    "Column": "A column of `kubectl get`. Its type comes from the schema, unless `type=` says.",
+    "ConnectionInfo": "Each `*_data` is PEM, as it is or in base64.",
+    "CustomResource": (
+        "One version of a kind. Give it `spec` and `status` fields, and `group=` and `version=`."
+    ),
+    "ErrorsMode": (
+        "What an exception means when it is neither a TemporaryError nor a PermanentError."
+    ),
+    "Migration": "How far a migration has got.",
+    "Model": "A pydantic model whose `snake_case` fields are `camelCase` on the wire.",
+    "Reason": "Why a change handler is called.",
+    "Resource": "One version of one kind, as the API server describes it.",
+    "Scale": "The fields behind `kubectl scale`, and autoscalers.",
+    "StandardStatus": "How the resource is doing. Its operator keeps this current.",
+}
 
 
 def json_schema(
@@ -60,6 +81,17 @@ class _Generator(GenerateJsonSchema):
 
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         return value
+
+    def generate_inner(self, schema: Any) -> Json:
+        result, cls = super().generate_inner(schema), schema.get("cls")
+        if isinstance(cls, type) and cls.__module__.startswith("trimtab.") and cls.__doc__:
+            described = self.resolve_ref_schema(result)
+            if described.get("description") == inspect.cleandoc(cls.__doc__):
+                if cls.__name__ in _DESCRIPTIONS:
+                    described["description"] = _DESCRIPTIONS[cls.__name__]
+                else:
+                    del described["description"]
+        return result
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Json:
         what = getattr(schema.get("cls"), "__name__", schema["type"])

@@ -42,7 +42,11 @@ _REASONS: Final = (
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """A CEL expression that the API server checks. It spells fields as the wire does."""
+    """A CEL expression that the API server checks. It spells fields as the wire does.
+
+    Put it in `Annotated[...]`, or in a class's `rules=`. `message`, or the CEL in
+    `message_expression`, is what the sender is told; `field_path` and `reason` go with that.
+    """
 
     rule: str
     message: str | None = None
@@ -77,7 +81,7 @@ class Rule:
 
 @dataclass(frozen=True, slots=True, init=False)
 class ListMap:
-    """A list whose items are told apart by these fields."""
+    """A list whose items these fields tell apart: `Annotated[list[Port], ListMap("name")]`."""
 
     keys: tuple[str, ...]
 
@@ -135,7 +139,11 @@ Quantity = Annotated[int | str, _Quantity()]
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    """A column of `kubectl get`. Its type comes from the schema, unless `type=` says."""
+    """A column of `kubectl get`, for `columns=`, as in `Column("Size", "spec.size")`.
+
+    `path` spells fields as the wire does. The type comes from the schema, unless `type=` says.
+    `wide=True` shows it only with `-o wide`.
+    """
 
     name: str
     path: str

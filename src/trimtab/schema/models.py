@@ -78,6 +78,7 @@ else:
     class _Base(BaseModel, metaclass=_Meta):
         @classmethod
         def model_validate(cls, obj, *args, **options):
+            """Make the model from a mapping, as pydantic does. Raises its ValidationError."""
             try:
                 return super().model_validate(obj, *args, **options)
             except ValidationError as error:
@@ -93,7 +94,12 @@ else:
 
 
 class Model(_Base):
-    """A pydantic model whose `snake_case` fields are `camelCase` on the wire."""
+    """A pydantic model whose `snake_case` fields are `camelCase` on the wire.
+
+    Derive a resource's spec and its parts from it; the class keyword `rules=` takes `Rule`s. An
+    unknown field is kept if it comes from the server, and is a TypeError in code. Your docstrings
+    become descriptions in the CRD.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_wire_name,
@@ -121,6 +127,8 @@ class Model(_Base):
 
 
 class OwnerReference(Model):
+    """An owner, in `metadata.owner_references`. An object whose owners have all gone is deleted."""
+
     api_version: str
     kind: str
     name: str
@@ -130,6 +138,8 @@ class OwnerReference(Model):
 
 
 class ObjectMeta(Model):
+    """A typed resource's `metadata`. `uid` and the like are empty until the server has set them."""
+
     name: str = ""
     generate_name: str | None = None
     namespace: str | None = None
@@ -145,6 +155,8 @@ class ObjectMeta(Model):
 
 
 class Condition(Model):
+    """One of a status's `conditions`. Its `status` is "True", "False" or "Unknown", not a bool."""
+
     type: str
     status: str = Field(description="True, False or Unknown.")
     reason: str | None = None
@@ -154,7 +166,11 @@ class Condition(Model):
 
 
 class StandardStatus(Model):
-    """How the resource is doing. Its operator keeps this current."""
+    """How the resource is doing. Its operator keeps this current.
+
+    Make it, or a subclass, the type of a resource's `status`. Fields that you add need defaults.
+    Handlers don't set `ready` or `phase`: they call `report`, or raise.
+    """
 
     ready: bool = Field(default=False, description="Whether observedGeneration is ready for use.")
     phase: Annotated[Phase | str, Field(union_mode="left_to_right")] = Field(

@@ -35,7 +35,11 @@ class WaitTimeoutError(TrimtabError, AssertionError):
 
 
 class Cluster:
-    """Objects are named by their bodies, as `apply` returns them, or by typed objects."""
+    """Applies, edits and waits for objects on `control_plane`, by default in `namespace`.
+
+    Objects are named by their bodies, as `apply` returns them, or by typed objects. A wait that
+    runs out raises WaitTimeoutError, with the operators' logs. Use it as a context manager.
+    """
 
     def __init__(self, control_plane: ControlPlane, namespace: str = "default") -> None:
         self.control_plane = control_plane
@@ -54,6 +58,7 @@ class Cluster:
         self.close()
 
     def close(self) -> None:
+        """Stop its operators and its client. The objects stay on the control plane."""
         for operator in self._operators:
             operator.stop()
         self.client._wait(self._client.close())
@@ -79,6 +84,7 @@ class Cluster:
             return None
 
     def patch(self, body: KubernetesObject, patch: Mapping[str, Any]) -> Json:
+        """Send a merge patch to the object that `body` names, and return the result."""
         return self.client.patch(*_address(body), patch, namespace=_namespace(body))
 
     def delete(self, body: KubernetesObject) -> None:
@@ -86,6 +92,7 @@ class Cluster:
         self.client.delete(*_address(body), namespace=_namespace(body))
 
     def kubectl(self, *arguments: str | os.PathLike[str], input: str | None = None) -> str:
+        """Run kubectl here, with `input` as stdin, and return its output. Raises TrimtabError."""
         plane = self.control_plane
         cache = plane.kubeconfig.with_name("kubectl-cache")
         options = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={cache}", "-n", self.namespace]
@@ -106,7 +113,11 @@ class Cluster:
         env: Mapping[str, str] | None = None,
         wait: bool = True,
     ) -> OperatorProcess:
-        """`trimtab run ARGUMENTS`, in this namespace unless they say otherwise."""
+        """Start `trimtab run ARGUMENTS`, in this namespace unless they say otherwise.
+
+        `env` adds to its environment. With `wait`, it returns once the operator is watching, and
+        raises WaitTimeoutError if that exits first.
+        """
         words = [os.fspath(each) for each in arguments]
         if not any(
             word.startswith(("-n", "--namespace", "-A", "--all-namespaces")) for word in words
@@ -167,6 +178,7 @@ class Cluster:
         return self._wait(check, lambda: self._describe(body, goal), timeout)
 
     def wait_gone(self, body: KubernetesObject, *, timeout: float = _TIMEOUT) -> None:
+        """Wait until the object no longer exists, for at most `timeout` seconds."""
         __tracebackhide__ = True
         self._wait(lambda: self.get(body) is None, lambda: self._describe(body, "go"), timeout)
 

@@ -25,7 +25,11 @@ _ATTEMPTS: Final = 4
 
 
 class ControlPlane:
-    """Use it as a context manager. It has no nodes, so pods are stored but never run."""
+    """A real etcd and kube-apiserver on loopback. Use it as a context manager.
+
+    `apiserver_args` are more flags for the server. Owned objects outlive their owners unless
+    `garbage_collector=True`. It has no nodes, so pods are stored but never run.
+    """
 
     def __init__(
         self, *, garbage_collector: bool = False, apiserver_args: Sequence[str] = ()
@@ -46,18 +50,21 @@ class ControlPlane:
 
     @property
     def kubeconfig(self) -> Path:
-        """An administrator's."""
+        """The path of an administrator's kubeconfig, while it runs."""
         return self._path("kubeconfig")
 
     @property
     def kubectl(self) -> Path:
+        """The path of the kubectl that comes with it, once it has started."""
         return self._binaries / "kubectl"
 
     @property
     def certificate_authority(self) -> Path:
+        """The path of the certificate by which to verify the server, while it runs."""
         return self._path("apiserver.crt")
 
     def start(self) -> None:
+        """Start it, and wait until it answers. The first use may download the programs."""
         self._binaries = find_binaries()
         for attempt in range(1, _ATTEMPTS + 1):
             try:
@@ -70,6 +77,7 @@ class ControlPlane:
         return None
 
     def stop(self) -> None:
+        """End its processes, and delete all its data."""
         while self._processes:  # Nothing in them is worth an orderly exit.
             processes.stop(self._processes.popitem()[1])
         if self._folder is not None:

@@ -32,9 +32,10 @@ def check_converters(
     crd: Mapping[str, Any] | None = None,
     examples: int = 100,
 ) -> None:
-    """Give it functions, a Converter, or nothing for all that `on.convert` has declared.
+    """Try converters on generated objects, up to `examples` for each pair of versions.
 
-    An untyped converter needs its `crd=`. Raises ConverterCheckError.
+    Give it functions, a Converter, or nothing for all that `on.convert` has declared. An untyped
+    converter needs its `crd=`. Raises ConverterCheckError, with a smallest object that fails.
     """
     __tracebackhide__ = True
     functions = [it for it in converters if not isinstance(it, Converter)]

@@ -10,6 +10,8 @@ from trimtab.testing import processes
 
 
 class OperatorProcess:
+    """A `trimtab run` in a process of its own. Get one from `run_operator`."""
+
     def __init__(self, arguments: Sequence[object], env: Mapping[str, str]) -> None:
         self._folder = processes.make_folder()
         self._final_log: str | None = None
@@ -21,11 +23,12 @@ class OperatorProcess:
 
     @property
     def pid(self) -> int:
+        """The id of its process."""
         return self._process.pid
 
     @property
     def exit_code(self) -> int | None:
-        """None while it runs."""
+        """How it exited, or None while it runs."""
         return self._process.poll()
 
     @property
@@ -52,6 +55,8 @@ class OperatorProcess:
 
 
 class RunOperator(Protocol):
+    """The type of the fixture `run_operator`, which is `Cluster.run_operator`."""
+
     def __call__(
         self,
         *arguments: str | os.PathLike[str],

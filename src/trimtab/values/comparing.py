@@ -42,7 +42,11 @@ class Change(NamedTuple):
 
 
 def diff(old: Any, new: Any, *, key: KeySpec | None = None, lists: Lists = "items") -> Diff:
-    """The differences between two JSON values, such that `diff(old, new).apply(old) == new`."""
+    """The differences between two JSON values, such that `diff(old, new).apply(old) == new`.
+
+    Lists are compared item by item, unless `lists=` says otherwise. `key=` names the field, or the
+    fields, that tell items apart. Failing that, their `name` does, or else their content.
+    """
     rules = DiffRules(by_item=check_lists(lists) == "items", key=parse_key(key, lists))
     old, new = (
         dict(side) if type(side) is not dict and isinstance(side, Mapping) else side

@@ -12,6 +12,8 @@ from trimtab.values.paths import Keys
 
 
 class DiffOperation(enum.StrEnum):
+    """What a `DiffItem` does. Each equals its string: "add", "change", "remove" or "move"."""
+
     ADD = "add"
     CHANGE = "change"
     REMOVE = "remove"
@@ -31,10 +33,12 @@ class DiffItem(NamedTuple):
 
     @property
     def operation(self) -> DiffOperation:
+        """Kopf's name for `op`."""
         return self.op
 
     @property
     def field(self) -> Keys:
+        """Kopf's name for `path`."""
         return self.path
 
     @property
@@ -78,14 +82,14 @@ class Diff(tuple[DiffItem, ...]):
     __hash__ = tuple.__hash__
 
     def apply(self, old: Any) -> Any:
-        """The new value, given the old one, which is left as it is."""
+        """The new value, given the old one, which is left as it is. A misfit is a ValueError."""
         try:
             return _apply(self, clone(old))
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError("This diff was not made from that value.") from error
 
     def describe(self, *, values: bool = True, limit: int = 20) -> list[str]:
-        """A short line for each entry, for people."""
+        """A short line for each of the first `limit` entries. `values=False` hides the values."""
         lines = [_describe(entry, values) for entry in self[:limit]]
         return [*lines, f"and {len(self) - limit} more"] if len(self) > limit else lines
 

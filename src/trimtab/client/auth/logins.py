@@ -30,7 +30,12 @@ class _Context:
 
 @dataclass(frozen=True, kw_only=True)
 class ConnectionInfo(_Context):
-    """Each `*_data` is PEM, as it is or in base64."""
+    """What an `on.login` handler returns: a `server`, and how to trust it and log in.
+
+    Of several, the highest `priority` is used, until its `expiration`. Each `*_data` is PEM, as it
+    is or in base64, and giving it together with its `*_path` is a ValueError. `trust_env=True`
+    takes a proxy from the environment; `insecure=True` turns off the verification of TLS.
+    """
 
     ca_path: _File = None
     ca_data: str | bytes | None = field(default=None, repr=False)
@@ -52,6 +57,7 @@ class ConnectionInfo(_Context):
                 raise ValueError(f"Give either {name}_path or {name}_data, not both.")
 
     def as_http_headers(self) -> dict[str, str]:
+        """The `Authorization` header for these credentials, or no header if they need none."""
         if self.username and self.password:
             pair = base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
             return {"Authorization": f"Basic {pair}"}
@@ -59,12 +65,14 @@ class ConnectionInfo(_Context):
         return {"Authorization": value} if value else {}
 
     def as_aiohttp_basic_auth(self) -> Any:
+        """An `aiohttp.BasicAuth`, or None without both a username and a password."""
         import aiohttp
 
         is_set = self.username and self.password
         return aiohttp.BasicAuth(self.username or "", self.password or "") if is_set else None
 
     def as_ssl_context(self) -> Any:
+        """An `ssl.SSLContext` with this authority and client certificate."""
         from trimtab.client.auth.tls import make_context, read_pem
 
         connection = self._connection("a ConnectionInfo")

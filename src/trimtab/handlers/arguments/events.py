@@ -15,7 +15,11 @@ Objects = KubernetesObject | Iterable[KubernetesObject]
 def event(
     objs: Objects, *, type: str, reason: str, message: str = "", backoffs: Backoffs = None
 ) -> None:
-    """Post an event about a body or a typed object, or about each of several."""
+    """Post a Kubernetes event about a body or a typed object, or about each of several.
+
+    `type` is "Normal" or "Warning", `reason` a word like "Scaled", and `backoffs` the pauses
+    between attempts. It does not wait for the server. Outside an operator it raises TrimtabError.
+    """
     poster = _poster()
     for body in map(body_of, each_object(objs)):
         metadata = body.get("metadata", {})
@@ -28,13 +32,13 @@ def event(
 
 
 def info(objs: Objects, *, reason: str, message: str = "", backoffs: Backoffs = None) -> None:
-    """Post a Normal event."""
+    """Post a Normal `event`, unless `settings.posting.level` is above INFO."""
     if _poster().settings.level <= logging.INFO:
         event(objs, type="Normal", reason=reason, message=message, backoffs=backoffs)
 
 
 def warn(objs: Objects, *, reason: str, message: str = "", backoffs: Backoffs = None) -> None:
-    """Post a Warning event."""
+    """Post a Warning `event`, unless `settings.posting.level` is above WARNING."""
     if _poster().settings.level <= logging.WARNING:
         event(objs, type="Warning", reason=reason, message=message, backoffs=backoffs)
 

@@ -30,7 +30,10 @@ class Store(Collection[_V]):
 
 
 class Index(Mapping[_K, Store[_V]]):
-    """Read-only for handlers, and always current."""
+    """What an `on.index` function has returned: a `Store` of values for each key.
+
+    It is read-only and always current. A key that no object gives any longer is a KeyError.
+    """
 
     def __init__(self) -> None:
         self._stores: dict[_K, Store[_V]] = {}
@@ -49,9 +52,11 @@ class Index(Mapping[_K, Store[_V]]):
         return repr(self._stores)
 
     def items(self) -> Any:
+        """The keys and their stores, safe to loop over while the index changes."""
         return dict(self._stores).items()
 
     def values(self) -> Any:
+        """The stores, safe to loop over while the index changes."""
         return dict(self._stores).values()
 
     def _put(self, uid: str, entries: Mapping[_K, _V]) -> None:

@@ -10,6 +10,8 @@ from trimtab.scheduling.clock import pause
 
 
 class DaemonStoppingReason(enum.Flag):
+    """The flags in `stopped.reason`: why a daemon is to stop, and how far that has got."""
+
     DONE = enum.auto()
     FILTERS_MISMATCH = enum.auto()
     RESOURCE_DELETED = enum.auto()
@@ -33,9 +35,11 @@ class DaemonStopped:
         return self._for_threads.is_set()
 
     def is_set(self) -> bool:
+        """Whether the daemon should return. It is the same as `bool(stopped)`."""
         return bool(self)
 
     def wait(self, timeout: float | None = None) -> "Wait":
+        """Sleep until stopped, or for `timeout` seconds. An `async def` must await it."""
         if not self._is_async:
             self._for_threads.wait(timeout)
         return Wait(self, timeout)

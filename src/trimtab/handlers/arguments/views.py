@@ -60,60 +60,78 @@ class _Section(View):
 
 
 class Spec(_Section):
+    """A handler's `spec`: a read-only mapping, empty if there is none. Edit through `patch`."""
+
     __slots__ = ()
 
 
 class Status(_Section):
+    """A handler's `status`: a read-only mapping, empty if there is none. Edit through `patch`."""
+
     __slots__ = ()
 
 
 class Meta(_Section):
+    """A handler's `meta`: the object's metadata as a read-only mapping."""
+
     __slots__ = ()
 
     @property
     def name(self) -> str | None:
+        """The object's name. In admission, one with a `generateName` may have none yet."""
         return self.get("name")
 
     @property
     def namespace(self) -> str | None:
+        """The object's namespace, or None at cluster scope."""
         return self.get("namespace")
 
     @property
     def uid(self) -> str | None:
+        """What tells this object from an earlier or later one of its name."""
         return self.get("uid")
 
     @property
     def creation_timestamp(self) -> str | None:
+        """When it was created, as RFC 3339 text."""
         return self.get("creationTimestamp")
 
     @property
     def deletion_timestamp(self) -> str | None:
+        """RFC 3339 text once it is being deleted, and None before."""
         return self.get("deletionTimestamp")
 
     @property
     def labels(self) -> Mapping[str, str]:
+        """Its labels, read-only, and empty if it has none."""
         return View(self._source, (*self._at, "labels"))
 
     @property
     def annotations(self) -> Mapping[str, str]:
+        """Its annotations, read-only, and empty if it has none."""
         return View(self._source, (*self._at, "annotations"))
 
 
 class Body(View):
+    """A handler's `body`: the whole object as a read-only mapping. Edit it through `patch`."""
+
     __slots__ = ()
 
     @property
     def metadata(self) -> Meta:
+        """The object's metadata. `meta` is the same."""
         return Meta(self._source, ("metadata",))
 
     meta = metadata
 
     @property
     def spec(self) -> Spec:
+        """The object's spec, which is empty if it has none."""
         return Spec(self._source, ("spec",))
 
     @property
     def status(self) -> Status:
+        """The object's status, which is empty if it has none."""
         return Status(self._source, ("status",))
 
 
@@ -199,21 +217,25 @@ class Patch(dict[str, Any]):
         return bool(len(self) or self.fns)
 
     def clear(self) -> None:
+        """Drop all edits so far, `fns` included."""
         super().clear()
         self.fns.clear()
 
     @property
     def metadata(self) -> MetaPatch:
+        """The edits to the metadata, as in `patch.metadata.labels["tier"] = "gold"`."""
         return MetaPatch(self, ("metadata",))
 
     meta = metadata
 
     @property
     def spec(self) -> PatchSection:
+        """The edits to the spec. None removes a field, and a list is replaced whole."""
         return PatchSection(self, ("spec",))
 
     @property
     def status(self) -> PatchSection:
+        """The edits to the status. None removes a field, and a list is replaced whole."""
         return PatchSection(self, ("status",))
 
 

@@ -16,22 +16,22 @@ Test = Callable[..., object]
 
 
 def not_(fn: Test) -> Test:
-    """True if `fn` is not."""
+    """A filter's function, as for `when=`, that is true if `fn` is not."""
     return none_([fn])
 
 
 def all_(fns: Iterable[Test]) -> Test:
-    """True if every one of `fns` is."""
+    """A filter's function, as for `when=`, that is true if every one of `fns` is."""
     return _combine(fns, all)
 
 
 def any_(fns: Iterable[Test]) -> Test:
-    """True if one of `fns` is."""
+    """A filter's function, as for `when=`, that is true if one of `fns` is."""
     return _combine(fns, any)
 
 
 def none_(fns: Iterable[Test]) -> Test:
-    """True if none of `fns` is."""
+    """A filter's function, as for `when=`, that is true if none of `fns` is."""
     return _combine(fns, lambda verdicts: not any(verdicts))
 
 

@@ -16,12 +16,29 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def validate(*resource: Part, **options: Unpack[AdmissionOptions]) -> Decorator:
-    """Run before the API server accepts a write. Raise `AdmissionError` to deny it."""
+    """Run before the API server accepts a write. Any exception denies it.
+
+        @trimtab.on.validate("widgets", operations=["CREATE", "UPDATE"])
+        def check(spec):
+            if spec["size"] > 100:
+                raise trimtab.AdmissionError("size is at most 100", code=422)
+
+    `operations=`, `subresource=` and the filters choose the requests. `side_effects=True` says that
+    it has some and heeds `dryrun`, and `persistent=` whether the webhook stays after a clean exit.
+    While the operator is away those requests are refused, unless `ignore_failures=True`.
+    """
     return decorator_for(Role.VALIDATE, resource, options)
 
 
 def mutate(*resource: Part, **options: Unpack[AdmissionOptions]) -> Decorator:
-    """Run before the API server validates a write. Edit the object through `patch` or `obj`."""
+    """Run before the API server validates a write. Edit the object through `patch` or `obj`.
+
+        @trimtab.on.mutate("widgets", operations=["CREATE"])
+        def fill_in(spec, patch):
+            patch.spec["size"] = spec.get("size", 1)
+
+    The options are `on.validate`'s, and here too any exception denies the request.
+    """
     return decorator_for(Role.MUTATE, resource, options)
 
 
@@ -30,7 +47,16 @@ def convert(*resource: str, lossless: bool | None = None) -> Decorator: ...
 @overload
 def convert(function: _F, /) -> _F: ...
 def convert(*resource: Any, lossless: bool | None = None) -> Any:
-    """Convert between versions: those that the function's annotations name, or any of a CRD's."""
+    """Convert between versions: those that the function's annotations name, or any of a CRD's.
+
+        @trimtab.on.convert
+        def up(old: WidgetV1) -> WidgetV2:
+            return WidgetV2(spec=SpecV2(replicas=old.spec.size))
+
+    Given a CRD's group and plural, it takes one `f(body, desired_version) -> dict` instead.
+    `lossless=` keeps in an annotation what the other version can't hold, which is the default only
+    for typed functions. Raises DeclarationError if two functions convert the same versions.
+    """
 
     def decorate(function: _F, /) -> _F:
         converters = get_default_registry()._converters

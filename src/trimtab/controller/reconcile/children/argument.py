@@ -48,6 +48,9 @@ class Children:
 
         `adopt=True` takes over an object that nobody controls, `recreate=True` deletes it if an
         immutable field differs, and `keep=True` has it outlive both pruning and its parent.
+
+        Raises ChildError if the object is someone else's, or the server refuses the manifest. Every
+        field in the manifest is kept as it says, so leave out `replicas` if an autoscaler sets it.
         """
         check_options(options, EnsureKeywords)
         allowed = EnsureOptions(*(bool(options.get(it)) for it in ("adopt", "recreate", "keep")))
@@ -69,7 +72,10 @@ class Children:
             return as_class(type(manifest), live)
 
     def ready(self, child: Any) -> Answer:
-        """Whether a child that `ensure` returned is ready, at its present generation."""
+        """Whether a child that `ensure` returned is ready, at its present generation.
+
+        It does not wait, and need not be awaited. Raises TypeError if given a manifest.
+        """
         return Answer(_is_ready(child, self._statusless))
 
 
@@ -87,9 +93,11 @@ class BlockingChildren:
         self, manifest: "Mapping[str, Any] | _ClientModel", **options: Unpack[EnsureKeywords]
     ) -> Json: ...
     def ensure(self, manifest: Any, **options: Unpack[EnsureKeywords]) -> Any:
+        """Make the child what the manifest says, and return it. See `Children.ensure`."""
         return wait_on(self._loop, self._children.ensure(manifest, **options))
 
     def ready(self, child: Any) -> bool:
+        """Whether a child that `ensure` returned is ready. It does not wait for that."""
         return bool(self._children.ready(child))
 
 
