@@ -1,5 +1,6 @@
 """One leader, and standbys."""
 
+import asyncio
 import json
 import os
 import signal
@@ -96,6 +97,22 @@ def test_a_leader_that_cannot_renew_stops_before_the_other_begins_and_can_lead_a
     lab.cluster.wait_for(widget, status={"handle": 2})
     assert steps(lab) == [(leader.pid, [None, 1]), (standby.pid, [None, 1]), (leader.pid, [1, 2])]
     assert overlaps(lab.notes()) == []
+
+
+def test_a_leader_whose_requests_all_hang_loses_the_lead_and_does_not_exit(lab, replicas):
+    """The write of what its slow handler has begun is under way, and must be given up too."""
+
+    async def hang(seen):
+        if seen.method != "GET" or "/leases" in seen.path:
+            await asyncio.Future()
+
+    leader, standby = (replicas.start(HANDLERS, "--leader-elect") for _ in range(2))
+    leader.relay.rule = hang
+    lab.create({"n": 1, "waits": True})
+    lab.wait_notes("begin", pid=leader.pid)
+    lab.wait_notes("begin", pid=standby.pid)
+    assert leader.exit_code is None, leader.log
+    assert leader.relay.writes("w")
 
 
 def test_a_leader_that_wakes_from_a_pause_starts_and_writes_nothing(lab, replicas):

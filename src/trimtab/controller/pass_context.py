@@ -183,6 +183,8 @@ class PassContext:
     def _write_early(self) -> None:
         async def write() -> None:
             try:
+                # A pass that is cancelled waits for this, so a lost Lease must cancel it too.
+                self.obj.claim_task()
                 await self.send()
             except ObjectGoneError:
                 pass
