@@ -19,6 +19,7 @@ from trimtab.controller.writes.sender import Sender
 from trimtab.errors import TrimtabError
 from trimtab.handlers.calling.caller import Outcome
 from trimtab.handlers.calling.edits import Edit, apply_edits
+from trimtab.handlers.calling.models import CheckedModels
 from trimtab.scheduling.alarm import Alarm
 from trimtab.scheduling.clock import Clock
 from trimtab.scheduling.workers import WorkerPermit
@@ -42,6 +43,7 @@ class PassContext:
         permit: WorkerPermit,
         sender: Sender,
         clock: Clock,
+        checked: CheckedModels | None,
     ) -> None:
         self.obj, self.ledger, self.checkpoint, self.permit = obj, ledger, checkpoint, permit
         self.first_body = self._body = body
@@ -59,6 +61,7 @@ class PassContext:
         # No further handler started, because what was begun could not be stored.
         self.was_blocked = False
         self._sender, self._clock = sender, clock
+        self._checked = checked
         self._outbox = Outbox()
         self._unmerged: list[Edit] = []
         # What to tell, with the reason, if the server refuses an edit.
@@ -79,6 +82,11 @@ class PassContext:
             self._body = apply_edits(self._body, self._unmerged, with_fns=False)
             self._unmerged.clear()
         return self._body
+
+    @property
+    def checked(self) -> CheckedModels | None:
+        """The object as its models have read it, for as long as no handler has edited it."""
+        return self._checked and self._checked.of(self.body)
 
     @property
     def shows_status(self) -> bool:

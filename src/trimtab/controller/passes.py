@@ -22,7 +22,7 @@ from trimtab.controller.writes.checkpoint import Checkpoint
 from trimtab.controller.writes.finalizers import Finalizer
 from trimtab.controller.writes.outbox import Outbox
 from trimtab.controller.writes.storage import StateMemory, Storage
-from trimtab.handlers.calling.models import rejections
+from trimtab.handlers.calling.models import CheckedModels
 from trimtab.kube.standard_status import Failure, FailureReason, gravest
 from trimtab.scheduling.workers import WorkerPermit
 from trimtab.schema.definitions import ResourceClass
@@ -48,6 +48,7 @@ class Pass:
         self._seen = Selection(parts.caller.shared, obj)
         # The models that reject the object. Their handlers wait.
         self._rejected: dict[ResourceClass, str] = {}
+        self._checked: CheckedModels | None = None
         # None unless there are handlers to run. It holds what they have yet to write.
         self._context: PassContext | None = None
         self._calls: ChangeCalls | None = None
@@ -96,7 +97,9 @@ class Pass:
             self._ledger = ledger
             return None
         checkpoint, parts = Checkpoint(obj, body, ledger, storage, held), self._parts
-        context = PassContext(obj, body, ledger, checkpoint, permit, parts.sender, parts.clock)
+        context = PassContext(
+            obj, body, ledger, checkpoint, permit, parts.sender, parts.clock, self._checked
+        )
         await self._call_handlers(context)
         return await self._finish(context)
 
@@ -164,7 +167,8 @@ class Pass:
         obj, models = self._obj, self._handlers.models
         if models:
             is_ours = not obj.deleting and self._seen.has_wanted_metadata()
-            self._rejected = rejections(models if is_ours else (), obj, self._seen.body)
+            self._checked = CheckedModels(models if is_ours else (), obj, self._seen.body)
+            self._rejected = self._checked.rejections
             obj.note_rejection(next(iter(self._rejected.values()), None))
 
     async def _open_ledger(self, storage: Storage) -> Ledger | None:

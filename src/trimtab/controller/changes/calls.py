@@ -52,7 +52,15 @@ class ChangeCalls:
     ) -> CallContext:
         body, essence = snapshot(self.context.body), self.ledger.essence
         return CallContext(
-            self.shared, handler, self.obj, body, reason, old, essence, retries_of(record)
+            self.shared,
+            handler,
+            self.obj,
+            body,
+            reason,
+            old,
+            essence,
+            retries_of(record),
+            checked=self.context.checked,
         )
 
     def invoke(self, call: CallContext) -> Awaitable[Any]:

@@ -45,7 +45,15 @@ class ReconcilerRun:
             "report": Reporter(self._heard),
         }
         body = snapshot(context.body)
-        call = CallContext(shared, handler, self._obj, body, retries=state.retries, given=given)
+        call = CallContext(
+            shared,
+            handler,
+            self._obj,
+            body,
+            retries=state.retries,
+            given=given,
+            checked=context.checked,
+        )
         attempt = Attempt(
             call, str(handler), handler.result_at, logging.DEBUG, state.next_backoff()
         )

@@ -19,7 +19,7 @@ from trimtab.handlers.arguments.indexes import Index
 from trimtab.handlers.arguments.logger import diffs_logger
 from trimtab.handlers.arguments.reporter import Reporter
 from trimtab.handlers.arguments.views import Body, Meta, Patch, Source, Spec, Status, View
-from trimtab.handlers.calling.models import read_as, salvaged
+from trimtab.handlers.calling.models import CheckedModels, read_as, salvaged
 from trimtab.handlers.calling.objects import AnyObject
 from trimtab.handlers.declaring.callees import Callee
 from trimtab.handlers.registry import Handler, Role
@@ -66,6 +66,8 @@ class CallContext(msgspec.Struct):
     given: Mapping[str, Any] = {}
     # Where the calls for all items of a list keep the one typed object that they share.
     typed_cache: dict[Handler, Any] | None = None
+    # The pass's own reading of this very body, which spares the first call another.
+    checked: CheckedModels | None = None
     # None unless the handler has asked for it.
     patch: Patch | None = None
     # Its `obj` argument is only as much as fits the model.
@@ -141,6 +143,8 @@ class CallContext(msgspec.Struct):
         """An object on its way out is given as far as it fits, so that it can be cleaned up."""
         if (model := self.handler.model) is None:
             return None
+        if self.checked is not None and (typed := self.checked.take(model)) is not None:
+            return typed
         try:
             return read_as(model, self.obj, self.body())
         except ModelError as error:

@@ -6,7 +6,7 @@ from typing import Any
 from trimtab.errors import ModelError, TrimtabError
 from trimtab.handlers.calling.objects import AnyObject
 from trimtab.schema.definitions import ResourceClass
-from trimtab.values.json import Json
+from trimtab.values.json import Json, clone
 
 
 def read_as(model: ResourceClass, obj: AnyObject, body: Mapping[str, Any]) -> Any:
@@ -26,10 +26,10 @@ def read_as(model: ResourceClass, obj: AnyObject, body: Mapping[str, Any]) -> An
 
 
 def salvaged(model: type[Any], body: Mapping[str, Any]) -> Any:
-    """The object as far as it fits the model. The other parts stay plain JSON."""
+    """The object as far as it fits the model. The other parts are copies of the plain JSON."""
     from trimtab.schema.reading import salvage
 
-    return salvage(model, dict(body))
+    return salvage(model, clone(dict(body)))
 
 
 def comes_of_bad_data(error: BaseException) -> bool:
@@ -38,14 +38,28 @@ def comes_of_bad_data(error: BaseException) -> bool:
     return isinstance(error, kinds) and not isinstance(error, TrimtabError)
 
 
-def rejections(
-    models: Iterable[ResourceClass], obj: AnyObject, body: Json
-) -> dict[ResourceClass, str]:
-    """Why each model that rejects the object does."""
-    found = {}
-    for model in models:
-        try:
-            read_as(model, obj, body)
-        except ModelError as error:
-            found[model] = str(error)
-    return found
+class CheckedModels:
+    """Reads one version of an object as each of a kind's models."""
+
+    __slots__ = ("_body", "_unused", "rejections")
+
+    def __init__(self, models: Iterable[ResourceClass], obj: AnyObject, body: Json) -> None:
+        self._body = body
+        self._unused: dict[ResourceClass, Any] = {}
+        # Why each model that rejects the object does.
+        self.rejections: dict[ResourceClass, str] = {}
+        for model in models:
+            try:
+                typed = read_as(model, obj, body)
+            except ModelError as error:
+                self.rejections[model] = str(error)
+            else:
+                self._unused[model] = typed
+
+    def take(self, model: ResourceClass) -> Any:
+        """What was read, or None. Only one call gets it, since a handler may edit it."""
+        return self._unused.pop(model, None)
+
+    def of(self, body: Json) -> "CheckedModels | None":
+        """None unless that is the very version which was read."""
+        return self if body is self._body else None
