@@ -80,8 +80,10 @@ class Path(msgspec.Struct, frozen=True):
 def value_at(document: Any, keys: Keys) -> Any:
     """MISSING if there is none."""
     for key in keys:
-        is_mapping = isinstance(document, dict)
-        document = document.get(key, MISSING) if is_mapping else _key(key).follow(document)
+        if isinstance(document, dict):
+            document = document.get(key, MISSING)
+        elif document is not MISSING:
+            document = _key(key).follow(document)
     return document
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+import msgspec
 from msgspec.structs import replace
 
 from trimtab.handlers.handler_set import HandlerGroup, HandlerSet
@@ -11,6 +12,14 @@ from trimtab.kube.standard_status import Failure, FailureReason
 from trimtab.state.digests import digest
 from trimtab.state.records import Progress, Reason, Record, State, distinct
 from trimtab.values.json import Json, same
+
+
+class Beginning(msgspec.Struct, frozen=True):
+    """What a ledger held before the first call of its pass."""
+
+    records: dict[str, Record]
+    succeeded: dict[str, int]
+    upcoming: set[str]
 
 
 class Ledger:
@@ -132,12 +141,17 @@ class Ledger:
         """Without those of handlers that no longer exist, or of finished parents' steps."""
         return {key: record for key, record in self.records.items() if self._is_live(key)}
 
-    def begin(self) -> "Ledger":
-        """The first call is about to be made. Returns the ledger as it stands before that."""
+    def begin(self) -> Beginning:
+        """The first call is about to be made. Returns how things stand before that."""
         self.has_begun = True
-        before = copy.copy(self)
-        before.records, before.succeeded = dict(self.records), dict(self.succeeded)
-        return before
+        return Beginning(dict(self.records), dict(self.succeeded), self.upcoming)
+
+    def as_at(self, beginning: Beginning) -> "Ledger":
+        """A copy in which no call of this pass has ended."""
+        earlier = copy.copy(self)
+        earlier.records, earlier.succeeded = beginning.records, beginning.succeeded
+        earlier.upcoming = beginning.upcoming
+        return earlier
 
     def state(self, api_version: str) -> State:
         handlers, records = self._handlers, self.live_records() if self.records else {}

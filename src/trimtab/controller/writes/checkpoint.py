@@ -1,6 +1,6 @@
 """A pass's last write: its ledger as the stored state or, to end a deletion, no finalizer."""
 
-from trimtab.controller.changes.ledger import Ledger
+from trimtab.controller.changes.ledger import Beginning, Ledger
 from trimtab.controller.changes.planning import blocks_deletion
 from trimtab.controller.objects import ControlledObject
 from trimtab.controller.writes import finalizers
@@ -30,7 +30,7 @@ class Checkpoint:
         # The edits of handlers that an edit would start again.
         self._futile_edits: list[Edit] = []
         # The ledger from before the first call, for as long as no checkpoint is stored.
-        self._beginning: Ledger | None = None
+        self._beginning: Beginning | None = None
 
     @property
     def has_unstored_beginning(self) -> bool:
@@ -65,7 +65,8 @@ class Checkpoint:
             self._ledger.excuse(self._futile_fingerprints(body))
         if self._storage is None:
             return body
-        ledger = self._beginning if only_beginning and self._beginning else self._ledger
+        beginning = self._beginning if only_beginning else None
+        ledger = self._ledger.as_at(beginning) if beginning else self._ledger
         return await self._storage.save(ledger, body)
 
     def confirm(self, raw: bytes) -> None:

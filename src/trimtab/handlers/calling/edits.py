@@ -7,7 +7,7 @@ import msgspec
 from trimtab.handlers.arguments.views import PatchFn
 from trimtab.kube.standard_status import with_conditions
 from trimtab.values.json import Json, clone, to_json
-from trimtab.values.patches import Merger
+from trimtab.values.patches import Merger, merge
 
 
 class FunctionError(Exception):
@@ -37,6 +37,9 @@ class Edit(msgspec.Struct, frozen=True, eq=False):
 
 def apply_edits(body: Json, edits: Sequence[Edit], *, with_fns: bool = True) -> Json:
     """A body with the edits made in order, in time that grows only with their total size."""
+    if len(edits) == 1 and not (edits[0].fns or edits[0].conditions):
+        merged: Json = merge(body, edits[0].patch)
+        return merged
     merger, has_fns = Merger(), with_fns and any(edit.fns for edit in edits)
     # The functions edit in place, so they must reach nothing that is shared.
     body = clone(body) if has_fns else body
