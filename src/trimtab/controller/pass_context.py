@@ -114,7 +114,8 @@ class PassContext:
 
     async def breathe(self) -> None:
         if self._clock.monotonic() > self._stretch_began + _LONGEST_STRETCH:
-            await asyncio.sleep(0)
+            # A task that a timer or a socket wakes needs several turns of the loop, not just one.
+            await asyncio.sleep(0.001)
             self._stretch_began = self._clock.monotonic()
 
     async def begin_changes(self) -> bool:
