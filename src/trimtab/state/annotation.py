@@ -1,20 +1,18 @@
 """Trimtab's own format: the state as JSON in the annotation `<name>.trimtab/state`.
 
 Every later release must read what this one writes. `docs/state.md` describes the format.
-
-Format 2 only adds keys to format 1, and a reader of format 1 may ignore them. So `v`, which says
-what a reader must know, stays 1, and `format` says that the further keys are there.
 """
 
 import base64
 import zlib
-from collections.abc import Collection, Iterator
-from typing import Annotated, Any, ClassVar, Final
+from collections.abc import Iterator
+from typing import Any, ClassVar, Final
 
 import msgspec
 from msgspec.structs import replace
 
 from trimtab.state.digests import MARK, Restorer, Vault
+from trimtab.state.document import READABLE_BY, VERSION, Document, Items, from_document, to_document
 from trimtab.state.essence import MARKER, Scope
 from trimtab.state.fitting import MAX_UNPACKED, fit_baseline, pack, packed_size
 from trimtab.state.item_lists import KeyedList
@@ -26,21 +24,15 @@ from trimtab.state.item_tables import (
     without_messages,
     without_values,
 )
-from trimtab.state.outlines import KnownItems, Outline, Shape, rebuild
+from trimtab.state.outlines import KnownItems, Shape, rebuild
 from trimtab.state.records import (
     DamagedStateError,
     NewerStateError,
-    Progress,
-    Reason,
     Record,
     State,
     Subject,
-    as_moment,
 )
-from trimtab.values.json import MAX_DEPTH, UNKNOWN, Json, encode
-
-VERSION: Final = 2
-_READABLE_BY: Final = 1
+from trimtab.values.json import UNKNOWN, Json, encode
 
 _COMPRESS_ABOVE: Final = 8 * 1024
 # Any more go into tables straight away.
@@ -50,60 +42,6 @@ _LEAST_VALUE: Final = 64
 _ENVELOPE_SIZE: Final = len('{"v":1,"zlib":""}')
 _DAMAGE: Final = (msgspec.MsgspecError, zlib.error, ValueError, LookupError, RecursionError)
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-_Field = Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=MAX_DEPTH)]
-
-
-class _Handler(msgspec.Struct, omit_defaults=True, rename="camel"):
-    progress: Progress
-    # `baseline`, `old` and `tried` are places in the document's values.
-    baseline: int | None = None
-    reason: Reason | None = None
-    attempts: _Count = 0
-    started: float | None = None
-    retry_at: float | None = None
-    message: str = ""
-    seen: tuple[str, ...] = ()
-    parent: str | None = None
-    key: str | None = None
-    index: int = 0
-    old: int | None = None
-    tried: int | None = None
-    pending: bool = False
-    begun: tuple[int | None, ...] = ()
-    refused: bool = False
-
-
-class _Items(msgspec.Struct, omit_defaults=True):
-    """One handler's items. In `handlers` it has a stand-in, whose baseline is unknown.
-
-    Whoever can't read the table goes by the stand-in, and so calls the handler for every item.
-    """
-
-    # The handler's own record.
-    handler: _Handler | None = None
-    table: ItemTable | None = None
-    # Of the whole table, if only a part of it or none is stored. This process still has it.
-    digest: str | None = None
-
-
-class _Document(msgspec.Struct, omit_defaults=True, rename="camel"):
-    v: int
-    uid: str
-    revision: _Count
-    api_version: str
-    # The first is the common baseline.
-    values: list[Any]
-    whole: bool = True
-    fields: tuple[_Field, ...] = ()
-    handlers: dict[str, _Handler] = {}
-    succeeded: dict[str, _Count] = {}
-    format: int = _READABLE_BY
-    # The handlers that are not behind themselves, and whose items a pass has begun to work on.
-    begun: list[str] = []
-    items: dict[str, _Items] = {}
-    outlines: dict[str, Outline] = {}
-
 
 class _Envelope(msgspec.Struct, omit_defaults=True):
     v: int
@@ -111,7 +49,7 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_decode_document = msgspec.json.Decoder(_Document).decode
+_decode_document = msgspec.json.Decoder(Document).decode
 
 
 class AnnotationFormat(msgspec.Struct, frozen=True):
@@ -151,7 +89,7 @@ def dump(state: State, subject: Subject, limit: int, room: int | None = None) ->
     at_rest = limit if room is None else min(limit, room // 2)
     items = sum(it.item is not None for it in state.records.values()) if state.records else 0
     if items <= _MOST_ITEM_RECORDS:
-        document = _to_document(state, subject)
+        document = to_document(state, subject)
         document.values = _escaped(document.values, subject)
         if text := _pack(document, at_rest):
             return text
@@ -173,18 +111,18 @@ def _escaped(values: list[Any], subject: Subject) -> list[Any]:
     return list(map(subject.vault.seal_secret, values)) if subject.hide_values else values
 
 
-def _pack(document: _Document, limit: int) -> str | None:
+def _pack(document: Document, limit: int) -> str | None:
     """None if it does not fit."""
     plain = encode(document)
     if len(plain) <= min(limit, _COMPRESS_ABOVE):
         return plain.decode()
     packed, size = pack(plain, limit - _ENVELOPE_SIZE)
     if packed is not None and size + _ENVELOPE_SIZE < len(plain):
-        return encode(_Envelope(_READABLE_BY, packed)).decode()
+        return encode(_Envelope(READABLE_BY, packed)).decode()
     return plain.decode() if len(plain) <= limit else None
 
 
-def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> _Document:
+def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> Document:
     """With the items' records in tables, and with digests for whatever there is no room for."""
     vault, known = subject.vault, KnownItems(state.baseline)
     found = {key: it.find(state.baseline) for key, it in subject.lists.items()}
@@ -194,7 +132,7 @@ def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> _Docume
         if own := suited_to_a_table(own, found[key], declared.rules):
             tabled[key] = own
             records = {name: it for name, it in records.items() if name not in own}
-    document = _to_document(replace(state, records=records), subject, standing_in_for=tabled)
+    document = to_document(replace(state, records=records), subject, standing_in_for=tabled)
     plain, document.values = document.values, []
     left = limit - packed_size(document, limit)
 
@@ -233,12 +171,12 @@ def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> _Docume
     return document
 
 
-def _note_items(items: _Items, known: KnownItems) -> None:
+def _note_items(items: Items, known: KnownItems) -> None:
     if items.table is not None:
         known.add(items.table.shape.fields, (row.item for row in items.table.rows))
 
 
-def _fit_table(items: _Items, table: ItemTable, vault: Vault, share: int, most: int) -> int:
+def _fit_table(items: Items, table: ItemTable, vault: Vault, share: int, most: int) -> int:
     """Put there what fits its share, or else its keys if they fit at all. Returns the size."""
     smaller = table
     for reduce, limit in ((None, share), (without_messages, share), (without_values, most)):
@@ -250,64 +188,6 @@ def _fit_table(items: _Items, table: ItemTable, vault: Vault, share: int, most: 
     return len(items.digest)
 
 
-def _to_document(
-    state: State, subject: Subject, standing_in_for: Collection[str] = ()
-) -> _Document:
-    values = [state.baseline]
-    places = {encode(state.baseline): 0} if state.records else {}
-    # Thousands of records may share one large baseline, which is then encoded only once.
-    places_by_id = {id(state.baseline): 0}
-
-    def place(value: Any) -> int:
-        if id(value) not in places_by_id:
-            index = places_by_id[id(value)] = places.setdefault(encode(value), len(values))
-            if index == len(values):
-                values.append(value)
-        return places_by_id[id(value)]
-
-    handlers, begun, is_extended = {}, [], bool(standing_in_for)
-    for key, it in state.records.items():
-        item = it.item or {}
-        is_extended = is_extended or bool(it.begun)
-        if it.begun and it.baseline is state.baseline and it == _only_begun(state.baseline):
-            begun.append(key)
-            continue
-        handlers[key] = _Handler(
-            it.progress,
-            None if it.baseline is None else place(it.baseline),
-            reason=it.reason,
-            attempts=it.attempts,
-            started=it.started,
-            retry_at=it.retry_at,
-            message=it.message,
-            seen=it.seen,
-            parent=it.parent,
-            key=item.get("key"),
-            index=item.get("index", 0),
-            old=place(item["old"]) if "old" in item else None,
-            tried=place(item["tried"]) if "tried" in item else None,
-            pending=it.is_pending,
-            begun=tuple(None if value is None else place(value) for value in it.begun),
-            refused=it.is_refused,
-        )
-    scope, uid = state.scope, subject.body["metadata"]["uid"]
-    header = (_READABLE_BY, uid, state.revision, state.api_version)
-    document = _Document(
-        *header, values, scope.whole, scope.fields, handlers, dict(state.succeeded)
-    )
-    document.begun = begun
-    for key in standing_in_for:
-        document.items[key] = _Items(handlers.get(key))
-        handlers[key] = _Handler(Progress.WAITING, place(UNKNOWN))
-    if is_extended:
-        document.format = VERSION
-    return document
-
-
-def _only_begun(baseline: Any) -> Record:
-    return Record(baseline, begun=(baseline,))
-
-
 def load(text: str, subject: Subject) -> State | None:
     """None if the state is another object's: a copy of an object is a new object."""
     try:
@@ -316,17 +196,17 @@ def load(text: str, subject: Subject) -> State | None:
         if document.uid != subject.body["metadata"]["uid"]:
             return None
         if MARK.encode() not in data:
-            return _from_document(document, document.values, {})
+            return from_document(document, document.values, {})
         # A digest may stand for all that is remembered, which is not all of the essence.
         remembered = Scope(document.whole, document.fields).project(subject.essence)
         restorer = Restorer(subject.vault, [subject.essence, remembered])
-        return _from_document(document, *_restored(document, restorer, subject.vault))
+        return from_document(document, *_restored(document, restorer, subject.vault))
     except _DAMAGE as error:
         raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
 
 
 def _restored(
-    document: _Document, restorer: Restorer, vault: Vault
+    document: Document, restorer: Restorer, vault: Vault
 ) -> tuple[list[Any], dict[str, Record]]:
     """The values, and the records in the tables. Each part may refer to those before it."""
 
@@ -357,7 +237,7 @@ def _restored(
 
 def _unpack(text: str) -> bytes:
     envelope = _decode_envelope(text)
-    if envelope.v > _READABLE_BY:
+    if envelope.v > READABLE_BY:
         raise NewerStateError(
             f"Its state has format {envelope.v}, which this release of Trimtab can't read. "
             "Upgrade Trimtab, or remove the annotation to start afresh."
@@ -365,46 +245,3 @@ def _unpack(text: str) -> bytes:
     if envelope.zlib is None:
         return text.encode()
     return zlib.decompressobj().decompress(base64.b64decode(envelope.zlib), MAX_UNPACKED)
-
-
-def _check_ancestry(handler: _Handler, handlers: dict[str, _Handler]) -> None:
-    for _ in range(MAX_DEPTH):
-        if handler.parent is None or handler.parent not in handlers:
-            return
-        handler = handlers[handler.parent]
-    raise ValueError("a handler is its own ancestor")
-
-
-def _from_document(document: _Document, values: list[Any], items: dict[str, Record]) -> State:
-    def baseline(index: int) -> Any:
-        if not isinstance(values[index], dict) and values[index] is not UNKNOWN:
-            raise ValueError("a baseline is not a mapping")
-        return values[index]
-
-    records = {key: _only_begun(baseline(0)) for key in document.begun}
-    for key, it in document.handlers.items():
-        if it.parent is not None:
-            _check_ancestry(it, document.handlers)
-        sides = {"old": it.old, "tried": it.tried}
-        item = {side: values[index] for side, index in sides.items() if index is not None}
-        read_begun = baseline if it.key is None else values.__getitem__
-        records[key] = Record(
-            None if it.baseline is None else baseline(it.baseline),
-            it.progress,
-            reason=it.reason,
-            attempts=it.attempts,
-            started=as_moment(it.started),
-            retry_at=as_moment(it.retry_at),
-            message=it.message,
-            seen=it.seen,
-            parent=it.parent,
-            item=None if it.key is None else item | {"key": it.key, "index": it.index},
-            is_pending=it.pending,
-            begun=tuple(None if index is None else read_begun(index) for index in it.begun),
-            is_refused=it.refused,
-        )
-    records |= items
-    scope = Scope(document.whole, document.fields)
-    return State(
-        baseline(0), scope, document.api_version, records, document.succeeded, document.revision
-    )
