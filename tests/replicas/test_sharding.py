@@ -155,9 +155,10 @@ def test_a_move_cancels_a_deaf_daemon_ends_the_events_and_stops_a_stray_threads_
             threading.Thread(target=write, daemon=True).start()
     """
     widgets, first = in_each_shard(lab), replicas.start(code, "--shards", "2")
+    # A replica that has started may not have its shards yet, and would miss the first edit's event.
+    lab.wait_notes("begin", 2)
     for n in (1, 2):
         edit_all(lab, widgets, n)
-    lab.wait_notes("begin", 2)
     second = replicas.start(code, "--shards", "2")
     replicas.wait_held({first: 1})
     lab.open("go")
