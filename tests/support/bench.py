@@ -16,21 +16,14 @@ from support.virtual_time import VirtualClock, VirtualLoop
 import trimtab
 from trimtab.cache.store import Store
 from trimtab.client.errors import InvalidError, ServerError
-from trimtab.client.meter import Meter
 from trimtab.client.wire import parse_header
 from trimtab.controller.controller import Controller
-from trimtab.controller.parts import Parts
-from trimtab.controller.reconcile.children.watches import ChildWatches
+from trimtab.controller.parts import assemble_parts
 from trimtab.controller.served_kind import ServedKind
-from trimtab.controller.writes.patcher import Patcher
-from trimtab.controller.writes.sender import Sender
-from trimtab.handlers.calling.caller import Caller
 from trimtab.handlers.calling.context import SharedArguments
 from trimtab.handlers.handler_set import HandlerSet
 from trimtab.kube.namespaces import Namespaces
 from trimtab.kube.resources import Resource
-from trimtab.scheduling.threads import Threads
-from trimtab.scheduling.workers import Workers
 from trimtab.state.annotation import AnnotationFormat
 from trimtab.state.child_marks import Marks, OperatorMarks
 from trimtab.state.identity import Identity, finalizer_of, prefix_of
@@ -228,20 +221,8 @@ class Bench:
     def _assemble(self):
         settings, clock, reads = self.settings, self._clock, self.reads
         shared = SharedArguments(settings, trimtab.Memo(), {}, clock, None, self._loop)
-        threads, meter, patcher = Threads(settings.execution), Meter(), Patcher(self.writer, reads)
         marks = OperatorMarks(Marks(prefix_of("bench")), ())
-        self._parts = Parts(
-            clock,
-            reads,
-            self.writer,
-            Caller(shared, threads, meter),
-            Workers(settings.queueing),
-            threads,
-            meter,
-            patcher,
-            Sender(patcher),
-            ChildWatches(reads, marks, Namespaces()),
-        )
+        self._parts = assemble_parts(shared, reads, self.writer, marks, Namespaces())
         handlers = HandlerSet(
             self._registry._handlers, settings, standard_status=self.has_standard_status
         )

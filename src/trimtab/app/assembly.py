@@ -4,22 +4,17 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from trimtab.app.config import Config
 from trimtab.cache.reads import ServerReads
 from trimtab.client.api import Client
-from trimtab.client.meter import Meter
-from trimtab.controller.parts import Parts
-from trimtab.controller.reconcile.children.watches import ChildWatches
-from trimtab.controller.writes.patcher import Patcher
-from trimtab.controller.writes.sender import Sender
+from trimtab.controller.parts import Parts, assemble_parts
 from trimtab.controller.writes.writer import ServerWriter
 from trimtab.handlers.arguments.indexes import Index
 from trimtab.handlers.arguments.views import Memo
-from trimtab.handlers.calling.caller import Caller
 from trimtab.handlers.calling.context import SharedArguments
 from trimtab.scheduling.clock import SystemClock
-from trimtab.scheduling.threads import Threads
-from trimtab.scheduling.workers import Workers
 from trimtab.state.child_marks import Marks, OperatorMarks
 from trimtab.state.identity import prefix_of
 
@@ -40,18 +35,5 @@ def assemble(
     writer = ServerWriter(client._transport, marks.own.manager)
     memo = Memo() if config.memo is None else config.memo
     shared = SharedArguments(settings, memo, indexes, clock, client, asyncio.get_running_loop())
-    threads, meter, patcher = Threads(settings.execution), Meter(), Patcher(writer, reads)
-    return Parts(
-        clock,
-        reads,
-        writer,
-        Caller(shared, threads, meter),
-        Workers(settings.queueing),
-        threads,
-        meter,
-        patcher,
-        Sender(patcher),
-        ChildWatches(reads, marks, config.namespaces),
-        config.registry._converters_by_crd(),
-        observer=config.observer,
-    )
+    parts = assemble_parts(shared, reads, writer, marks, config.namespaces)
+    return replace(parts, converters=config.registry._converters_by_crd(), observer=config.observer)

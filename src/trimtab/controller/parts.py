@@ -14,10 +14,13 @@ from trimtab.controller.writes.sender import Sender
 from trimtab.controller.writes.writer import Writer
 from trimtab.conversion.converters import Converter
 from trimtab.handlers.calling.caller import Caller
+from trimtab.handlers.calling.context import SharedArguments
+from trimtab.kube.namespaces import Namespaces
 from trimtab.kube.standard_status import Failure
 from trimtab.scheduling.clock import Clock
 from trimtab.scheduling.threads import Threads
 from trimtab.scheduling.workers import Workers
+from trimtab.state.child_marks import OperatorMarks
 from trimtab.state.records import State
 
 
@@ -58,3 +61,27 @@ class Parts(msgspec.Struct, frozen=True):
     # Those that are running, which the operator waits for when it stops.
     daemons: set[Daemon] = set()
     observer: Observer | None = None
+
+
+def assemble_parts(
+    shared: SharedArguments,
+    reads: Reads,
+    writer: Writer,
+    marks: OperatorMarks,
+    namespaces: Namespaces,
+) -> Parts:
+    """Build all the other parts on the three seams. The clock is that of `shared`."""
+    settings = shared.settings
+    threads, meter, patcher = Threads(settings.execution), Meter(), Patcher(writer, reads)
+    return Parts(
+        shared.clock,
+        reads,
+        writer,
+        Caller(shared, threads, meter),
+        Workers(settings.queueing),
+        threads,
+        meter,
+        patcher,
+        Sender(patcher),
+        ChildWatches(reads, marks, namespaces),
+    )
