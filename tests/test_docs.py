@@ -130,13 +130,16 @@ def test_the_settings_page_lists_every_setting_with_its_default():
     page, _, idle = (ROOT / "docs/settings.md").read_text().partition("## Without a meaning")
     listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", page, re.MULTILINE))
     listed |= dict.fromkeys(re.findall(r"`(\w+\.\w+)`", idle), "idle")
+    sections = vars(trimtab.OperatorSettings())
     actual = {
-        f"{name}.{it.name}": "idle"
-        if "idle" in it.metadata
-        else re.sub(r"\.0$", "", repr(getattr(section, it.name)).replace("'", '"'))
-        for name, section in vars(trimtab.OperatorSettings()).items()
+        f"{name}.{it.name}": re.sub(r"\.0$", "", repr(getattr(section, it.name)).replace("'", '"'))
+        for name, section in sections.items()
         for it in dataclasses.fields(section)
     }
+    for name, section in sections.items():
+        # Those without a meaning are properties, as is one other name for `peering.clusterwide`.
+        properties = (key for key, it in vars(type(section)).items() if isinstance(it, property))
+        actual |= {f"{name}.{key}": "idle" for key in properties if key != "namespaced"}
     assert listed == actual
 
 

@@ -37,6 +37,7 @@ from trimtab.compat.hierarchies import (
     label,
     remove_owner_reference,
 )
+from trimtab.compat.idle_settings import accept_idle_settings as _accept_idle_settings
 from trimtab.compat.lifecycles import get_default_lifecycle, set_default_lifecycle
 from trimtab.compat.loggers import LocalObjectLogger, ObjectLogger, configure
 from trimtab.compat.logins import (
@@ -141,6 +142,7 @@ from trimtab.values.diffs import Diff, DiffItem, DiffOperation
 from trimtab.values.json import UNKNOWN
 
 SyncDaemonStopperChecker = AsyncDaemonStopperChecker = DaemonStopped
+_accept_idle_settings()
 
 if TYPE_CHECKING:
     from trimtab.compat.servers import (

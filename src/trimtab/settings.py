@@ -31,11 +31,6 @@ def _count(default: int | None, *, optional: bool = False) -> Any:
     return field(default=default, metadata=rules)
 
 
-def _idle(default: Any) -> Any:
-    """One of Kopf's, which has no meaning here."""
-    return field(default=default, metadata={"idle": True})
-
-
 class BySelector(dict[Any, str]):
     """Its keys name resources as decorators do: `"pods"`, `("example.com", "widgets")`."""
 
@@ -71,27 +66,48 @@ class _Section:
                 warn_once(f"{self._unknown(name)} It is ignored, as in Kopf.")
             elif known and name in own:
                 own["_assigned"] = self._assigned | {name}
-                if "idle" in known.metadata:
-                    warn_once(f"{self._path(name)} has no meaning in Trimtab, so it is ignored.")
             rules = known.metadata if known else {}
-            object.__setattr__(self, name, _checked(self._path(name), value, rules))
+            object.__setattr__(self, name, _checked(_path(self, name), value, rules))
 
         def __getattr__(self, name):
             raise AttributeError(name) if name.startswith("_") else self._unknown(name)
-
-    def _path(self, name: str) -> str:
-        section = type(self).__name__.removesuffix("Settings").lower()
-        return (
-            f"settings.{name}"
-            if isinstance(self, OperatorSettings)
-            else f"settings.{section}.{name}"
-        )
 
     def _unknown(self, name: str) -> SettingError:
         known = [each.name for each in fields(self)]  # type: ignore[arg-type]
         close = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
-        return SettingError(f"Trimtab has no {self._path(name)}. {hint}")
+        return SettingError(f"Trimtab has no {_path(self, name)}. {hint}")
+
+
+def _path(section: _Section, name: str) -> str:
+    if isinstance(section, OperatorSettings):
+        return f"settings.{name}"
+    return f"settings.{type(section).__name__.removesuffix('Settings').lower()}.{name}"
+
+
+def was_assigned(section: _Section, name: str) -> bool:
+    """Whether the setting has been set since the section was made, if only to its default."""
+    return name in section._assigned
+
+
+def overlook_unknown_names(settings: "OperatorSettings") -> None:
+    """From now on, setting a name that does not exist only warns."""
+    for section in (settings, *(getattr(settings, it.name) for it in fields(settings))):
+        section._is_lenient = True
+
+
+def accept_without_effect(section: type[_Section], **defaults: object) -> None:
+    """Give a section settings that can be read and set, and that warn when they are set."""
+    for name, default in defaults.items():
+        setattr(section, name, _without_effect(name, default))
+
+
+def _without_effect(name: str, default: object) -> property:
+    def assign(section: _Section, value: object) -> None:
+        warn_once(f"{_path(section, name)} has no meaning in Trimtab, so it is ignored.")
+        vars(section)[name] = value
+
+    return property(lambda section: vars(section).get(name, default), assign)
 
 
 def _checked(path: str, value: Any, rules: Any) -> Any:
@@ -129,9 +145,7 @@ class AdmissionSettings(_Section):
 
 @dataclass
 class BackgroundSettings(_Section):
-    cancellation_polling: float = _idle(60)
-    instant_exit_timeout: float | None = _idle(None)
-    instant_exit_zero_time_cycles: int | None = _idle(10)
+    """It has only settings without effect, which `compat` adds."""
 
 
 @dataclass
@@ -167,8 +181,6 @@ class NetworkingSettings(_Section):
     request_timeout: float | None = _seconds(65)
     connect_timeout: float | None = _seconds(10)
     error_backoffs: float | Iterable[float] = (0.25, 0.5, 1, 2, 4, 8)
-    enforce_retry_after: bool = _idle(True)
-    trust_env: bool = _idle(True)
 
 
 @dataclass
@@ -200,7 +212,6 @@ class PersistenceSettings(_Section):
     write_ahead: bool = False
     progress_storage: Any = None
     diffbase_storage: Any = None
-    consistency_timeout: float = _idle(5)
 
 
 @dataclass
@@ -215,25 +226,18 @@ class PostingSettings(_Section):
     event_name_prefix: str = "trimtab-"
     default_backoffs: float | Iterable[float] | None = None
     logging_backoffs: float | Iterable[float] | None = None
-    worker_limit: int | None = _idle(None)
-    idle_timeout: float = _idle(1)
 
 
 @dataclass
 class ProcessSettings(_Section):
     grace_period: float = _required_seconds(15)
     cleanup_timeout: float | None = _seconds(10)
-    ultimate_exiting_timeout: float | None = _idle(600)
 
 
 @dataclass
 class QueueingSettings(_Section):
     workers: int = _count(16)
     worker_limit: int | None = _count(None)
-    batch_window: float = _idle(0.1)
-    idle_timeout: float = _idle(5)
-    exit_timeout: float = _idle(2)
-    error_delays: Iterable[float] = _idle(())
 
 
 @dataclass
@@ -253,7 +257,6 @@ class WatchingSettings(_Section):
     label_selectors: dict[Any, str] = field(default_factory=BySelector)
     field_selectors: dict[Any, str] = field(default_factory=BySelector)
     shard_selectors: dict[Any, str] = field(default_factory=BySelector)
-    initial_streaming: bool = _idle(False)
 
 
 @dataclass
@@ -284,7 +287,3 @@ class OperatorSettings(_Section):
     def batching(self) -> QueueingSettings:
         """Kopf's earlier name for `queueing`."""
         return self.queueing
-
-    def _overlook_unknown_names(self) -> None:
-        for section in (self, *(getattr(self, it.name) for it in fields(self))):
-            section._is_lenient = True

@@ -20,12 +20,10 @@ from trimtab.compat.storages import (
 from trimtab.errors import TrimtabError
 from trimtab.handlers.registry import Role
 from trimtab.kube.namespaces import Namespaces
-from trimtab.settings import OperatorSettings
+from trimtab.settings import OperatorSettings, overlook_unknown_names, was_assigned
 from trimtab.state.annotation import AnnotationFormat
 from trimtab.state.essence import KOPF_PREFIX
-from trimtab.state.identity import (
-    Predecessor,
-)
+from trimtab.state.identity import Predecessor
 from trimtab.values.json import Json
 
 _PREFIX = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -49,7 +47,7 @@ class KopfSettings(OperatorSettings):
         posting.failures, posting.event_name_prefix = False, "kopf-event-"
         posting.error_type = "Error"
         posting.reporting_component, posting.reporting_instance = "kopf", "dev"
-        self._overlook_unknown_names()
+        overlook_unknown_names(self)
 
 
 def kopf_extensions(peering_identity: str | None, *, is_kopf_profile: bool) -> list[Extension]:
@@ -92,7 +90,7 @@ async def _peering(identity: str | None, operator: Operator, stack: AsyncExitSta
     config, own = operator.config, operator.config.settings.peering
     # An operator that names its peering wants it, even where the default is to stand alone.
     is_named = own.mandatory or own.priority or own.name != "default"
-    is_wanted = not own.standalone or (is_named and "standalone" not in own._assigned)
+    is_wanted = not own.standalone or (is_named and not was_assigned(own, "standalone"))
     if config.shards:  # Its own replicas would pause each other.
         if is_wanted and is_named:
             logger.warning("The peering has no effect, since Leases elect the replicas.")
