@@ -6,8 +6,11 @@ of the object, and looks at the calls and the writes that come out.
 """
 
 import asyncio
+import contextlib
 import copy
 import functools
+import json
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import jsonpatch
@@ -39,6 +42,7 @@ WIDGETS = Resource(
     subresources=frozenset({"status"}),
 )
 FINALIZER = finalizer_of("bench")
+STATE = f"{prefix_of('bench')}/state"
 
 
 class GivenObject:
@@ -75,9 +79,13 @@ class RecordingWriter:
     def __init__(self, given, clock, echo):
         self.accepted, self.rejected = [], []
         self.refuses = self.fails = lambda write: False
+        # While the controller is being killed, what it still tries to write goes nowhere.
+        self.is_cut_off = False
         self._given, self._clock, self._echo = given, clock, echo
 
     async def patch(self, resource, header, operations, *, status):
+        if self.is_cut_off:
+            raise asyncio.CancelledError
         if self._given.body is None:
             raise InvalidError(422, "the test of its uid has failed")
         # A patch's tests guard against races, and there are none here.
@@ -104,6 +112,13 @@ class RecordingPoster:
         self.reasons.append(reason)
 
 
+class _InPlace(Executor):
+    """Runs a `def` handler with no thread, which the virtual clock would not wait for."""
+
+    def submit(self, function):
+        function()
+
+
 class _Decorators:
     """`trimtab.on`, for widgets and for one registry."""
 
@@ -128,6 +143,7 @@ class Bench:
     def __init__(self):
         self.settings = trimtab.OperatorSettings()
         self.settings.persistence.finalizer = FINALIZER
+        self.settings.execution.executor = _InPlace()
         self.has_standard_status = False
         self._registry = trimtab.OperatorRegistry()
         self.on = _Decorators(self._registry)
@@ -140,6 +156,7 @@ class Bench:
         self.writer = RecordingWriter(self.reads, self._clock, self._deliver)
         self.poster = RecordingPoster(self.settings)
         self._store = None
+        self._is_down = False
 
     # What a test looks at.
 
@@ -148,12 +165,34 @@ class Bench:
         return round(self._loop.time(), 2)
 
     @property
+    def body(self):
+        return self.reads.body
+
+    @property
     def status(self):
-        return self.reads.body.get("status", {})
+        return self.body.get("status", {})
 
     @property
     def finalizers(self):
-        return self.reads.body["metadata"].get("finalizers", [])
+        return self.body["metadata"].get("finalizers", [])
+
+    @property
+    def state(self):
+        return json.loads(self.body["metadata"]["annotations"][STATE])
+
+    @property
+    def unfinished(self):
+        """The stored record of each handler that is behind, waits to retry or has failed."""
+        return self.state.get("handlers", {})
+
+    @property
+    def writes(self):
+        return self.writer.accepted
+
+    @property
+    def statuses(self):
+        """Each status that was written."""
+        return [it.body["status"] for it in self.writes if it.is_status]
 
     @property
     def phases(self):
@@ -166,17 +205,28 @@ class Bench:
 
     # What a test feeds in. Each runs what is due at once, and lets no time pass.
 
-    def create(self, **spec):
-        self._start()
-        metadata = {"name": "one", "namespace": "default", "uid": "uid-1", "generation": 1}
+    def create(self, metadata=None, **spec):
+        if not self._is_down:
+            self._start()
+        own = {"name": "one", "namespace": "default", "uid": "uid-1", "generation": 1}
         kind = {"apiVersion": WIDGETS.api_version, "kind": WIDGETS.kind}
-        self._feed(kind | {"metadata": metadata, "spec": spec})
+        self._feed(kind | {"metadata": own | (metadata or {}), "spec": copy.deepcopy(spec)})
 
-    def edit(self, **spec):
+    def edit(self, metadata=None, **spec):
+        """The next version has these entries, and lacks those that are given as None."""
         body = copy.deepcopy(self.reads.body)
-        body["spec"] |= spec
-        body["metadata"]["generation"] += 1
+        body["spec"] = _updated(body["spec"], spec)
+        body["metadata"]["generation"] += bool(spec)
+        for part, entries in (metadata or {}).items():
+            body["metadata"][part] = _updated(body["metadata"].get(part, {}), entries)
         self._feed(body)
+
+    def label(self, **labels):
+        self.edit({"labels": labels})
+
+    def edit_status(self, **status):
+        """As another writer would."""
+        self._feed(copy.deepcopy(self.reads.body) | {"status": _updated(self.status, status)})
 
     def mark_deleted(self):
         body = copy.deepcopy(self.reads.body)
@@ -194,8 +244,16 @@ class Bench:
         self._do(self._store.entries["uid-1"].assign, is_assigned, None)
 
     def crash_and_restart(self):
-        """Nothing more is written, and a new controller knows only what the object holds."""
+        with self.crashed():
+            pass
+
+    @contextlib.contextmanager
+    def crashed(self):
+        """Nothing more is written. Afterwards, a new controller knows only what the object holds."""
         self._kill()
+        self._is_down = True
+        yield
+        self._is_down = False
         self._start()
         raw = encode(self.reads.body)
         self._do(functools.partial(self._store.put, initial=True), parse_header(raw), raw)
@@ -209,7 +267,8 @@ class Bench:
         self._do(self._deliver, self.reads.put(body))
 
     def _deliver(self, raw):
-        self._store.put(parse_header(raw), raw)
+        if not self._is_down:
+            self._store.put(parse_header(raw), raw)
 
     def _do(self, function, *args):
         self._loop.call_soon(function, *args)
@@ -234,6 +293,7 @@ class Bench:
         if self._store is None:
             return
         self._parts.workers.close()
+        self.writer.is_cut_off = True
         while tasks := asyncio.all_tasks(self._loop):
             for task in tasks:
                 task.cancel()
@@ -241,6 +301,11 @@ class Bench:
         for worker in self._store.entries.values():
             worker.retire()
         self._parts.threads.close()
+        self._store, self.writer.is_cut_off = None, False
+
+
+def _updated(mapping, entries):
+    return {key: it for key, it in (mapping | copy.deepcopy(entries)).items() if it is not None}
 
 
 def _admit(controller, header, raw):

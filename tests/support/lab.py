@@ -1,14 +1,18 @@
 """Runs small operators through the relay, and reads back what their handlers saw."""
 
 import json
+import os
 import secrets
 import textwrap
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
+from support.probe import QUESTION
 from support.relay import write_kubeconfig
+from support.scripts import script_of
 
 from trimtab import TrimtabError
 from trimtab.testing.control_plane import free_port
@@ -80,6 +84,7 @@ class Lab:
         self.relay = relay
         self.folder = folder
         self.operator = None
+        self._operators = []
         self.install("Widget")
 
     def install(self, kind, **options):
@@ -89,9 +94,13 @@ class Lab:
             _installed.add((self.cluster.control_plane.token, kind))
 
     def source(self, code, imports=""):
-        """`code` is an operator's file, or its text without the usual imports."""
+        """`code` is an operator's file, a function whose body is the operator, or a list of those
+        functions. It may also be the operator's text, without the usual imports.
+        """
         if isinstance(code, Path):
             return code
+        if not isinstance(code, str):
+            code = script_of(*code) if isinstance(code, list) else script_of(code)
         path = self.folder / f"operator_{secrets.token_hex(3)}.py"
         path.write_text(f"{PRELUDE}{imports}\n{textwrap.dedent(code)}")
         return path
@@ -109,6 +118,7 @@ class Lab:
         self.operator = self.cluster.run_operator(
             self.source(code, imports), *arguments, env=env, wait=wait
         )
+        self._operators.append(self.operator)
         return self.operator
 
     def start_again(self):
@@ -157,6 +167,51 @@ class Lab:
 
     def wait_state(self, body, condition=lambda state: "handlers" not in state):
         return self.cluster.wait_for(body, lambda it: condition(state_of(it)))
+
+    def wait_idle(self, *processes, watches_lag=False):
+        """Wait until the operators have seen all that the server holds, and have nothing to do.
+
+        That shows that nothing more happens: no pass, tick or write is under way, and no alarm is
+        due within two seconds. A handler that awaits `opened` is not at work. By default, all
+        operators that `run` started are asked. With `watches_lag`, they need not have seen all.
+        """
+        processes = processes or [it for it in self._operators if it.exit_code is None]
+        assert processes, "No operator is running."
+        obstacles = []
+
+        def is_idle():
+            # All are asked before the server is, or one might be woken by another's last write.
+            reports = [self._activity_of(it) for it in processes]
+            obstacles[:] = [it for report in reports for it in report["work"]]
+            if not (obstacles or watches_lag):
+                watches = [it for report in reports for it in report["watches"]]
+                obstacles[:] = [
+                    f"the watch of {it['resource']}" for it in watches if self._lags(it)
+                ]
+            return not obstacles
+
+        try:
+            self.cluster.wait_until(is_idle, "the operator to be idle")
+        except AssertionError as error:
+            error.add_note(f"In the way: {obstacles}")
+            raise
+
+    def _activity_of(self, process):
+        assert (self.folder / f"answers-{process.pid}").exists(), "It must import `probe` first."
+        file = self.folder / f"activity-{process.pid}"
+        file.unlink(missing_ok=True)
+        os.kill(process.pid, QUESTION)
+        time.sleep(0.002)  # It has usually answered by then, which spares a longer pause.
+        self.cluster.wait_until(file.exists, "the operator to say what it is doing")
+        return json.loads(file.read_text())
+
+    def _lags(self, watch):
+        selection = {key: it for key, it in watch["selection"].items() if it}
+        listed = [
+            it["metadata"] for it in self.cluster.client.list(tuple(watch["resource"]), **selection)
+        ]
+        has_news = any(int(it["resourceVersion"]) > watch["version"] for it in listed)
+        return has_news or not {it["uid"] for it in listed}.issuperset(watch["uids"])
 
     def rest(self, *bodies):
         """Wait until these objects, the writes and the calls have stayed the same for 12 looks.

@@ -1,6 +1,6 @@
 """An event loop whose time jumps to its next alarm, so that every sleep on it is virtual.
 
-It does not wait for threads, so handlers that run on it are `async def`.
+It does not wait for threads, so handlers that wait on it are `async def`.
 """
 
 import asyncio

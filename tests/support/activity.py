@@ -1,0 +1,78 @@
+"""Runs inside an operator under test, to say what it is doing and how far its watches have got.
+
+It only looks. This is all that the black-box tests know of the operator's insides, and it lets
+them show that nothing more happens without resting for some fixed time.
+"""
+
+import asyncio
+import gc
+import json
+import time
+from pathlib import Path
+
+import trimtab
+from trimtab.cache.informer import Informer
+from trimtab.scheduling.alarm import Alarm
+
+# Deferred writes and the first retries of a write come sooner than this. The tests of what comes
+# later are on the virtual clock.
+HORIZON = 2.0
+# One piece of work hands over to the next through a few turns of the event loop.
+_TURNS = 4
+_SOURCE = Path(trimtab.__file__).parent
+
+
+def write_activity(file, held, turns=_TURNS):
+    """`held` are the tasks that wait for the test to open a gate, which is not work."""
+    tasks = asyncio.all_tasks()
+    work = [it.get_coro().__qualname__ for it in tasks - held if _is_working(it)]
+    if turns and not work:
+        asyncio.get_running_loop().call_soon(write_activity, file, held, turns - 1)
+        return
+    draft = file.with_suffix(".draft")
+    draft.write_text(json.dumps({"work": work or _alarms(), "watches": _watches(tasks)}))
+    draft.rename(file)
+
+
+def _frames(task):
+    """From the task's own coroutine down to the one that waits."""
+    coroutine = task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def _is_working(task):
+    files = [Path(it.f_code.co_filename) for it in _frames(task)]
+
+    def is_in(*places):
+        return any(it.is_relative_to(_SOURCE / place) for it in files for place in places)
+
+    if is_in("controller/background/daemons.py"):
+        return is_in("controller/writes")
+    return is_in("controller", "scheduling/workers.py")
+
+
+def _alarms():
+    alarms = [it for it in gc.get_objects() if type(it) is Alarm and it.is_set]
+    delays = [it._due - time.monotonic() for it in alarms]
+    return [f"an alarm in {it:.2f} s" for it in delays if it < HORIZON]
+
+
+def _watches(tasks):
+    """Those that have failed are left out, since they bring nothing."""
+    owners = [it.get_coro().cr_frame.f_locals.get("self") for it in tasks]
+    informers = [it for it in owners if isinstance(it, Informer)]
+    return [_progress(it) for it in informers if not (it.problem and it.tried.is_set())]
+
+
+def _progress(informer):
+    collection = informer._collection
+    resource, namespace = collection.resource, collection.namespace
+    where = {"namespace": namespace} if namespace else {"all_namespaces": resource.namespaced}
+    return {
+        "resource": (resource.group, resource.version, resource.plural),
+        "selection": where | {"labels": collection.labels, "fields": collection.fields},
+        "version": int(informer._version or 0),
+        "uids": list(informer.store.entries),
+    }
