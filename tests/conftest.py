@@ -1,7 +1,10 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from support import forks
 from support.lab import Lab
 from support.relay import Relay
+
+from trimtab.testing import processes
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite("chaos.arena")
@@ -15,6 +18,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fork_commands(request, monkeypatch):
+    if not request.node.get_closest_marker("fresh_interpreter"):
+        monkeypatch.setattr(processes, "start", forks.start)
 
 
 @pytest.fixture

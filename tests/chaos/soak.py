@@ -23,6 +23,7 @@ def sample(replica):
     }
 
 
+@pytest.mark.fresh_interpreter
 @pytest.mark.timeout(MINUTES * 60 + 400)
 def test_it_stays_flat(tmp_path):
     with arena(tmp_path, 1) as own:

@@ -1,5 +1,6 @@
 """Work that an operator must not do. How long its work takes is for the benchmarks."""
 
+import pytest
 from support.lab import FINALIZER, Health, state_of
 
 PASSES = "controller_runtime_reconcile_total"
@@ -33,6 +34,7 @@ def test_event_handlers_need_no_pass_unless_a_finalizer_is_left_over(lab):
     lab.cluster.wait_for(held, lambda it: not it["metadata"].get("finalizers"))
 
 
+@pytest.mark.fresh_interpreter
 def test_an_untyped_operator_imports_nothing_heavy(lab):
     lab.run("""
         import sys

@@ -3,6 +3,8 @@ from support.commands import ROOT
 
 from trimtab.testing import WaitTimeoutError
 
+pytestmark = pytest.mark.fresh_interpreter
+
 
 def test_a_time_out_shows_the_object_and_the_operators_log(lab):
     lab.run("on.create(*WIDGETS, id='made')(lambda logger: logger.info('hello') or 'this')")

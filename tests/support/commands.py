@@ -1,8 +1,11 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+from trimtab.testing import processes
 
 ROOT = Path(__file__).parents[2]
 TRIMTAB = (sys.executable, "-P", "-m", "trimtab")
@@ -10,17 +13,18 @@ TRIMTAB = (sys.executable, "-P", "-m", "trimtab")
 
 def trimtab(*arguments, env=None, cwd=None):
     """The exit code, and all that it printed. No command may ever print a traceback of ours."""
-    done = subprocess.run(
-        [*TRIMTAB, *map(str, arguments)],
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=150,
-    )
-    assert "Traceback" not in done.stdout, done.stdout
-    return done.returncode, done.stdout
+    with tempfile.TemporaryFile("a+") as file:
+        process = processes.start(
+            [*TRIMTAB, *arguments], env=os.environ | (env or {}), cwd=cwd, stdout=file, stderr=file
+        )
+        try:
+            code = process.wait(150)
+        finally:
+            processes.stop(process)
+        file.seek(0)
+        output = file.read()
+    assert "Traceback" not in output, output
+    return code, output
 
 
 def until(condition, describe=lambda: ""):

@@ -139,6 +139,7 @@ def test_editors_see_the_types(tmp_path):
     assert all(part in line for part, line in zip(expected, found, strict=True)), lines
 
 
+@pytest.mark.fresh_interpreter
 def test_an_untyped_operator_never_imports_pydantic(lab):
     lab.run("""
         import sys
