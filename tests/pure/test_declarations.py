@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from trimtab import on
-from trimtab.handlers.registry import get_default_registry
+from trimtab.handlers.registry import declarations_in
 
 
 @pytest.fixture(autouse=True)
 def declared(monkeypatch):
-    monkeypatch.setattr(get_default_registry(), "_handlers", [])
-    return get_default_registry()._handlers
+    monkeypatch.setattr(declarations_in(), "handlers", [])
+    return declarations_in().handlers
 
 
 def handler(spec):

@@ -12,6 +12,7 @@ from support.lab import Health, manifest, succeeds
 from support.relay import Relay, write_kubeconfig
 
 from trimtab import Client
+from trimtab.client.api import api_server_of
 from trimtab.deploy.catalogue import built_in
 from trimtab.testing import Cluster, ControlPlane
 from trimtab.testing.control_plane import free_port
@@ -250,7 +251,9 @@ async def test_the_built_in_resources_are_as_the_server_says(plane):
     async with Client(plane.kubeconfig) as client:
         await client.resource("pods")
         served = [
-            it for it in client._discovery.resources if not it.is_custom and "watch" in it.verbs
+            it
+            for it in api_server_of(client).discovery.resources
+            if not it.is_custom and "watch" in it.verbs
         ]
     known = {it.name: gist(it) for it in built_in()}
     assert {it.name: known.get(it.name) for it in served} == {it.name: gist(it) for it in served}

@@ -25,6 +25,7 @@ from trimtab.controller.parts import assemble_parts
 from trimtab.controller.served_kind import ServedKind
 from trimtab.handlers.calling.context import SharedArguments
 from trimtab.handlers.handler_set import HandlerSet
+from trimtab.handlers.registry import declarations_in
 from trimtab.kube.namespaces import Namespaces
 from trimtab.kube.resources import Resource
 from trimtab.state.annotation import AnnotationFormat
@@ -283,7 +284,9 @@ class Bench:
         marks = OperatorMarks(Marks(prefix_of("bench")), ())
         self._parts = assemble_parts(shared, reads, self.writer, marks, Namespaces())
         handlers = HandlerSet(
-            self._registry._handlers, settings, standard_status=self.has_standard_status
+            declarations_in(self._registry).handlers,
+            settings,
+            standard_status=self.has_standard_status,
         )
         identity = Identity("bench", AnnotationFormat(prefix_of("bench")))
         kind = ServedKind(WIDGETS, handlers, identity, shared, self.poster, reads)

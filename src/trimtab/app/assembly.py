@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from trimtab.app.config import Config
 from trimtab.cache.reads import ServerReads
-from trimtab.client.api import Client
+from trimtab.client.api import client_for
+from trimtab.client.api_server import ApiServer
 from trimtab.controller.parts import Parts, assemble_parts
 from trimtab.controller.writes.writer import ServerWriter
 from trimtab.handlers.arguments.indexes import Index
@@ -21,7 +22,7 @@ from trimtab.state.identity import prefix_of
 
 def assemble(
     config: Config,
-    client: Client,
+    server: ApiServer,
     indexes: Mapping[str, Index[Any, Any]],
     on_doubt: Callable[[], None],
 ) -> Parts:
@@ -31,9 +32,13 @@ def assemble(
         Marks(prefix_of(identity.name)), tuple(map(Marks, identity.former_prefixes))
     )
     clock = SystemClock()
-    reads = ServerReads(client._transport, client._discovery, on_doubt)
-    writer = ServerWriter(client._transport, marks.own.manager)
+    reads = ServerReads(server, on_doubt)
+    writer = ServerWriter(server.transport, marks.own.manager)
     memo = Memo() if config.memo is None else config.memo
-    shared = SharedArguments(settings, memo, indexes, clock, client, asyncio.get_running_loop())
+    shared = SharedArguments(
+        settings, memo, indexes, clock, client_for(server), asyncio.get_running_loop()
+    )
     parts = assemble_parts(shared, reads, writer, marks, config.namespaces)
-    return replace(parts, converters=config.registry._converters_by_crd(), observer=config.observer)
+    return replace(
+        parts, converters=config.declarations.converters_by_crd(), observer=config.observer
+    )

@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab.app.health import Endpoint
 from trimtab.controller.parts import Observer
-from trimtab.handlers.registry import OperatorRegistry
+from trimtab.handlers.registry import Declarations
 from trimtab.kube.namespaces import Namespaces
 from trimtab.settings import OperatorSettings
 from trimtab.state.identity import Identity
@@ -16,7 +16,7 @@ from trimtab.webhooks.address import WebhookOptions
 
 
 class Config(msgspec.Struct, frozen=True):
-    registry: OperatorRegistry
+    declarations: Declarations
     settings: OperatorSettings
     identity: Identity
     namespaces: Namespaces = msgspec.field(default_factory=Namespaces)

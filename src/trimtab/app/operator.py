@@ -14,7 +14,7 @@ from trimtab.app.serving import Serving
 from trimtab.app.shard_assignment import ShardAssignment, send_leftovers
 from trimtab.app.tracing import find_tracing
 from trimtab.app.watchdog import watching_the_loop
-from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.client.crds import install_crds
 from trimtab.client.meter import Recorder
 from trimtab.handlers.arguments.indexes import Index
@@ -43,19 +43,21 @@ Extension = Callable[["Operator", contextlib.AsyncExitStack], Awaitable[None]]
 class Operator:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._handlers = config.registry._handlers
+        self._handlers = config.declarations.handlers
         self._stopping = asyncio.Event()
         self._phase = "starting"
-        self.client = client = Client(
-            config.kubeconfig, context=config.context, settings=config.settings
+        self.server = server = ApiServer.from_kubeconfig(
+            config.kubeconfig,
+            config.context,
+            config.settings,
+            refuses_namesakes=config.refuses_namesakes,
         )
-        client._discovery.refuses_namesakes = config.refuses_namesakes
-        self.poster = EventPoster(client._transport, config.identity.name)
+        self.poster = EventPoster(server.transport, config.identity.name)
         current_poster.set(self.poster)
         self._indexes: dict[str, Index[Any, Any]] = {}
         look_again = asyncio.Event()
-        self.parts = assemble(config, client, self._indexes, look_again.set)
-        self.serving = Serving(config, client, self.poster, self.parts, look_again)
+        self.parts = assemble(config, server, self._indexes, look_again.set)
+        self.serving = Serving(config, server, self.poster, self.parts, look_again)
         self._read_registry()
         # Set once admission handlers have what they need: the startup handlers' work, and indexes.
         self.is_admitting = asyncio.Event()
@@ -67,11 +69,10 @@ class Operator:
 
     def _read_registry(self) -> None:
         """Again after the startup handlers, which may declare more."""
-        transport = self.client._transport
-        for name in self.config.registry._index_names():
+        for name in self.config.declarations.index_names():
             self._indexes.setdefault(name, Index())
-        if transport.login is None and any(it.role is Role.LOGIN for it in self._handlers):
-            transport.login = Logins(self._handlers, self.parts.caller)
+        if any(it.role is Role.LOGIN for it in self._handlers):
+            self.server.transport.log_in_with(Logins(self._handlers, self.parts.caller))
 
     def stop(self) -> None:
         self._stopping.set()
@@ -84,7 +85,7 @@ class Operator:
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(self.client)
+            stack.push_async_callback(self.server.aclose)
             stack.callback(self.parts.threads.close)
             stack.callback(asyncio.create_task(self.poster.run()).cancel)
             if self.config.health:
@@ -116,7 +117,7 @@ class Operator:
 
     def _measure_with(self, recorder: Recorder) -> None:
         self.parts.meter.add(recorder)
-        self.client._transport.meter = self.parts.meter
+        self.server.transport.measure_with(self.parts.meter)
 
     async def _probe(self) -> dict[str, Any]:
         async with self._probing:
@@ -154,7 +155,7 @@ class Operator:
         crds = list(config.crds)
         if self.parts.converters:  # Before anything else, since even a read may need them.
             crds = (await self._listen(stack)).wired(crds)
-        for name in await install_crds(self.client, crds, force=config.force):
+        for name in await install_crds(self.server, crds, force=config.force):
             logger.info("Installed the CRD %s.", name)
         if self._webhooks is not None:
             await self._webhooks.wire_conversions()
@@ -163,13 +164,13 @@ class Operator:
         if config.after_startup is not None:
             config.after_startup()
         self._observe(stack)
-        await self.client._transport.log_in()
+        await self.server.transport.log_in()
         if config.shards:
-            self._assignment = ShardAssignment(config, self.client, self.serving, self.parts)
+            self._assignment = ShardAssignment(config, self.server.twin(), self.serving, self.parts)
             stack.push_async_callback(self._assignment.close)
         for extension in config.extensions:
             await extension(self, stack)
-        if config.registry._has_webhooks and config.settings.admission.server is None:
+        if config.declarations.has_webhooks and config.settings.admission.server is None:
             await (self._webhooks or await self._listen(stack)).admit()
         elif self._webhooks is None and config.webhooks != WebhookOptions():
             logger.warning("The --webhook flags have no effect: Trimtab's server is not in use.")
@@ -178,8 +179,14 @@ class Operator:
         from trimtab.webhooks.service import Setup, Webhooks
 
         config = self.config
-        setup = Setup(config.registry, config.webhooks, config.namespaces, self.serving.find_memo)
-        self._webhooks = Webhooks(setup, config.identity.name, self.parts, self.poster)
+        setup = Setup(
+            config.identity.name,
+            config.declarations,
+            config.webhooks,
+            config.namespaces,
+            self.serving.find_memo,
+        )
+        self._webhooks = Webhooks(setup, self.server.twin(), self.parts, self.poster)
         stack.push_async_callback(self._webhooks.stop)
         await self._webhooks.listen()
         return self._webhooks

@@ -14,7 +14,7 @@ from trimtab.app.assignments import Assignments
 from trimtab.app.config import Config
 from trimtab.app.kind_informers import KindInformers
 from trimtab.cache.informer import Informer
-from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.client.errors import ServerError, TooManyRequestsError
 from trimtab.client.lease_hold import LeaseHold
 from trimtab.controller.controller import Controller
@@ -46,20 +46,20 @@ class Serving:
     def __init__(
         self,
         config: Config,
-        client: Client,
+        server: ApiServer,
         poster: EventPoster,
         parts: Parts,
         look_again: asyncio.Event,
     ) -> None:
         self.kinds: dict[Resource, KindInformers] = {}
         self.assignments = Assignments(config.shards)
-        self._registry, self._settings, self._identity = (
-            config.registry,
+        self._declarations, self._settings, self._identity = (
+            config.declarations,
             config.settings,
             config.identity,
         )
         self._namespaces = config.namespaces
-        self._transport, self._discovery = client._transport, client._discovery
+        self._transport, self._discovery = server.transport, server.discovery
         self._poster, self._parts, self._look_again = poster, parts, look_again
         # What can't be served, and why.
         self._problems: dict[str, str] = {}
@@ -103,7 +103,7 @@ class Serving:
     async def start(self) -> None:
         """Raises if the cluster can't be reached: at the start, that is likely a mistake."""
         self._handlers = [
-            it for it in self._registry._handlers if it.selector and not it.is_webhook
+            it for it in self._declarations.handlers if it.selector and not it.is_webhook
         ]
         self._selectors = list({it.selector: None for it in self._handlers if it.selector})
         try:
@@ -117,7 +117,7 @@ class Serving:
         for served in self.kinds.values():
             await served.fill_indexes()
         self.pause("indexes", None)
-        for selector, is_enabled in self._registry._standard_statuses:
+        for selector, is_enabled in self._declarations.standard_statuses:
             if is_enabled and not (selector.select(self.kinds) or self._problems):
                 logger.warning(
                     "standard_status() has no effect on %s: it has no handler.", selector
@@ -171,7 +171,9 @@ class Serving:
         self._seen = listed + unconfirmed if unconfirmed else listed
         problems: dict[str, str] = {}
         wanted = self._one_version_each(self._resolve(problems), problems)
-        standard = {it for it in wanted if status_schema.is_wanted(it, wanted[it], self._registry)}
+        standard = {
+            it for it in wanted if status_schema.is_wanted(it, wanted[it], self._declarations)
+        }
         for resource in standard:
             if (obstacle := status_schema.obstacle(resource)) is not None:
                 if is_start:

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from trimtab.app.config import Config
 from trimtab.app.serving import Serving
-from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.client.lease_hold import LeaseHold, clock
 from trimtab.controller.parts import Parts
 from trimtab.controller.worker import ObjectWorker
@@ -29,19 +29,20 @@ logger = logging.getLogger("trimtab.election")
 
 
 class ShardAssignment:
-    def __init__(self, config: Config, client: Client, serving: Serving, parts: Parts) -> None:
+    def __init__(self, config: Config, server: ApiServer, serving: Serving, parts: Parts) -> None:
+        """`server` is a twin that only the election's event loop uses, and is closed here."""
         self._serving, self._parts, self._settings = serving, parts, config.settings
         self._loop = asyncio.get_running_loop()
-        settings, self._client = config.settings.election, client._twin()
+        settings, self._server = config.settings.election, server
         _check(settings)
         own = Candidate(
             config.identity.name,
             f"{socket.gethostname()}_{secrets.token_hex(6)}",
-            settings.namespace or self._client.namespace,
+            settings.namespace or server.namespace,
             config.shards,
         )
         self._side = SideLoop("trimtab-election")
-        self.election = Election(self._client._transport, own, settings, self)
+        self.election = Election(server, own, settings, self)
         self._context = contextvars.copy_context()
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed_drains = 0
@@ -71,7 +72,7 @@ class ShardAssignment:
 
         async def close() -> None:
             await self.election.has_left()
-            await self._client.close()
+            await self._server.aclose()
 
         await self.leave()
         closing = asyncio.run_coroutine_threadsafe(close(), self._side.loop)

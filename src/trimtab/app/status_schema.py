@@ -5,7 +5,7 @@ from typing import Final
 
 from trimtab.cache.reads import Reads
 from trimtab.controller.served_kind import ServedKind
-from trimtab.handlers.registry import Handler, OperatorRegistry
+from trimtab.handlers.registry import Declarations, Handler
 from trimtab.kube.resources import Resource
 from trimtab.kube.schemas import schema_at
 from trimtab.kube.standard_status import FIELDS
@@ -17,9 +17,9 @@ _FIX: Final = "`trimtab crd --status-schema` prints the YAML to paste."
 logger = logging.getLogger("trimtab.app")
 
 
-def is_wanted(resource: Resource, handlers: list[Handler], registry: OperatorRegistry) -> bool:
+def is_wanted(resource: Resource, handlers: list[Handler], declarations: Declarations) -> bool:
     """An operator that only listens to a typed resource's events leaves its status alone."""
-    for selector, is_enabled in reversed(registry._standard_statuses):
+    for selector, is_enabled in reversed(declarations.standard_statuses):
         if selector.select([resource]):
             return is_enabled
     return any(

@@ -35,7 +35,7 @@ def _watch(
     told: dict[str, float] = {}
     has_answered, before = threading.Event(), None
     while not done.wait(patience / 2):
-        top = sys._current_frames().get(thread)
+        top = _top_frame(thread)
         call = next((it for it in _frames(top) if it.f_code is _INVOKING), None)
         # A loop that is only busy with many short calls shows another one at each look.
         if call is not before or has_answered.is_set():
@@ -46,7 +46,7 @@ def _watch(
         elif call is not None and not has_answered.wait(patience / 2):
             title, now = str(call.f_locals["handler"]), time.monotonic()
             told = {key: at for key, at in told.items() if at > now - _REPEATS_AFTER}
-            is_same = call in _frames(top := sys._current_frames().get(thread))
+            is_same = call in _frames(top := _top_frame(thread))
             if is_same and top and title not in told:
                 told[title] = now
                 logger.warning(
@@ -54,6 +54,10 @@ def _watch(
                     "object. Await what is slow, or make it a plain `def`, which runs in a thread.",
                     *(title, patience, top.f_code.co_filename, top.f_lineno),
                 )
+
+
+def _top_frame(thread: int) -> FrameType | None:
+    return sys._current_frames().get(thread)  # noqa: SLF001
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:

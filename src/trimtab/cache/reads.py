@@ -5,10 +5,9 @@ from typing import Any, Final, Protocol
 
 from trimtab.cache.informer import Informer
 from trimtab.cache.store import Store
+from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection, reread
-from trimtab.client.discovery import Discovery
 from trimtab.client.http.requests import Request
-from trimtab.client.http.transport import Transport
 from trimtab.client.schemas import read_list_keys, read_schema
 from trimtab.client.wire import Header, parse_page
 from trimtab.kube.resources import Resource, Selector
@@ -63,12 +62,10 @@ class Reads(Protocol):
 class ServerReads:
     """Reads from the API server."""
 
-    def __init__(
-        self, transport: Transport, discovery: Discovery, on_doubt: Callable[[], None]
-    ) -> None:
+    def __init__(self, server: ApiServer, on_doubt: Callable[[], None]) -> None:
         """`on_doubt` is called when a watch suggests that a CRD has changed or gone."""
-        self._transport = transport
-        self._discovery = discovery
+        self._transport = server.transport
+        self._discovery = server.discovery
         self._on_doubt = on_doubt
 
     async def get(self, resource: Resource, header: Header) -> bytes | None:

@@ -10,22 +10,23 @@ from pathlib import Path
 import click
 
 from trimtab.cli.yaml_io import read_crds
-from trimtab.client.api import Client
-from trimtab.client.crds import read_crd, read_predecessor
-from trimtab.conversion.converters import Converter
+from trimtab.client.api_server import ApiServer
+from trimtab.client.crds import read_predecessor
+from trimtab.client.schemas import CRDS
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.errors import TrimtabError
-from trimtab.handlers.registry import get_default_registry
+from trimtab.handlers.registry import declarations_in
 from trimtab.kube.breaking_changes import breaking_changes, is_comparable
-from trimtab.testing.converters import ConverterCheckError, check_converters
+from trimtab.testing.converters import ConverterCheckError, try_converter
 from trimtab.values.json import Json
 from trimtab.values.text import printable, printable_lines
 
 
-def check(crds: list[Json], source: Path | Client) -> bool:
+def check(crds: list[Json], source: Path | ApiServer) -> bool:
     """Prints what it finds, and returns whether all is well."""
-    converters, own = get_default_registry()._converters_by_crd(), _by_name(crds)
+    converters, own = declarations_in().converters_by_crd(), _by_name(crds)
     # First what needs no cluster.
-    later = [name for name, it in converters.items() if not (it._typed or name in own)]
+    later = [name for name, it in converters.items() if not (it.models or name in own)]
     results = [
         _try(name, it, own.get(name)) for name, it in converters.items() if name not in later
     ]
@@ -50,11 +51,11 @@ def check(crds: list[Json], source: Path | Client) -> bool:
     return all(results)
 
 
-def _try(name: str, converter: Converter, crd: Json | None) -> bool:
+def _try(name: str, converter: KindConverter, crd: Json | None) -> bool:
     try:
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
             os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
-            check_converters(converter, crd=crd)
+            try_converter(converter, crd)
     except ConverterCheckError as error:
         click.secho(f"{name}: its converters fail", fg="red")
         click.echo(f"  {printable_lines(str(error), '  ')}")
@@ -74,11 +75,11 @@ def _compare(old: Json | None, crd: Json) -> bool:
     return False
 
 
-def _in_cluster(client: Client, crds: list[Json], names: list[str]) -> list[Json]:
+def _in_cluster(server: ApiServer, crds: list[Json], names: list[str]) -> list[Json]:
     async def read() -> list[Json | None]:
-        async with client:
-            named = [await read_crd(client, name) for name in names]
-            return named + [await read_predecessor(client, crd) for crd in crds]
+        async with contextlib.aclosing(server):
+            named = [await server.get(CRDS, name) for name in names]
+            return named + [await read_predecessor(server, crd) for crd in crds]
 
     return list(filter(None, asyncio.run(read())))
 

@@ -4,14 +4,14 @@ import click
 
 from trimtab.cli.yaml_io import as_yaml
 from trimtab.errors import TrimtabError
-from trimtab.handlers.registry import get_default_registry
+from trimtab.handlers.registry import declarations_in
 from trimtab.values.json import Json
 from trimtab.webhooks.address import WebhookOptions, find_address
 from trimtab.webhooks.converting import with_placeholder, with_webhook, without_webhook
 
 
 def printed(crds: list[Json], webhooks: WebhookOptions) -> str:
-    converted = get_default_registry()._converters_by_crd()
+    converted = declarations_in().converters_by_crd()
     own = [crd for crd in crds if crd["metadata"]["name"] in converted]
     if not crds or (webhooks != WebhookOptions() and not own):
         raise TrimtabError(f"It declares no typed resource{' with converters' * bool(crds)}.")

@@ -11,6 +11,7 @@ import msgspec
 from trimtab.app import logs
 from trimtab.cli.loading import Program
 from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.election.shards import MAX_SHARDS
 from trimtab.kube.namespaces import Namespaces
 from trimtab.launch.profiles import Peer
@@ -174,7 +175,18 @@ def program_of(given: dict[str, Any], *, may_be_empty: bool = False) -> Program:
 
 
 def client_of(given: dict[str, Any]) -> Client:
-    """For commands that someone waits for, so it soon gives up on a cluster that is away."""
-    client = Client(given["kubeconfig"], context=given["context"], namespace=given.get("namespace"))
-    client._transport.settings.networking.error_backoffs = (0.25, 0.5, 1)
-    return client
+    namespace = given.get("namespace")
+    return Client(
+        given["kubeconfig"], context=given["context"], namespace=namespace, settings=_impatient()
+    )
+
+
+def server_of(given: dict[str, Any]) -> ApiServer:
+    return ApiServer.from_kubeconfig(given["kubeconfig"], given["context"], _impatient())
+
+
+def _impatient() -> OperatorSettings:
+    """Someone is waiting for the command, so it soon gives up on a cluster that is away."""
+    settings = OperatorSettings()
+    settings.networking.error_backoffs = (0.25, 0.5, 1)
+    return settings

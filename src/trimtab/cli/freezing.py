@@ -1,17 +1,18 @@
 """`trimtab freeze` and `trimtab resume`: pause operators through their peering objects."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 import click
 
 from trimtab.cli.flags import (
     DEV_PRIORITY,
-    client_of,
     cluster_options,
     log_options,
     namespace_options,
     namespaces_of,
+    server_of,
     set_up_logging,
 )
 from trimtab.errors import TrimtabError
@@ -61,11 +62,11 @@ def _note(given: dict[str, Any], own: dict[str, Any] | None, verb: str) -> None:
 
     async def write() -> int:
         count, peers = 0, {given["id"] or peering.own_id(is_manual=True): own}
-        async with client_of(given) as client:
-            for collection in await peering.collections(client, name, namespaces):
+        async with contextlib.aclosing(server_of(given)) as server:
+            for collection in await peering.collections(server, name, namespaces):
                 for body in (await list_all(collection))[0]:
                     if body["metadata"].get("namespace", "") in namespaces:
-                        await peering.note(client, collection.resource, body, peers)
+                        await peering.note(server, collection.resource, body, peers)
                         count += 1
         return count
 

@@ -9,7 +9,12 @@ from click.testing import CliRunner, Result
 from trimtab.cli.flags import Controls
 from trimtab.cli.main import cli
 from trimtab.errors import TrimtabError
-from trimtab.handlers.registry import OperatorRegistry, get_default_registry, set_default_registry
+from trimtab.handlers.registry import (
+    OperatorRegistry,
+    declarations_in,
+    get_default_registry,
+    set_default_registry,
+)
 from trimtab.settings import OperatorSettings
 
 # A startup handler may be waiting for the test itself.
@@ -66,7 +71,8 @@ class KopfRunner:
     def _run(self) -> None:
         before = get_default_registry()
         registry = self.registry or before
-        known = list(registry._handlers)
+        handlers = declarations_in(registry).handlers
+        known = list(handlers)
         set_default_registry(registry)
         try:
             self.future.set_result(
@@ -77,9 +83,9 @@ class KopfRunner:
         finally:
             set_default_registry(before)
             # A file is loaded anew by each run, and would declare its handlers twice.
-            registry._handlers[:] = [
+            handlers[:] = [
                 it
-                for it in registry._handlers
+                for it in handlers
                 if it in known or not getattr(it.fn, "__module__", "").startswith("__trimtab_file_")
             ]
             self._controls.started.set()

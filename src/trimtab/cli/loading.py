@@ -16,7 +16,7 @@ import trimtab
 from trimtab.app.config import Config
 from trimtab.compat import alias
 from trimtab.errors import TrimtabError
-from trimtab.handlers.registry import get_default_registry
+from trimtab.handlers.registry import declarations_in
 from trimtab.launch.profiles import Peer, Profile, make_config
 from trimtab.schema.definitions import own_kinds
 from trimtab.values.json import Json
@@ -57,7 +57,7 @@ class Program(msgspec.Struct, frozen=True):
     def crds(self, *, required: bool = True, to_install: bool = True) -> list[Json]:
         """Those of the classes that the imported code has declared."""
         if not (kinds := own_kinds()):
-            if required and not get_default_registry()._has_webhooks:
+            if required and not declarations_in().has_webhooks:
                 raise TrimtabError(
                     f"{self} declares no typed resource, so it has no CRD. Declare one, as in "
                     "`class Database(trimtab.CustomResource, group='example.com', version='v1')`."
@@ -66,7 +66,7 @@ class Program(msgspec.Struct, frozen=True):
         from trimtab.schema.crds import make_crd
 
         crds = [make_crd(versions, to_install=to_install) for versions in kinds]
-        converters = get_default_registry()._converters_by_crd()
+        converters = declarations_in().converters_by_crd()
         for crd in crds:
             check_routes(crd, converters.get(crd["metadata"]["name"]))
         return crds
@@ -76,14 +76,14 @@ class Program(msgspec.Struct, frozen=True):
         self.import_code()
         if any(versions[1:] for versions in map(list, own_kinds())):
             self.crds(to_install=False)  # For its check of the converters.
-        if not (get_default_registry()._handlers or get_default_registry()._converters):
+        if not (declarations_in().handlers or declarations_in().converters):
             raise TrimtabError(
                 f"{self} declares no handler. Add one, "
                 "as in @trimtab.on.create('example.com', 'v1', 'widgets')."
             )
         profile = self.profile or ("kopf" if alias.is_used() else "trimtab")
         return make_config(
-            get_default_registry(),
+            declarations_in(),
             profile,
             name=self.name,
             formerly=self.formerly,

@@ -22,6 +22,7 @@ from trimtab.cli.flags import (
     program_of,
     program_options,
     read_kopfs_variables,
+    server_of,
     set_up_logging,
     shards_option,
     verbose_option,
@@ -200,7 +201,7 @@ def check(against: Path | None, **given: Any) -> None:
 
     if against and (given["kubeconfig"] or given["context"]):
         raise click.UsageError("--against needs no cluster, so drop --kubeconfig and --context.")
-    raise SystemExit(0 if check(_crds(given), against or client_of(given)) else 1)
+    raise SystemExit(0 if check(_crds(given), against or server_of(given)) else 1)
 
 
 @cli.command()

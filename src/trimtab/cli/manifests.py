@@ -11,7 +11,7 @@ import click
 from trimtab.cli.flags import formerly_option, program_of, program_options, shards_option
 from trimtab.cli.loading import Program
 from trimtab.errors import TrimtabError
-from trimtab.handlers.registry import OperatorRegistry
+from trimtab.handlers.registry import Declarations
 from trimtab.kube.names import DNS_LABEL, operator_name_for
 from trimtab.values.json import Json
 
@@ -43,9 +43,9 @@ def manifests(**given: Any) -> None:
     if namespace is not None and not DNS_LABEL.fullmatch(namespace):
         raise click.UsageError(f"-n takes the name of one namespace, not {namespace!r}.")
     with contextlib.redirect_stdout(sys.stderr):  # Or a `print` would end up among the YAML.
-        registry = program.load().registry
+        declarations = program.load().declarations
         crds = _distinct([*program.crds(required=False), *_hand_written_crds(given["crd_files"])])
-    name = program.name or _derive_name(registry, crds)
+    name = program.name or _derive_name(declarations, crds)
     own = Installation(
         name=name,
         namespace=namespace or f"{name[:56]}-system",
@@ -56,7 +56,7 @@ def manifests(**given: Any) -> None:
         replicas=given["replicas"],
         shards=given["shards"] or 1,
     )
-    click.echo(as_yaml(all_objects(own, registry, crds)).encode(), nl=False)
+    click.echo(as_yaml(all_objects(own, declarations, crds)).encode(), nl=False)
 
 
 def _hand_written_crds(files: tuple[Path, ...]) -> list[Json]:
@@ -78,12 +78,15 @@ def _distinct(crds: list[Json]) -> list[Json]:
     return crds
 
 
-def _derive_name(registry: OperatorRegistry, crds: list[Json]) -> str:
+def _derive_name(declarations: Declarations, crds: list[Json]) -> str:
     from trimtab.deploy.catalogue import Catalogue
 
     catalogue = Catalogue(crds)
     handled = (
-        it for each in registry._handlers if each.selector for it in catalogue.find(each.selector)
+        it
+        for each in declarations.handlers
+        if each.selector
+        for it in catalogue.find(each.selector)
     )
     first = next(handled, catalogue.resources[0] if crds else None)
     name = operator_name_for(first.kind or first.plural.removesuffix("s")) if first else ""

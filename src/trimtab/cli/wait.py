@@ -13,7 +13,8 @@ from typing import Final
 import click
 
 from trimtab.cli.yaml_io import read_bodies
-from trimtab.client.api import Client
+from trimtab.client.api import Client, api_server_of
+from trimtab.client.collection import Collection
 from trimtab.client.errors import NotReadyError, ReadyTimeoutError
 from trimtab.client.waiting import Sighting, Target, wait_until_ready
 from trimtab.errors import TrimtabError
@@ -88,24 +89,28 @@ def wait(client: Client, wanted: Wanted, timeout: float) -> int:
 
 async def _targets(client: Client, wanted: Wanted) -> list[Target]:
     """One watch serves all the names of a kind in a namespace."""
-    named = wanted.named()
+    named, server = wanted.named(), api_server_of(client)
     if wanted.is_by_kind:
         kinds = [kind for word in wanted.words for kind in word.split(",")]
-        selection = {"labels": wanted.selector or "", "all_namespaces": wanted.everywhere}
-        return [Target(await client._collection(kind, **selection)) for kind in kinds]  # type: ignore[arg-type]
+        where = None if wanted.everywhere else client.namespace
+        resources = [await client.resource(kind) for kind in kinds]
+        return [
+            Target(Collection(server.transport, it, where, wanted.selector)) for it in resources
+        ]
     bodies = [it for path in wanted.files for it in read_bodies(path, recursive=wanted.recursive)]
     if not (named or bodies):
         raise TrimtabError(f"There is no object in {', '.join(map(str, wanted.files))}.")
-    groups: dict[tuple[Resource, str | None], dict[str, None]] = {}
+    groups: dict[tuple[Resource, str], dict[str, None]] = {}
     for kind, name in named:
         groups.setdefault((await client.resource(kind), client.namespace), {})[name] = None
     for body in bodies:
-        resource, _, namespace = await client._manifest(body, None)
+        resource = await server.resource_of(body)
+        namespace = body["metadata"].get("namespace") or client.namespace
         if "name" not in body["metadata"]:
             raise TrimtabError(f"A {resource.kind} has no name yet. Select it with -l instead.")
         groups.setdefault((resource, namespace), {})[body["metadata"]["name"]] = None
     return [
-        await client._target(resource, list(names), namespace)
+        Target.named(server.transport, resource, namespace, list(names))
         for (resource, namespace), names in groups.items()
     ]
 

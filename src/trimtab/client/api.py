@@ -1,25 +1,21 @@
 """`trimtab.Client`: any resource, as plain dicts or as its class."""
 
-import asyncio
 import builtins
-import copy
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Final, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from trimtab.client.auth.kubeconfig import find_connection
+from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
-from trimtab.client.discovery import Discovery
 from trimtab.client.errors import NotFoundError
 from trimtab.client.following import TypedWatchEvent, WatchEvent, follow, list_all
 from trimtab.client.http.requests import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, Request
-from trimtab.client.http.transport import Transport
 from trimtab.client.waiting import Target, wait_until_ready
-from trimtab.client.wire import encode_for_apply, parse_body
+from trimtab.client.wire import encode_for_apply
 from trimtab.errors import ModelError
 from trimtab.kube.labels import Requirements, field_selector, label_selector
-from trimtab.kube.resources import Resource, Selector, parse_selector
+from trimtab.kube.resources import Resource, parse_selector
 from trimtab.kube.yaml.documents import check_manifest
 from trimtab.schema.definitions import ResourceClass, definition_of, is_resource_class
 from trimtab.settings import OperatorSettings
@@ -101,12 +97,11 @@ class Client:
         namespace: str | None = None,
         settings: OperatorSettings | None = None,
     ) -> None:
-        self._transport = Transport(
-            lambda: find_connection(kubeconfig, context), settings or OperatorSettings()
+        self._server = ApiServer.from_kubeconfig(
+            kubeconfig, context, settings or OperatorSettings()
         )
-        self._discovery = Discovery(self._transport)
         self._namespace = namespace
-        self._owns_transport = True
+        self._owns_connections = True
 
     async def __aenter__(self) -> Self:
         return self
@@ -116,31 +111,20 @@ class Client:
 
     async def close(self) -> None:
         """Close the connections, as `async with` does. One from `in_namespace` leaves them open."""
-        if self._owns_transport:
-            await self._transport.close()
+        if self._owns_connections:
+            await self._server.aclose()
 
     @property
     def namespace(self) -> str:
         """The default namespace: the handled object's, the one given, or else the context's."""
-        return self._namespace or self._transport.connection.namespace
+        return self._namespace or self._server.namespace
 
     def in_namespace(self, namespace: str | None) -> Self:
         """A client on the same connections, with another default namespace."""
         other = object.__new__(type(self))  # Each handler's call makes one, and `copy` is slow.
         vars(other).update(vars(self), _namespace=namespace or self._namespace)
-        other._owns_transport = False
+        other._owns_connections = False
         return other
-
-    def _twin(self) -> "Client":
-        """One for another event loop: the same cluster and settings, its own connections."""
-        twin, transport = copy.copy(self), self._transport
-        twin._transport = Transport(lambda: transport.connection, transport.settings)
-        twin._transport.login, twin._transport.meter = transport.login, transport.meter
-        twin._transport.home = (transport, asyncio.get_running_loop())
-        twin._discovery = Discovery(twin._transport)
-        twin._discovery.refuses_namesakes = self._discovery.refuses_namesakes
-        twin._owns_transport = True
-        return twin
 
     async def resource(self, name: ResourceName | ResourceClass) -> Resource:
         """What the server says of a resource: its kind, scope, subresources and verbs.
@@ -150,12 +134,12 @@ class Client:
         if isinstance(name, type):
             if not is_resource_class(name):
                 raise TypeError(f"{name.__name__} must derive from trimtab.CustomResource.")
-            return await self._discovery.find(definition_of(name).selector)
+            return await self._server.discovery.find(definition_of(name).selector)
         if isinstance(name, Resource):
             if name.kind:
                 return name
             name = (name.group, name.version, name.plural)
-        return await self._discovery.find(
+        return await self._server.discovery.find(
             parse_selector((name,) if isinstance(name, str) else name)
         )
 
@@ -172,7 +156,7 @@ class Client:
         check_options(options, GetOptions)
         found, namespace = await self.resource(resource), self._or_default(options.get("namespace"))
         path = found.path(namespace, name, options.get("subresource"))
-        return as_class(resource, await self._send(found, Request("GET", path)))
+        return as_class(resource, await self._server.send(found, Request("GET", path)))
 
     @overload
     async def list(
@@ -204,7 +188,7 @@ class Client:
         # Reviews have no name. Where one is needed, the server says so.
         resource, manifest, namespace = await self._manifest(body, namespace, needs_name=False)
         request = Request("POST", resource.path(namespace), body=encode(manifest), repeatable=False)
-        return as_class(type(body), await self._send(resource, request))
+        return as_class(type(body), await self._server.send(resource, request))
 
     @overload
     async def patch(
@@ -228,17 +212,15 @@ class Client:
         kind = options.get("type") or ("merge" if isinstance(data, dict) else "json")
         if kind not in _PATCH_TYPES:
             raise ValueError(f"type= is one of {', '.join(_PATCH_TYPES)}, not {kind!r}.")
-        request = Request(
-            "PATCH",
-            found.path(
-                self._or_default(options.get("namespace")), name, options.get("subresource")
-            ),
-            body=encode(data),
+        patched = await self._server.patch(
+            found,
+            name,
+            data,
+            namespace=self._or_default(options.get("namespace")),
+            subresource=options.get("subresource"),
             content_type=_PATCH_TYPES[kind],
-            # A JSON patch can append to a list, so repeating it is not harmless.
-            repeatable=kind != "json",
         )
-        return as_class(resource, await self._send(found, request))
+        return as_class(resource, patched)
 
     @overload
     async def apply(self, body: Typed, **options: Unpack[ApplyOptions]) -> Typed: ...
@@ -266,7 +248,7 @@ class Client:
             encode_for_apply(manifest),
             APPLY_PATCH,
         )
-        return as_class(type(body), await self._send(resource, request))
+        return as_class(type(body), await self._server.send(resource, request))
 
     async def delete(
         self, resource: ResourceName | ResourceClass, name: str, **options: Unpack[DeleteOptions]
@@ -284,7 +266,7 @@ class Client:
             body["preconditions"] = {"uid": uid}
         path = found.path(self._or_default(options.get("namespace")), name)
         try:
-            await self._transport.send(Request("DELETE", path, body=encode(body)))
+            await self._server.transport.send(Request("DELETE", path, body=encode(body)))
         except NotFoundError:
             if not options.get("missing_ok"):
                 raise
@@ -342,35 +324,25 @@ class Client:
             wanted = type(resource)
             resource, manifest, namespace = await self._manifest(resource, namespace)
             name = manifest["metadata"].get("name", "")
-        target = await self._target(resource, [name], namespace)
+        target = Target.named(
+            self._server.transport,
+            await self.resource(resource),
+            self._or_default(namespace),
+            [name],
+        )
         [found] = await wait_until_ready([target], options.get("timeout", 300))
         return as_class(wanted, found.body or {})
 
-    async def _target(self, resource: Any, names: Sequence[str], namespace: str | None) -> Target:
-        by_name = {"metadata.name": names[0]} if len(names) == 1 else {}
-        collection = await self._collection(resource, namespace=namespace, fields=by_name)
-        for name in names:  # Or a name that no object can have would be waited for.
-            collection.resource.path(None, name)
-        return Target(collection, tuple(names))
-
     def _or_default(self, namespace: str | None) -> str:
         return self.namespace if namespace is None else namespace
-
-    async def _send(self, resource: Resource, request: Request) -> Json:
-        return parse_body((await self._transport.send(request)).data, resource)
 
     async def _manifest(
         self, body: object, namespace: str | None, *, needs_name: bool = True
     ) -> tuple[Resource, Json, str]:
         manifest = to_json(body, "body")
         check_manifest(manifest, "The body", needs_name=needs_name)
-        group, _, version = manifest["apiVersion"].rpartition("/")
-        resource = await self._discovery.find(Selector(group, version, kind=manifest["kind"]))
-        return (
-            resource,
-            manifest,
-            self._or_default(namespace or (manifest.get("metadata") or {}).get("namespace")),
-        )
+        namespace = namespace or (manifest.get("metadata") or {}).get("namespace")
+        return await self._server.resource_of(manifest), manifest, self._or_default(namespace)
 
     async def _collection(
         self, resource: ResourceName | ResourceClass, **selection: Unpack[Selection]
@@ -381,12 +353,23 @@ class Client:
             raise ValueError("Give either namespace= or all_namespaces=True, not both.")
         labels, fields = selection.get("labels", ""), selection.get("fields", "")
         return Collection(
-            self._transport,
+            self._server.transport,
             await self.resource(resource),
             None if everywhere else self._or_default(namespace),
             labels if isinstance(labels, str) else label_selector(labels),
             fields if isinstance(fields, str) else field_selector(fields),
         )
+
+
+def client_for(server: ApiServer) -> Client:
+    """A facade over that server, for users' code."""
+    client = object.__new__(Client)
+    vars(client).update(_server=server, _namespace=None, _owns_connections=False)
+    return client
+
+
+def api_server_of(client: Client) -> ApiServer:
+    return client._server  # noqa: SLF001
 
 
 def as_class(resource: object, body: Json) -> Any:

@@ -38,10 +38,10 @@ class BlockingClient:
         self._client = client
         self._loop = loop
         # A thread that a handler starts has no context, but may be given this client.
-        self._tenure = current_hold.get()
+        self._lease_hold = current_hold.get()
 
     def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
-        token = current_hold.set(current_hold.get() or self._tenure)
+        token = current_hold.set(current_hold.get() or self._lease_hold)
         try:
             return wait_on(self._loop, call)
         finally:
@@ -54,7 +54,7 @@ class BlockingClient:
 
     def in_namespace(self, namespace: str | None) -> "BlockingClient":
         """A client on the same connections, with another default namespace."""
-        other = copy.copy(self)
+        other: BlockingClient = copy.copy(self)
         other._client = self._client.in_namespace(namespace)
         return other
 
@@ -158,7 +158,7 @@ class BlockingClient:
 
 
 def wait_on(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, _T]) -> _T:
-    if asyncio._get_running_loop() is loop:
+    if asyncio._get_running_loop() is loop:  # noqa: SLF001
         call.close()
         raise RuntimeError(
             "This call blocks, so it works only in the thread of the `def` handler that got it. "

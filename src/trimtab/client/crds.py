@@ -5,8 +5,9 @@ import re
 import time
 from typing import Final
 
-from trimtab.client.api import Client
-from trimtab.client.errors import ConflictError, InvalidError, NotFoundError
+from trimtab.client.api_server import ApiServer
+from trimtab.client.errors import ConflictError, InvalidError
+from trimtab.client.http.requests import JSON_PATCH, Request
 from trimtab.client.schemas import CRDS
 from trimtab.errors import TrimtabError
 from trimtab.kube.breaking_changes import breaking_changes
@@ -27,28 +28,21 @@ class BreakingChangeError(TrimtabError):
         )
 
 
-async def read_crd(client: Client, name: str) -> Json | None:
-    try:
-        return await client.get(CRDS, name)
-    except NotFoundError:
-        return None
-
-
-async def read_predecessor(client: Client, crd: Json) -> Json | None:
+async def read_predecessor(server: ApiServer, crd: Json) -> Json | None:
     """The CRD of its name or, if its plural is new, of its kind."""
-    if (found := await read_crd(client, crd["metadata"]["name"])) is not None:
+    if (found := await server.get(CRDS, crd["metadata"]["name"])) is not None:
         return found
-    await client._discovery.refresh()
+    await server.discovery.refresh()
     selector = Selector(crd["spec"]["group"], kind=crd["spec"]["names"]["kind"])
-    others = selector.select(client._discovery.resources)
-    return await read_crd(client, others[0].name) if others else None
+    others = selector.select(server.discovery.resources)
+    return await server.get(CRDS, others[0].name) if others else None
 
 
-async def install_crds(client: Client, crds: list[Json], *, force: bool) -> list[str]:
+async def install_crds(server: ApiServer, crds: list[Json], *, force: bool) -> list[str]:
     """Returns, once all are served, the names of those that had to be written."""
     written: list[str] = []
     for attempt in range(1, _RACES + 1):
-        present = [await read_predecessor(client, crd) for crd in crds]
+        present = [await read_predecessor(server, crd) for crd in crds]
         changes = [
             f"{crd['metadata']['name']}: {change}"
             for old, crd in zip(present, crds, strict=True)
@@ -59,14 +53,14 @@ async def install_crds(client: Client, crds: list[Json], *, force: bool) -> list
         try:
             for old, crd in zip(present, crds, strict=True):
                 if old is None or not _says_the_same(old, crd):
-                    await _write(client, crd, old)
+                    await _write(server, crd, old)
                     written.append(crd["metadata"]["name"])
             break
-        except ConflictError:  # Another replica is at it too.
+        except ConflictError:  # Another replica is installing them too.
             if attempt == _RACES:
                 raise
     for crd in crds:
-        await wait_until_served(client, crd)
+        await wait_until_served(server, crd)
     return written
 
 
@@ -74,7 +68,7 @@ def _says_the_same(old: Json, crd: Json) -> bool:
     return all(same(old["spec"].get(key), value) for key, value in crd["spec"].items())
 
 
-async def _write(client: Client, crd: Json, old: Json | None) -> None:
+async def _write(server: ApiServer, crd: Json, old: Json | None) -> None:
     name = crd["metadata"]["name"]
     if old and old["metadata"]["name"] != name:
         raise TrimtabError(f"{old['metadata']['name']} has the kind of {name}. Keep its plural.")
@@ -82,18 +76,15 @@ async def _write(client: Client, crd: Json, old: Json | None) -> None:
         raise TrimtabError(f"The CRD {name} is being deleted. Start again once it has gone.")
     try:
         if old is None:
-            await client.create(crd)
+            await server.create(CRDS, crd)
             return
-        # Someone else's webhook stays for as long as there are versions to convert between.
-        others = (
-            {"conversion": old["spec"].get("conversion")} if crd["spec"]["versions"][1:] else {}
-        )
-        # With the old resourceVersion, since it must still be what was checked.
-        edits = {"/metadata/resourceVersion": old["metadata"]["resourceVersion"]}
-        edits["/spec"] = others | crd["spec"]
-        await client.patch(
-            CRDS, name, [{"op": "add", "path": at, "value": it} for at, it in edits.items()]
-        )
+        spec = crd["spec"]
+        if len(spec["versions"]) > 1:  # Someone else's webhook stays while it has work to do.
+            spec = {"conversion": old["spec"].get("conversion")} | spec
+        # With the old resourceVersion, the patch fails if the CRD has changed since it was checked.
+        edits = {"/metadata/resourceVersion": old["metadata"]["resourceVersion"], "/spec": spec}
+        patch = [{"op": "add", "path": at, "value": it} for at, it in edits.items()]
+        await server.patch(CRDS, name, patch, content_type=JSON_PATCH)
     except InvalidError as error:
         raise TrimtabError(f"The API server refuses the CRD {name}:{_causes(error)}") from None
 
@@ -113,7 +104,7 @@ def _causes(error: InvalidError) -> str:
     return "".join(dict.fromkeys(lines)) or f" {error}"
 
 
-async def wait_until_served(client: Client, crd: Json) -> None:
+async def wait_until_served(server: ApiServer, crd: Json) -> None:
     name, deadline = crd["metadata"]["name"], time.monotonic() + _SERVED_WITHIN
     wanted = {
         it["name"]: set(it.get("subresources") or ())
@@ -121,12 +112,12 @@ async def wait_until_served(client: Client, crd: Json) -> None:
         if it["served"]
     }
     while True:
-        state = readiness(await client.get(CRDS, name))
+        state = readiness(await server.send(CRDS, Request("GET", CRDS.path(name=name))))
         if state.outlook is Outlook.FAILED:
             raise TrimtabError(f"The CRD {name} is not served: {state.message}. Use another name.")
-        await client._discovery.refresh()
+        await server.discovery.refresh()
         served = {
-            it.version: it.subresources for it in client._discovery.resources if it.name == name
+            it.version: it.subresources for it in server.discovery.resources if it.name == name
         }
         if state.outlook is Outlook.READY and served == wanted:
             return

@@ -24,10 +24,10 @@ logger = logging.getLogger("trimtab.client")
 
 
 class Discovery:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, *, refuses_namesakes: bool) -> None:
         self._transport = transport
         # Kopf's rule: a name that several groups have means none of them, unless one is the core.
-        self.refuses_namesakes = False
+        self.refuses_namesakes = refuses_namesakes
         self._announced: set[str] = set()
         self._lock = asyncio.Lock()
         self._begun = self._finished = 0

@@ -130,8 +130,13 @@ class ConflictError(APIError):
 class GoneError(APIError):
     """410: that resourceVersion or page is too old."""
 
-    # It goes on from that page, but in a later snapshot.
-    _token: str | None = None
+
+class ExpiredSnapshotError(GoneError):
+    """A list's snapshot has expired, and the server offers to go on in a later one."""
+
+    def __init__(self, *arguments: Any, token: str = "") -> None:
+        super().__init__(*arguments)
+        self.token = token
 
 
 class InvalidError(APIError):
@@ -228,10 +233,10 @@ def from_reply(code: int, data: bytes, retry_after: float | None = None) -> APIE
         kind = BadRequestError
     if retry_after is None:
         retry_after = details.get("retryAfterSeconds")
-    error = kind(code, message, status.get("reason") or "", details, retry_after)
-    if isinstance(error, GoneError):
-        error._token = (status.get("metadata") or {}).get("continue")
-    return error
+    arguments = (code, message, status.get("reason") or "", details, retry_after)
+    if kind is GoneError and (token := (status.get("metadata") or {}).get("continue")):
+        return ExpiredSnapshotError(*arguments, token=token)
+    return kind(*arguments)
 
 
 def retry_after(error: BaseException) -> float:

@@ -9,8 +9,11 @@ import msgspec
 from trimtab.client.collection import Collection
 from trimtab.client.errors import NotReadyError, ReadyTimeoutError, UnreachableError
 from trimtab.client.following import follow
+from trimtab.client.http.transport import Transport
 from trimtab.client.schemas import read_schema
+from trimtab.kube.labels import field_selector
 from trimtab.kube.readiness import Outlook, Readiness, allows_status, readiness
+from trimtab.kube.resources import Resource
 from trimtab.kube.standard_status import status_of
 from trimtab.values.json import Json
 
@@ -20,6 +23,15 @@ class Target(msgspec.Struct, frozen=True):
 
     collection: Collection
     names: tuple[str, ...] = ()
+
+    @classmethod
+    def named(
+        cls, transport: Transport, resource: Resource, namespace: str, names: Sequence[str]
+    ) -> "Target":
+        for name in names:
+            resource.path(None, name)  # It raises for a name that no object can have.
+        fields = field_selector({"metadata.name": names[0]}) if len(names) == 1 else None
+        return cls(Collection(transport, resource, namespace, fields=fields), tuple(names))
 
 
 class Sighting(msgspec.Struct, frozen=True):

@@ -29,11 +29,12 @@ logger = logging.getLogger("trimtab.webhooks")
 class OwnServer:
     def __init__(self, operator: Operator) -> None:
         config, caller = operator.config, operator.parts.caller
-        self._operator, self._client = operator, operator.client
-        self._settings, handlers = config.settings.admission, config.registry._handlers
+        self._operator, self._api_server = operator, operator.server
+        self._settings, handlers = config.settings.admission, config.declarations.handlers
         context = HookContext(
             caller,
             caller,
+            operator.server.discovery,
             operator.poster,
             config.namespaces,
             operator.serving.find_memo,
@@ -59,7 +60,7 @@ class OwnServer:
         server, config = self._settings.server, self._operator.config
         if managed := self._settings.managed:
             self._configurations = await configurations_for(
-                self._client, config.registry._handlers, managed, config.namespaces
+                self._api_server, config.declarations.handlers, managed, config.namespaces
             )
         async with contextlib.AsyncExitStack() as stack:
             if hasattr(server, "__aenter__"):
@@ -115,10 +116,10 @@ class OwnServer:
             "", (None, 0), (self._config.get("url") or "").rstrip("/"), service and dict(service)
         )
         authorities = base64.b64decode(self._config.get("caBundle") or "")
-        await self._client._discovery.refresh()
+        await self._api_server.discovery.refresh()
         for it in self._configurations:
             hooks = it.webhooks(
-                self._client._discovery.resources,
+                self._api_server.discovery.resources,
                 address,
                 authorities,
                 only_persistent=only_persistent,
@@ -129,16 +130,11 @@ class OwnServer:
 
     async def _put(self, configuration: Configuration, hooks: list[Json]) -> None:
         resource, name = configuration.resource, configuration.name
-        head = {
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": {"name": name},
-        }
         try:
             if configuration not in self._written:
                 with contextlib.suppress(ConflictError):
-                    await self._client.create(head)
-            await self._client.patch(resource, name, {"webhooks": hooks})
+                    await self._api_server.create(resource, {"metadata": {"name": name}})
+            await self._api_server.patch(resource, name, {"webhooks": hooks})
         except ForbiddenError:
             if hooks:
                 raise

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
 from trimtab.client.errors import ForbiddenError, NotFoundError
 from trimtab.client.following import follow
@@ -51,16 +51,14 @@ def entry(priority: int, lifetime: float) -> Json | None:
     return {"priority": int(priority), "lifetime": int(lifetime)} | seen if lifetime > 0 else None
 
 
-async def collections(client: Client, name: str, namespaces: Namespaces) -> list[Collection]:
+async def collections(server: ApiServer, name: str, namespaces: Namespaces) -> list[Collection]:
     """Where the peering objects of that name would be."""
-    await client._discovery.refresh(max_retries=3)
+    await server.discovery.refresh(max_retries=3)
     plural = "kopfpeerings" if namespaces.patterns else "clusterkopfpeerings"
-    found = (
-        Selector(group, plural=plural).select(client._discovery.resources) for group in _GROUPS
-    )
+    found = (Selector(group, plural=plural).select(server.discovery.resources) for group in _GROUPS)
     return [
         Collection(
-            client._transport, resource, namespace, fields=field_selector({"metadata.name": name})
+            server.transport, resource, namespace, fields=field_selector({"metadata.name": name})
         )
         for resources in found
         for resource in resources
@@ -68,10 +66,10 @@ async def collections(client: Client, name: str, namespaces: Namespaces) -> list
     ]
 
 
-async def note(client: Client, resource: Resource, body: Json, peers: Json) -> Json:
+async def note(server: ApiServer, resource: Resource, body: Json, peers: Json) -> Json:
     name, namespace = body["metadata"]["name"], body["metadata"].get("namespace")
     subresource = "status" if "status" in resource.subresources else None
-    return await client.patch(
+    return await server.patch(
         resource, name, {"status": peers}, namespace=namespace, subresource=subresource
     )
 
@@ -90,13 +88,13 @@ def _expiry_of(peer: Any) -> float:
 class Peering:
     def __init__(
         self,
-        client: Client,
+        server: ApiServer,
         settings: PeeringSettings,
         namespaces: Namespaces,
         identity: str,
         on_change: Callable[[str | None], None],
     ) -> None:
-        self._client, self._settings, self._namespaces = client, settings, namespaces
+        self._server, self._settings, self._namespaces = server, settings, namespaces
         self._identity, self._on_change = identity, on_change
         self._objects: dict[str, tuple[Resource, Json]] = {}
         self._watches: dict[tuple[Resource, str | None], asyncio.Task[None]] = {}
@@ -119,7 +117,7 @@ class Peering:
             with contextlib.suppress(TrimtabError, TimeoutError):
                 async with asyncio.timeout(2):
                     for resource, body in self._objects.values():
-                        await note(self._client, resource, body, {self._identity: None})
+                        await note(self._server, resource, body, {self._identity: None})
 
     async def _keep(self) -> None:
         while True:
@@ -143,7 +141,7 @@ class Peering:
     async def _find(self) -> None:
         if self._watches and not any(it.done() for it in self._watches.values()):
             return
-        for collection in await collections(self._client, self._settings.name, self._namespaces):
+        for collection in await collections(self._server, self._settings.name, self._namespaces):
             key = (collection.resource, collection.namespace)
             if key not in self._watches or self._watches[key].done():
                 listed = asyncio.Event()
@@ -179,7 +177,7 @@ class Peering:
         ):
             edits[self._identity] = entry(settings.priority, settings.lifetime)
         if edits:
-            newest = await note(self._client, resource, body, edits)
+            newest = await note(self._server, resource, body, edits)
             if uid in self._objects:
                 self._objects[uid] = (resource, newest)
             if not settings.stealth:
@@ -195,7 +193,7 @@ class Peering:
 
     def _decide(self) -> None:
         own, reason = self._settings.priority, None
-        sharded = self._client._transport.settings.watching.shard_selectors
+        sharded = self._server.settings.watching.shard_selectors
         for name, peer in self._peers():
             theirs = peer.get("priority", 0)
             if isinstance(theirs, int) and (theirs > own or (theirs == own and not sharded)):

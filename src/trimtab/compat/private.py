@@ -10,7 +10,7 @@ from typing import Any, Final
 from trimtab.handlers.arguments.indexes import Index
 from trimtab.handlers.calling.caller import current_call
 from trimtab.handlers.event_poster import current_poster
-from trimtab.handlers.registry import Handler, OperatorRegistry, Role
+from trimtab.handlers.registry import Handler, OperatorRegistry, Role, declarations_in
 
 # What to use in place of the others, by the start of their names.
 _REPLACEMENTS: Final = {
@@ -49,9 +49,9 @@ class _Queue:
     """Stands for the variable that holds the queue of events."""
 
     def get(self, *default: Any) -> Any:
-        return (
-            current_poster.get()._queue if current_poster.get(None) or not default else default[0]
-        )
+        if default and current_poster.get(None) is None:
+            return default[0]
+        return current_poster.get().queue
 
 
 class _Declared(SimpleNamespace):
@@ -145,7 +145,10 @@ def fill(module: ModuleType) -> None:
 
 
 def _listed(registry: OperatorRegistry, section: str) -> SimpleNamespace:
-    kinds = ((it, *_BY_ROLE.get(it.role, ("_changing", "Changing"))) for it in registry._handlers)
+    kinds = (
+        (it, *_BY_ROLE.get(it.role, ("_changing", "Changing")))
+        for it in declarations_in(registry).handlers
+    )
     handlers = [_declared(it, kind) for it, own, kind in kinds if own == section]
     return SimpleNamespace(_handlers=handlers, get_all_handlers=lambda: handlers)
 

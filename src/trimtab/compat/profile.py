@@ -64,7 +64,7 @@ def presumed_predecessor() -> Predecessor:
 
 async def _libraries(operator: Operator, _: AsyncExitStack) -> None:
     config = operator.config
-    if all(it.role is not Role.LOGIN for it in config.registry._handlers):
+    if all(it.role is not Role.LOGIN for it in config.declarations.handlers):
         await configure_libraries(config.kubeconfig, config.context)
 
 
@@ -100,7 +100,7 @@ async def _peering(identity: str | None, operator: Operator, stack: AsyncExitSta
         namespaces = Namespaces() if own.clusterwide else config.namespaces
         pause = functools.partial(operator.serving.pause, "peering")
         peering = Peering(
-            operator.client, own, namespaces, identity or own_id(is_manual=False), pause
+            operator.server, own, namespaces, identity or own_id(is_manual=False), pause
         )
         await stack.enter_async_context(peering.taking_part())
 

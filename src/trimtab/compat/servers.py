@@ -164,7 +164,7 @@ class WebhookAutoServer(WebhookServer):
         """This machine's name as the cluster sees it, or None for another make of cluster."""
         from cryptography import x509
 
-        transport = current_poster.get()._transport
+        transport = current_poster.get().transport
         connection = transport.connection
         clues = f"{connection.server} {connection.source}"
         clues += (await transport.send(Request("GET", "/version"))).data.decode(errors="replace")

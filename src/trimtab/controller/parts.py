@@ -12,7 +12,7 @@ from trimtab.controller.reconcile.children.watches import ChildWatches
 from trimtab.controller.writes.patcher import Patcher
 from trimtab.controller.writes.sender import Sender
 from trimtab.controller.writes.writer import Writer
-from trimtab.conversion.converters import Converter
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.handlers.calling.caller import Caller
 from trimtab.handlers.calling.context import SharedArguments
 from trimtab.kube.namespaces import Namespaces
@@ -57,7 +57,7 @@ class Parts(msgspec.Struct, frozen=True):
     sender: Sender
     child_watches: ChildWatches
     # By the name of their CRD.
-    converters: Mapping[str, Converter] = {}
+    converters: Mapping[str, KindConverter] = {}
     # Those that are running, which the operator waits for when it stops.
     daemons: set[Daemon] = set()
     observer: Observer | None = None

@@ -8,9 +8,9 @@ import asyncio
 import contextlib
 from typing import Final, TypeVar
 
-from trimtab.client.api import Client
 from trimtab.client.errors import APIError, ConflictError
 from trimtab.client.http.requests import APPLY_PATCH, Request
+from trimtab.client.http.transport import Transport
 from trimtab.client.wire import encode_for_apply
 from trimtab.kube.apply import managed_fields
 from trimtab.kube.apply.managed_fields import Path, Place
@@ -25,8 +25,8 @@ _MOST_REMEMBERED: Final = 1000
 
 
 class ManagerTranslator:
-    def __init__(self, client: Client, crd: Json, resource: Resource) -> None:
-        self._transport = client._transport
+    def __init__(self, transport: Transport, crd: Json, resource: Resource) -> None:
+        self._transport = transport
         self._crd = crd
         self._resource = resource
         # Most objects have one of a few sets of paths, so each is worked out once.

@@ -12,18 +12,19 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Final
 
-from trimtab.client.api import Client
-from trimtab.client.crds import read_crd
+from trimtab.client.api import Client, api_server_of
 from trimtab.client.errors import (
     APIError,
     ConflictError,
+    ExpiredSnapshotError,
     GoneError,
     NotFoundError,
     ServerError,
     TooManyRequestsError,
     UnreachableError,
 )
-from trimtab.client.http.requests import JSON, MERGE_PATCH, Request
+from trimtab.client.http.requests import MERGE_PATCH, METADATA, METADATA_LIST, Request
+from trimtab.client.http.transport import Transport
 from trimtab.client.schemas import CRDS
 from trimtab.client.wire import parse_page
 from trimtab.conversion.managers import ManagerTranslator
@@ -33,8 +34,6 @@ from trimtab.kube.schemas import served_versions, storage_version
 from trimtab.values.json import Json, decode, encode
 from trimtab.values.text import shorten
 
-_METADATA: Final = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-_METADATA_LIST: Final = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _RACES: Final = 10
 _PASSES: Final = 3
 _MOST_LISTED: Final = 1000
@@ -86,11 +85,12 @@ async def migrate_resources(
     """
     if concurrency < 1:
         raise ValueError(f"concurrency= is 1 or more, not {concurrency}.")
+    transport = api_server_of(client).transport
     crd = await _find_crd(client, crd_name)
     name, storage = crd["metadata"]["name"], storage_version(crd)
     for _ in range(_PASSES):
         migration = Migration(name, storage, crd["status"]["storedVersions"])
-        await _Rewriter(client, crd, migration, dry_run, on_progress).run(concurrency)
+        await _Rewriter(transport, crd, migration, dry_run, on_progress).run(concurrency)
         if migration.failed:
             verb = "can't be" if dry_run else "were not"
             raise MigrationError(f"{migration.failed} objects {verb} rewritten, so", migration)
@@ -108,9 +108,10 @@ async def migrate_resources(
 
 
 async def _find_crd(client: Client, name: str) -> Json:
-    crd = await read_crd(client, name)
+    server = api_server_of(client)
+    crd = await server.get(CRDS, name)
     if crd is None and (resource := await client.resource(name)).is_custom:
-        crd = await read_crd(client, resource.name)
+        crd = await server.get(CRDS, resource.name)
     if crd is None:
         raise TrimtabError(f"{name} has no CRD. Only custom resources can be migrated.")
     return crd
@@ -132,7 +133,7 @@ async def _trim(client: Client, crd: Json, migration: Migration) -> bool:
 class _Rewriter:
     def __init__(
         self,
-        client: Client,
+        transport: Transport,
         crd: Json,
         migration: Migration,
         dry_run: bool,
@@ -152,8 +153,8 @@ class _Rewriter:
             subresources=frozenset(version.get("subresources") or ()),
             namespaced=spec["scope"] == "Namespaced",
         )
-        self._transport, self._crd, self._migration = client._transport, crd, migration
-        self._translator = ManagerTranslator(client, crd, self._resource)
+        self._transport, self._crd, self._migration = transport, crd, migration
+        self._translator = ManagerTranslator(transport, crd, self._resource)
         self._params = {"dryRun": "All"} if dry_run else None
         self._on_progress = on_progress or (lambda _: None)
         self._failures_in_a_row = 0
@@ -204,7 +205,7 @@ class _Rewriter:
         while True:
             params = {"limit": self._transport.settings.watching.chunk_size, "continue": token}
             path = replace(self._resource, version=versions[0]).path()
-            request = Request("GET", path, params, accept=_METADATA_LIST, log_warnings=False)
+            request = Request("GET", path, params, accept=METADATA_LIST, log_warnings=False)
             request.max_retries = 2 if versions[1:] else None
             try:
                 page = parse_page((await self._transport.send(request)).data)
@@ -212,7 +213,8 @@ class _Rewriter:
                 if (expiries := expiries + 1) > _RACES:
                     raise
                 # The token on offer skips only what was created since, in the new version.
-                if (token := error._token) is None:
+                token = error.token if isinstance(error, ExpiredSnapshotError) else None
+                if token is None:
                     listed = migration.migrated = migration.vanished = 0
                 continue
             except (ServerError, TooManyRequestsError) as error:
@@ -264,7 +266,7 @@ class _Rewriter:
                 patch["metadata"] = {"resourceVersion": unchanged, "managedFields": entries}
             elif is_stored_anew:
                 return
-            request = Request("PATCH", path, self._params, encode(patch), MERGE_PATCH, _METADATA)
+            request = Request("PATCH", path, self._params, encode(patch), MERGE_PATCH, METADATA)
             request.max_retries, request.log_warnings = 3, False
             try:
                 await self._transport.send(request)
@@ -272,5 +274,5 @@ class _Rewriter:
             except ConflictError:
                 if attempt == _RACES:
                     raise
-            reply = await self._transport.send(Request("GET", path, accept=_METADATA))
+            reply = await self._transport.send(Request("GET", path, accept=METADATA))
             metadata = decode(reply.data)["metadata"]

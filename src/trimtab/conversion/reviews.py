@@ -17,26 +17,15 @@ class ConversionError(TrimtabError, ValueError):
 class ConversionResponse:
     """The answer to a conversion review. Get one from a request's `succeed` or `fail`."""
 
-    __slots__ = ("_api_version", "_response")
-    _api_version: str
-    _response: Json
+    __slots__ = ("_review",)
+    _review: Json
 
     def __init__(self, *_: object) -> None:
         raise TypeError("Get a ConversionResponse from request.succeed() or request.fail().")
 
-    @classmethod
-    def _to(cls, request: "ConversionRequest", outcome: Json) -> Self:
-        made = object.__new__(cls)
-        made._api_version, made._response = request._api_version, {"uid": request.uid} | outcome
-        return made
-
     def to_review(self) -> dict[str, Any]:
         """The ConversionReview to send back as JSON."""
-        return {
-            "apiVersion": self._api_version,
-            "kind": "ConversionReview",
-            "response": dict(self._response),
-        }
+        return self._review | {"response": dict(self._review["response"])}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,24 +85,39 @@ class ConversionRequest:
                         f"{title_of(before)} came back with another {key}. Keep the objects' "
                         "order, and their metadata."
                     )
-        return self._answer(converted)
-
-    def _answer(self, converted: list[Json]) -> ConversionResponse:
-        """For objects that are right by construction."""
-        outcome = {"result": {"status": "Success"}, "convertedObjects": converted}
-        return ConversionResponse._to(self, outcome)
+        return _response(_success(self._api_version, self.uid, converted))
 
     def fail(self, message: str) -> ConversionResponse:
         """Refuse the whole request. The API server passes `message` on to its client."""
-        outcome = {"result": {"status": "Failure", "message": str(message)}}
-        return ConversionResponse._to(self, outcome)
+        return _response(_failure(self._api_version, self.uid, str(message)))
 
 
-def refusal_of(review: Any, error: ConversionError) -> ConversionResponse:
-    """For a review that is too malformed to make a request of."""
+def _response(review: Json) -> ConversionResponse:
+    response = object.__new__(ConversionResponse)
+    response._review = review  # noqa: SLF001
+    return response
+
+
+def _success(api_version: str, uid: str, objects: list[Json]) -> Json:
+    response = {"uid": uid, "result": {"status": "Success"}, "convertedObjects": objects}
+    return {"apiVersion": api_version, "kind": "ConversionReview", "response": response}
+
+
+def _failure(api_version: str, uid: str, message: str) -> Json:
+    response = {"uid": uid, "result": {"status": "Failure", "message": message}}
+    return {"apiVersion": api_version, "kind": "ConversionReview", "response": response}
+
+
+def success_of(review: Mapping[str, Any], objects: list[Json]) -> Json:
+    """The answer to a well-formed review. Unlike `succeed`, it does not check the objects."""
+    return _success(review.get("apiVersion", REVIEW_VERSIONS[0]), review["request"]["uid"], objects)
+
+
+def refusal_of(review: Any, error: ConversionError) -> Json:
+    """The answer to a review that is too malformed to make a request of."""
     request = review.get("request") if isinstance(review, Mapping) else None
     uid = request.get("uid") if isinstance(request, dict) else None
-    return ConversionRequest(uid if isinstance(uid, str) else "", "", []).fail(str(error))
+    return _failure(REVIEW_VERSIONS[0], uid if isinstance(uid, str) else "", str(error))
 
 
 def problem_of(body: Any) -> str | None:

@@ -8,7 +8,7 @@ from trimtab.client.schemas import CRDS
 from trimtab.deploy.catalogue import Catalogue
 from trimtab.deploy.rbac import Rules, for_handlers
 from trimtab.election.leases import LEASES
-from trimtab.handlers.registry import OperatorRegistry
+from trimtab.handlers.registry import Declarations
 from trimtab.kube.namespaces import Namespaces
 from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
@@ -50,11 +50,15 @@ class Installation:
         return head | {"metadata": metadata | {"labels": self.labels}}
 
 
-def all_objects(own: Installation, registry: OperatorRegistry, crds: Sequence[Json]) -> list[Json]:
+def all_objects(own: Installation, declarations: Declarations, crds: Sequence[Json]) -> list[Json]:
     catalogue = Catalogue(crds)
-    rules = for_handlers(registry, catalogue, own.namespace if own.serves_own_namespace else None)
+    rules = for_handlers(
+        declarations, catalogue, own.namespace if own.serves_own_namespace else None
+    )
     rules.allow(own.namespace, LEASES, ("list", "watch", "create", "patch", "delete"))
-    webhooks = list(_webhooks(own, registry, catalogue, rules)) if registry._has_webhooks else []
+    webhooks = (
+        list(_webhooks(own, declarations, catalogue, rules)) if declarations.has_webhooks else []
+    )
     # Not where the objects that it serves will have their pods too.
     level = {} if own.serves_own_namespace else {"pod-security.kubernetes.io/enforce": "restricted"}
     namespace = {"apiVersion": "v1", "kind": "Namespace"}
@@ -64,10 +68,10 @@ def all_objects(own: Installation, registry: OperatorRegistry, crds: Sequence[Js
         own.make("v1", "ServiceAccount", own.name, own.namespace),
         # Before the CRDs, so that old pods have lost the right to put a dropped webhook back.
         *_roles(own, rules),
-        *(_wired(own, registry, crd) for crd in crds),
+        *(_wired(own, declarations, crd) for crd in crds),
         *webhooks,
         _disruption_budget(own),
-        _deployment(own, has_webhooks=registry._has_webhooks),
+        _deployment(own, has_webhooks=declarations.has_webhooks),
     ]
 
 
@@ -76,8 +80,8 @@ def _address(own: Installation) -> Address:
     return find_address(options, own.name, own.namespace)
 
 
-def _wired(own: Installation, registry: OperatorRegistry, crd: Json) -> Json:
-    is_converted = crd["metadata"]["name"] in registry._converters_by_crd()
+def _wired(own: Installation, declarations: Declarations, crd: Json) -> Json:
+    is_converted = crd["metadata"]["name"] in declarations.converters_by_crd()
     return with_webhook(crd, _address(own)) if is_converted else without_webhook(crd)
 
 
@@ -93,7 +97,7 @@ def _roles(own: Installation, rules: Rules) -> Iterator[Json]:
 
 
 def _webhooks(
-    own: Installation, registry: OperatorRegistry, catalogue: Catalogue, rules: Rules
+    own: Installation, declarations: Declarations, catalogue: Catalogue, rules: Rules
 ) -> Iterator[Json]:
     """A right to create can't be limited to a name, so what the operator fills in is made here.
 
@@ -105,11 +109,11 @@ def _webhooks(
     ports = [{"name": "webhooks", "port": 443, "targetPort": "webhooks"}]
     service = {"spec": {"selector": own.labels, "ports": ports}}
     yield own.make("v1", "Service", name, own.namespace) | service
-    if converted := registry._converters_by_crd():
+    if converted := declarations.converters_by_crd():
         rules.allow(None, CRDS, ("get", "list", "watch", "patch"), names=converted)
     served = Namespaces((own.namespace,) if own.serves_own_namespace else ())
     for role in ADMISSION_ROLES:
-        handlers = [it for it in registry._handlers if it.role is role]
+        handlers = [it for it in declarations.handlers if it.role is role]
         title = configuration_name(own.name, own.namespace)
         configuration = Configuration(role, handlers, title, served, Exemptions())
         resource, names = configuration.resource, [configuration.name]

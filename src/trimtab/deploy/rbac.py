@@ -9,7 +9,7 @@ from types import CodeType
 
 from trimtab.client.schemas import CRDS
 from trimtab.deploy.catalogue import Catalogue
-from trimtab.handlers.registry import Handler, OperatorRegistry, Role
+from trimtab.handlers.registry import Declarations, Handler, Role
 from trimtab.kube.resources import Resource, Selector
 from trimtab.values.json import Json
 
@@ -47,7 +47,7 @@ class Rules:
         }
 
 
-def for_handlers(registry: OperatorRegistry, catalogue: Catalogue, served: str | None) -> Rules:
+def for_handlers(declarations: Declarations, catalogue: Catalogue, served: str | None) -> Rules:
     """`served` is the one namespace that it serves, or None for all."""
     rules = Rules()
 
@@ -55,7 +55,7 @@ def for_handlers(registry: OperatorRegistry, catalogue: Catalogue, served: str |
         for resource in catalogue.find(selector):
             rules.allow(served, resource, verbs.split())
 
-    for handler in (it for it in registry._handlers if not it.is_webhook):
+    for handler in (it for it in declarations.handlers if not it.is_webhook):
         for resource in catalogue.find(handler.selector) if handler.selector else ():
             rules.allow(served, resource, ("list", "watch"))
             if _may_write(handler):
@@ -79,7 +79,7 @@ def for_handlers(registry: OperatorRegistry, catalogue: Catalogue, served: str |
                 rules.allow(None, CRDS, ["get"], names=[] if "*" in child.name else [child.name])
         for selector, _ in handler.watches:
             allow(selector, "list watch")
-    for permit in registry._permits:
+    for permit in declarations.permits:
         for resource in catalogue.find(permit.selector):
             rules.allow(served, resource, permit.verbs, permit.subresource, permit.names)
     return rules

@@ -10,8 +10,8 @@ import os
 import random
 from typing import Final, Protocol
 
+from trimtab.client.api_server import ApiServer
 from trimtab.client.errors import ForbiddenError, retry_after
-from trimtab.client.http.transport import Transport
 from trimtab.client.lease_hold import LeaseHold, clock
 from trimtab.election.leases import Candidate, Leases
 from trimtab.election.shards import Claim, plan, rival_in
@@ -41,10 +41,10 @@ class Holder(Protocol):
 
 class Election:
     def __init__(
-        self, transport: Transport, own: Candidate, settings: ElectionSettings, holder: Holder
+        self, server: ApiServer, own: Candidate, settings: ElectionSettings, holder: Holder
     ) -> None:
         self._own, self._settings, self._holder = own, settings, holder
-        self._leases = Leases(transport, own, settings)
+        self._leases = Leases(server, own, settings)
         self.problem: str | None = None
         # Also those that have ended, until their work has stopped and their Lease is released.
         self.lease_holds: dict[int, LeaseHold] = {}

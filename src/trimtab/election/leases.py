@@ -13,13 +13,12 @@ from typing import Any, Final
 
 import msgspec
 
+from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
 from trimtab.client.errors import ConflictError, InvalidError, NotFoundError, UnreachableError
 from trimtab.client.following import follow
 from trimtab.client.http.requests import JSON_PATCH, MERGE_PATCH, Request
-from trimtab.client.http.transport import Transport
 from trimtab.client.lease_hold import clock
-from trimtab.client.wire import parse_body
 from trimtab.election.shards import Claim
 from trimtab.errors import TrimtabError
 from trimtab.kube.resources import Resource
@@ -58,8 +57,8 @@ class _Sighting(msgspec.Struct, frozen=True):
 
 
 class Leases:
-    def __init__(self, transport: Transport, own: Candidate, settings: ElectionSettings) -> None:
-        self._transport, self._own, self._settings = transport, own, settings
+    def __init__(self, server: ApiServer, own: Candidate, settings: ElectionSettings) -> None:
+        self._server, self._own, self._settings = server, own, settings
         self._prefix = f"trimtab.{own.operator}."
         self._presence = f"{self._prefix}replica-{own.identity.rpartition('_')[2]}"
         self._seen: dict[str, _Sighting] = {}
@@ -152,7 +151,7 @@ class Leases:
 
     async def listen(self, on_news: Callable[[], None]) -> None:
         """Tells of each change of a holder. Without it, news only takes longer."""
-        collection = Collection(self._transport, LEASES, self._own.namespace)
+        collection = Collection(self._server.transport, LEASES, self._own.namespace)
         while True:
             with contextlib.suppress(TrimtabError):
                 async with contextlib.aclosing(follow(collection)) as batches:
@@ -210,7 +209,7 @@ class Leases:
         request = Request(method, path, None, body and encode(body), kind, max_retries=0)
         try:
             async with asyncio.timeout(self._settings.renew_deadline / 2):
-                return parse_body((await self._transport.send(request)).data, LEASES)
+                return await self._server.send(LEASES, request)
         except TimeoutError:
             raise UnreachableError("The API server did not answer in time.") from None
 

@@ -48,10 +48,10 @@ class _Series(msgspec.Struct):
 class EventPoster:
     def __init__(self, transport: Transport, operator_name: str) -> None:
         self.settings = transport.settings.posting
-        self._transport = transport
+        self.transport = transport
         self._operator_name = operator_name
         self._loop = asyncio.get_running_loop()
-        self._queue: asyncio.Queue[_Series] = asyncio.Queue(_MAX_QUEUED)
+        self.queue: asyncio.Queue[_Series] = asyncio.Queue(_MAX_QUEUED)
         self._series: OrderedDict[object, _Series] = OrderedDict()
         # For each object, the time at which its allowance is full again.
         self._full_at: OrderedDict[object, float] = OrderedDict()
@@ -84,18 +84,18 @@ class EventPoster:
 
     async def run(self) -> None:
         while True:
-            series = await self._queue.get()
+            series = await self.queue.get()
             series.is_queued = False
             try:
                 await self._send(series)
             except TrimtabError as error:
                 self._complain(error)
-            self._queue.task_done()
+            self.queue.task_done()
             await asyncio.sleep(1 / _PER_SECOND)
 
     async def flush(self) -> None:
         await asyncio.sleep(0)
-        await self._queue.join()
+        await self.queue.join()
 
     def _accept(
         self, reference: Json, kind: str, reason: str, message: str, backoffs: Backoffs
@@ -108,12 +108,12 @@ class EventPoster:
         if series.is_queued:
             return
         full_at = max(self._full_at.get(subject, now), now) + _INTERVAL
-        if full_at > now + _BURST * _INTERVAL or self._queue.full():
+        if full_at > now + _BURST * _INTERVAL or self.queue.full():
             logger.debug("Too many events; dropped one about %s.", reference["name"])
             return
         _remember(self._full_at, subject, full_at)
         series.is_queued = True
-        self._queue.put_nowait(series)
+        self.queue.put_nowait(series)
 
     def _body(self, reference: Json, kind: str, reason: str, message: str) -> Json:
         return {
@@ -135,15 +135,13 @@ class EventPoster:
         if series.is_posted:
             path = _EVENTS.path(namespace, metadata["name"])
             try:
-                await self._transport.send(
-                    Request("PATCH", path, None, encode(latest), MERGE_PATCH)
-                )
+                await self.transport.send(Request("PATCH", path, None, encode(latest), MERGE_PATCH))
             except (NotFoundError, ForbiddenError):  # It has expired, or we may only create.
                 metadata["name"] = self._new_name()
             else:
                 return
         body = encode(series.body | latest)
-        await self._transport.send(
+        await self.transport.send(
             Request("POST", _EVENTS.path(namespace), None, body, backoffs=series.backoffs)
         )
         series.is_posted = True

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from trimtab.conversion.converters import Converter
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.errors import DeclarationError
 from trimtab.handlers.declaring.callees import Callee
 from trimtab.handlers.retries import RetryPolicy
@@ -129,42 +129,49 @@ class Permit(msgspec.Struct, frozen=True):
     names: tuple[str, ...] = ()
 
 
-class OperatorRegistry:
-    """The handlers of one operator, in the order of their declaration."""
+class Declarations:
+    """All that one operator's code has declared, in order. `OperatorRegistry` is its facade."""
 
     def __init__(self) -> None:
-        self._handlers: list[Handler] = []
+        self.handlers: list[Handler] = []
         # Each with whether the standard status is on for it.
-        self._standard_statuses: list[tuple[Selector, bool]] = []
-        self._permits: list[Permit] = []
+        self.standard_statuses: list[tuple[Selector, bool]] = []
+        self.permits: list[Permit] = []
         # By their classes' group and kind or, if untyped, by the name of their CRD.
-        self._converters: dict[str | tuple[str, str], Converter] = {}
+        self.converters: dict[str | tuple[str, str], KindConverter] = {}
 
     @property
-    def _has_webhooks(self) -> bool:
-        return bool(self._converters) or any(it.is_webhook for it in self._handlers)
+    def has_webhooks(self) -> bool:
+        return bool(self.converters) or any(it.is_webhook for it in self.handlers)
 
-    def _index_names(self) -> list[str]:
-        return list({it.id: None for it in self._handlers if it.role is Role.INDEX})
+    def index_names(self) -> list[str]:
+        return list({it.id: None for it in self.handlers if it.role is Role.INDEX})
 
-    def _check_arguments(self) -> None:
+    def check_arguments(self) -> None:
         """A function may name an index that is declared after it, so this has to wait."""
-        for handler in self._handlers:
+        for handler in self.handlers:
             for name, problem in handler.callee.unresolved.items():
-                if name not in self._index_names():
+                if name not in self.index_names():
                     raise DeclarationError(f"Handler {handler.id!r} (on.{handler.role}): {problem}")
 
-    def _converters_by_crd(self) -> dict[str, Converter]:
+    def converters_by_crd(self) -> dict[str, KindConverter]:
         """Only once all classes are declared, since any of a kind's may say its plural."""
-        found: dict[str, Converter] = {}
-        for key, converter in self._converters.items():
-            models = filter(is_resource_class, converter._models.values())
+        found: dict[str, KindConverter] = {}
+        for key, converter in self.converters.items():
+            models = filter(is_resource_class, converter.models.values())
             name = key if isinstance(key, str) else crd_name_of(next(models))
             if found.setdefault(name, converter) is not converter:
                 raise DeclarationError(
                     f"{name} has typed converters and an untyped one. Drop some."
                 )
         return found
+
+
+class OperatorRegistry:
+    """The handlers of one operator, in the order of their declaration."""
+
+    def __init__(self) -> None:
+        self._declarations = Declarations()
 
 
 _default = OperatorRegistry()
@@ -179,3 +186,8 @@ def set_default_registry(registry: OperatorRegistry) -> None:
     """Have decorators add to `registry` from now on. Earlier handlers stay where they are."""
     global _default
     _default = registry
+
+
+def declarations_in(registry: OperatorRegistry | None = None) -> Declarations:
+    """What that registry holds, or else the default one."""
+    return (registry or _default)._declarations  # noqa: SLF001

@@ -15,7 +15,7 @@ from trimtab.client.api import check_options
 from trimtab.compat import alias
 from trimtab.compat.lifecycles import Lifecycle
 from trimtab.election.shards import MAX_SHARDS
-from trimtab.handlers.registry import OperatorRegistry, get_default_registry
+from trimtab.handlers.registry import OperatorRegistry, declarations_in
 from trimtab.kube.namespaces import Namespaces
 from trimtab.launch.profiles import Peer, Profile, make_config
 from trimtab.settings import OperatorSettings
@@ -132,7 +132,7 @@ def _config(options: Options) -> Config:
     if shards is not None and shards not in range(1, MAX_SHARDS + 1):
         raise ValueError(f"shards= takes 1 to {MAX_SHARDS}, not {shards!r}.")
     config = make_config(
-        options.get("registry") or get_default_registry(),
+        declarations_in(options.get("registry")),
         options.get("profile") or ("kopf" if alias.is_used() else "trimtab"),
         name=options.get("name"),
         formerly=tuple(options.get("formerly", ())),

@@ -17,7 +17,7 @@ from trimtab.compat.profile import (
     kopf_predecessor,
     presumed_predecessor,
 )
-from trimtab.handlers.registry import OperatorRegistry
+from trimtab.handlers.registry import Declarations
 from trimtab.settings import OperatorSettings, PeeringSettings
 from trimtab.state.annotation import AnnotationFormat
 from trimtab.state.essence import PREFIX_SUFFIX
@@ -45,7 +45,7 @@ class Peer(msgspec.Struct, frozen=True):
 
 
 def make_config(
-    registry: OperatorRegistry,
+    declarations: Declarations,
     profile: Profile,
     *,
     name: str | None,
@@ -55,7 +55,7 @@ def make_config(
     **options: Any,
 ) -> Config:
     """`options` are the rest of the Config."""
-    registry._check_arguments()
+    declarations.check_arguments()
     identity = _identity(profile, name, formerly)
     if settings is None:
         settings = KopfSettings() if profile == "kopf" else OperatorSettings()
@@ -73,7 +73,7 @@ def make_config(
     else:
         logger.info("Using the Trimtab profile, as the operator %r.", identity.name)
     config = Config(
-        registry,
+        declarations,
         settings,
         identity,
         extensions=kopf_extensions(peer.identity, is_kopf_profile=profile == "kopf"),

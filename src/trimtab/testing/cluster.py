@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final, Self, TypeVar
 
-from trimtab.client.api import Client
-from trimtab.client.blocking import BlockingClient
+from trimtab.client.api import Client, api_server_of
+from trimtab.client.blocking import BlockingClient, wait_on
 from trimtab.client.errors import NotFoundError, UnknownResourceError
 from trimtab.client.manifest_files import read_manifests_at
 from trimtab.errors import TrimtabError
@@ -61,7 +61,7 @@ class Cluster:
         """Stop its operators and its client. The objects stay on the control plane."""
         for operator in self._operators:
             operator.stop()
-        self.client._wait(self._client.close())
+        wait_on(self._loop, self._client.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -228,7 +228,7 @@ class Cluster:
 
     def _is_served(self, crd: Json) -> bool:
         spec = crd["spec"]
-        self.client._wait(self._client._discovery.refresh())
+        wait_on(self._loop, api_server_of(self._client).discovery.refresh())
         try:
             for version in (it for it in spec["versions"] if it["served"]):
                 resource = self.client.resource(

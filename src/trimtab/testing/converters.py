@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from trimtab.conversion.converters import Converter
+from trimtab.conversion.converters import Converter, kind_converter_of
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.conversion.losses import find_loss, lost_paths
 from trimtab.conversion.reviews import ConversionError
 from trimtab.conversion.steps import HUB
 from trimtab.errors import ModelError, TrimtabError
-from trimtab.handlers.registry import get_default_registry
+from trimtab.handlers.registry import declarations_in
 from trimtab.kube.schemas import content_of, schema_of
 from trimtab.schema.definitions import definition_of
 from trimtab.values.json import Json, encode
@@ -39,42 +40,49 @@ def check_converters(
     """
     __tracebackhide__ = True
     functions = [it for it in converters if not isinstance(it, Converter)]
-    whole = [it for it in converters if isinstance(it, Converter)]
-    declared = list(get_default_registry()._converters.values())
+    whole = [kind_converter_of(it) for it in converters if isinstance(it, Converter)]
+    declared = list(declarations_in().converters.values())
     if functions:
         # Those that a decorator has declared are tried with its options.
-        own = [it for it in declared if set(functions) == it._functions()]
-        whole += own or [Converter(*functions)]
+        own = [it for it in declared if set(functions) == it.functions()]
+        whole += own or [kind_converter_of(Converter(*functions))]
     if not (whole := whole or declared):
         raise TrimtabError(
             "There is no converter to check. Import the operator first, or name some."
         )
     for converter in whole:
-        if crd is not None and not converter._typed:
-            converter._use_crd(dict(crd))
-        for source, target in _pairs(converter):
-            _Trial(converter, source, target).run(examples)
+        try_converter(converter, crd, examples)
 
 
-def _pairs(converter: Converter) -> Iterator[tuple[str, str]]:
-    if converter._typed:
-        versions = [it for it in converter._models if it != HUB]
-    elif converter._crd is not None:
-        versions = [it["name"] for it in converter._crd["spec"]["versions"]]
+def try_converter(
+    converter: KindConverter, crd: Mapping[str, Any] | None, examples: int = 100
+) -> None:
+    __tracebackhide__ = True
+    if crd is not None and not converter.models:
+        converter.use_crd(dict(crd))
+    for source, target in _pairs(converter):
+        _Trial(converter, source, target).run(examples)
+
+
+def _pairs(converter: KindConverter) -> Iterator[tuple[str, str]]:
+    if converter.models:
+        versions = [it for it in converter.models if it != HUB]
+    elif converter.crd is not None:
+        versions = [it["name"] for it in converter.crd["spec"]["versions"]]
     else:
         raise TrimtabError("Give crd=, so that objects can be made for an untyped converter.")
     return itertools.permutations(sorted(versions), 2)
 
 
 class _Trial:
-    def __init__(self, converter: Converter, source: str, target: str) -> None:
+    def __init__(self, converter: KindConverter, source: str, target: str) -> None:
         self._converter, self._source, self._target = converter, source, target
-        if converter._typed:
-            own = definition_of(converter._models[source])
+        if converter.models:
+            own = definition_of(converter.models[source])
             self._group, self._kind = own.group, own.kind
-            self._schema = converter._build_graph().schema(source)
+            self._schema = converter.graph.schema(source)
         else:
-            crd = converter._crd or {}
+            crd = converter.crd or {}
             self._group, self._kind = crd["spec"]["group"], crd["spec"]["names"]["kind"]
             self._schema = schema_of(crd, source)
 
@@ -107,7 +115,7 @@ class _Trial:
             envelope = {"apiVersion": f"{self._group}/{self._source}", "kind": self._kind}
             body = envelope | {"metadata": {"name": "example", "namespace": "default"}} | content
             hypothesis.assume(self._misfit(body) is None)
-            if (why := self._converter._run_blocking(self._problem(body))) is not None:
+            if (why := self._converter.run_blocking(self._problem(body))) is not None:
                 failures.append(ConverterCheckError(why, body))
                 raise AssertionError
 
@@ -123,7 +131,7 @@ class _Trial:
             raise failures[-1]
 
     def _misfit(self, body: Json) -> str | None:
-        model = self._converter._models.get(body["apiVersion"].rpartition("/")[2])
+        model = self._converter.models.get(body["apiVersion"].rpartition("/")[2])
         try:
             if model is not None:
                 model.from_body(body)
@@ -150,7 +158,7 @@ class _Trial:
         return None
 
     async def _round_trip(self, body: Json, *, keeps: bool) -> tuple[Json, Json]:
-        convert = self._converter._convert
+        convert = self._converter.convert_checked
         there = await convert(body, f"{self._group}/{self._target}", keeps=keeps)
         return there, await convert(there, body["apiVersion"], keeps=keeps)
 

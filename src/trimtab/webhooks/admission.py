@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from aiohttp import web
 
+from trimtab.client.discovery import Discovery
 from trimtab.client.wire import parse_header
 from trimtab.errors import AdmissionError, ModelError, PermanentError, TemporaryError
 from trimtab.handlers.arguments.views import Body, Memo
@@ -46,6 +47,7 @@ class HookContext:
     # Those of the webhooks' own loop, and those of the operator's.
     own: Caller
     main: Caller
+    discovery: Discovery
     poster: EventPoster
     namespaces: Namespaces
     # The memo of a watched object, by its UID.
@@ -106,7 +108,7 @@ class Hook:
     async def _resource(self, request: Json) -> Resource:
         named = request["resource"]
         wanted = Resource(named.get("group", ""), named["version"], named["resource"])
-        discovery = self._context.own.shared.client._discovery
+        discovery = self._context.discovery
         if wanted not in discovery.resources:
             await discovery.refresh(max_retries=1)
         if wanted not in discovery.resources:

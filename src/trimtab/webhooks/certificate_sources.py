@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Final
 
-from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.client.auth.tls import load_pair, read_pem
-from trimtab.client.errors import ConflictError, NotFoundError
+from trimtab.client.errors import ConflictError
 from trimtab.errors import TrimtabError
 from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
@@ -22,8 +22,8 @@ _RACES: Final = 5
 
 
 class SecretSource:
-    def __init__(self, client: Client, name: str, host: str) -> None:
-        self._client, self._name, self._host = client, name, host
+    def __init__(self, server: ApiServer, name: str, host: str) -> None:
+        self._server, self._name, self._host = server, name, host
         self._material = Material()
 
     async def current(self) -> Material:
@@ -35,14 +35,9 @@ class SecretSource:
         return await self._renew()
 
     async def _renew(self) -> Material:
-        client, secret = self._client, None
-        try:
-            secret = await client.get(_SECRETS, self._name)
-        except NotFoundError:
-            stored = Material()
-        else:
-            data = secret.get("data") or {}
-            stored = Material(*(base64.b64decode(data.get(key, "")) for key in _FILE_NAMES))
+        secret = await self._server.get(_SECRETS, self._name)
+        data = (secret or {}).get("data") or {}
+        stored = Material(*(base64.b64decode(data.get(key, "")) for key in _FILE_NAMES))
         # If it was deleted or emptied, what the API server trusts goes back into it.
         start = stored if blocks(stored.authority_keys) else self._material
         material = renewed(start, self._host, datetime.now(UTC), LIFETIME)
@@ -57,11 +52,11 @@ class SecretSource:
             key: base64.b64encode(it).decode() for key, it in zip(_FILE_NAMES, parts, strict=True)
         }
         if secret is None:
-            head = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self._name}}
-            await self._client.create(head | {"type": "kubernetes.io/tls", "data": data})
+            body = {"metadata": {"name": self._name}, "type": "kubernetes.io/tls", "data": data}
+            await self._server.create(_SECRETS, body)
         else:
             unchanged = {"resourceVersion": secret["metadata"]["resourceVersion"]}
-            await self._client.patch(_SECRETS, self._name, {"metadata": unchanged, "data": data})
+            await self._server.patch(_SECRETS, self._name, {"metadata": unchanged, "data": data})
 
 
 class FolderSource:

@@ -11,8 +11,8 @@ import time
 from collections.abc import Sequence
 from typing import Final
 
-from trimtab.client.api import Client
-from trimtab.client.errors import ForbiddenError, NotFoundError
+from trimtab.client.api_server import ApiServer
+from trimtab.client.errors import ForbiddenError
 from trimtab.errors import TrimtabError
 from trimtab.handlers.registry import Handler, Role
 from trimtab.kube.namespaces import Namespaces
@@ -54,16 +54,15 @@ def configuration_name(operator: str, namespace: str) -> str:
 
 
 async def configurations_for(
-    client: Client, handlers: Sequence[Handler], name: str, namespaces: Namespaces
+    server: ApiServer, handlers: Sequence[Handler], name: str, namespaces: Namespaces
 ) -> list["Configuration"]:
     """The mutating one and the validating one. The log is told what they leave out."""
-    settings = client._transport.settings.admission
-    exemptions = Exemptions.of(settings, client.namespace, namespaces.names)
+    exemptions = Exemptions.of(server.settings.admission, server.namespace, namespaces.names)
     both = [Configuration(it, handlers, name, namespaces, exemptions) for it in ADMISSION_ROLES]
     if any(it.role in ADMISSION_ROLES for it in handlers):
         with contextlib.suppress(TrimtabError):  # The first attempt to write them reports it.
-            await client._discovery.refresh()
-    scopes = [scope for it in both for scope in it.scopes(client._discovery.resources)]
+            await server.discovery.refresh()
+    scopes = [scope for it in both for scope in it.scopes(server.discovery.resources)]
     if (text := exemptions.describe(scopes)) is not None:
         logger.info("%s", text)
     return both
@@ -132,15 +131,18 @@ class Configuration:
     def scopes(self, resources: list[Resource]) -> list[Scope]:
         return [it for name in self._hooks for it in self._rules(name, resources)]
 
-    async def wire(self, client: Client, address: Address, authorities: bytes) -> str | None:
+    async def wire(self, server: ApiServer, address: Address, authorities: bytes) -> str | None:
         """What is in the way, if anything."""
         if not self._hooks:
-            await self._remove_leftover(client)
+            await self._remove_leftover(server)
             return None
-        discovery = client._discovery
+        discovery = server.discovery
         await discovery.refresh()
         wanted = self.webhooks(discovery.resources, address, b"", only_persistent=False)
-        edition, present = short_hash(canonical(wanted).decode()), await self._read(client)
+        edition, present = (
+            short_hash(canonical(wanted).decode()),
+            await server.get(self.resource, self.name),
+        )
         applied = _annotation(present, _REVISION) if present else self._last_applied
         if self._edition is None:
             self._first_applied = self._last_applied = applied
@@ -170,9 +172,9 @@ class Configuration:
             bundle = address.client_config("", authorities)["caBundle"]
             hooks = [_trusting(it, bundle) for it in hooks]
         if hooks is not stored or stamp != found:
-            present = await self._write(client, present, hooks, stamp)
+            present = await self._write(server, present, hooks, stamp)
         if present is not None:
-            await disown(client, self.resource, present, "webhooks")
+            await disown(server, self.resource, present, "webhooks")
         self._edition, self._last_applied = edition, applied
         if problem is not None and problem != self._warned:
             logger.warning("%s", problem)
@@ -197,7 +199,7 @@ class Configuration:
         # Another edition is that of a pod which started later, unless ours is new too.
         return found in (None, edition) or edition != self._edition
 
-    async def withdraw(self, client: Client, address: Address) -> None:
+    async def withdraw(self, server: ApiServer, address: Address) -> None:
         """Behind a Service, another replica answers. At a URL, a dead hook would block its kind."""
         passing = [
             address.client_config(hook_path(self._role, name), None)
@@ -210,49 +212,45 @@ class Configuration:
         # An old pod that restarted during a rollout has taken the configuration from the new
         # ones. They take it back once its edition is gone.
         is_borrowed = self._last_applied not in (None, self._revision)
-        if not (passing or is_borrowed) or (present := await self._read(client)) is None:
+        if (
+            not (passing or is_borrowed)
+            or (present := await server.get(self.resource, self.name)) is None
+        ):
             return
         stored = present.get("webhooks") or []
         kept = [
             it for it in stored if not any(is_same_place(it["clientConfig"], o) for o in passing)
         ]
         if passing and not kept:
-            await client.delete(self.resource, self.name, missing_ok=True)
+            await server.delete(self.resource, self.name)
         elif kept != stored or (is_borrowed and _writer(present) == self._edition):
-            written = await self._write(client, present, kept, None)
-            await disown(client, self.resource, written, "webhooks")
+            written = await self._write(server, present, kept, None)
+            await disown(server, self.resource, written, "webhooks")
 
-    async def _remove_leftover(self, client: Client) -> None:
+    async def _remove_leftover(self, server: ApiServer) -> None:
         """Again, if an old pod makes it anew, but not if a rollback's manifests do."""
         is_first = self._edition is None
         if is_first or self._has_found_leftover:
             try:
-                present = await self._read(client)
+                present = await server.get(self.resource, self.name)
                 if present is not None and (is_first or not is_shared(present)):
-                    await client.delete(self.resource, self.name, missing_ok=True)
+                    await server.delete(self.resource, self.name)
                     self._has_found_leftover = True
             except ForbiddenError:  # Then it can't have made one either.
                 self._has_found_leftover = False
             self._edition = ""
 
-    async def _read(self, client: Client) -> Json | None:
-        try:
-            return await client.get(self.resource, self.name)
-        except NotFoundError:
-            return None
-
     async def _write(
-        self, client: Client, present: Json | None, hooks: list[Json], edition: str | None
+        self, server: ApiServer, present: Json | None, hooks: list[Json], edition: str | None
     ) -> Json:
         body: Json = {"metadata": {"name": self.name, "annotations": {_EDITION: edition}}}
         if present is None:
             if self._last_applied:  # Or the other replicas would take it for a rollback's.
                 body["metadata"]["annotations"][_REVISION] = self._last_applied
-            head = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
-            written = await client.create(head | body | {"webhooks": hooks})
+            written = await server.create(self.resource, body | {"webhooks": hooks})
         else:
             body["metadata"]["resourceVersion"] = present["metadata"]["resourceVersion"]
-            written = await client.patch(self.resource, self.name, body | {"webhooks": hooks})
+            written = await server.patch(self.resource, self.name, body | {"webhooks": hooks})
         logger.info("Updated the %s %s.", self.resource.kind, self.name)
         return written
 

@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterable
 from typing import Any, Final
 
-from trimtab.client.api import Client
-from trimtab.client.crds import read_crd
+from trimtab.client.api_server import ApiServer
 from trimtab.client.schemas import CRDS
-from trimtab.conversion.converters import Converter
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.errors import TrimtabError
 from trimtab.kube.schemas import served_versions, storage_version
 from trimtab.scheduling.threads import Threads
@@ -66,7 +65,7 @@ def _client_config(crd: Json) -> Json:
     return webhook.get("clientConfig") or {}
 
 
-def check_routes(crd: Json, converter: Converter | None, also: Iterable[str] = ()) -> None:
+def check_routes(crd: Json, converter: KindConverter | None, also: Iterable[str] = ()) -> None:
     """Without a converter, the server only relabels objects, so the schemas must be alike."""
     versions = {it["name"]: _shape(it.get("schema")) for it in crd["spec"]["versions"]}
     used = dict.fromkeys([*served_versions(crd), storage_version(crd)])
@@ -74,7 +73,7 @@ def check_routes(crd: Json, converter: Converter | None, also: Iterable[str] = (
         if source == target:
             continue
         if converter:
-            is_convertible = converter._has_route(source, target)
+            is_convertible = converter.has_route(source, target)
         else:
             is_convertible = versions[source] == versions[target]
         if not is_convertible:
@@ -93,7 +92,7 @@ def _shape(schema: Any) -> Any:
 
 
 class Conversion:
-    def __init__(self, crd_name: str, converter: Converter, threads: Threads) -> None:
+    def __init__(self, crd_name: str, converter: KindConverter, threads: Threads) -> None:
         self.crd_name = crd_name
         self._converter = converter
         self._threads = threads
@@ -107,20 +106,22 @@ class Conversion:
     async def answer(self, review: Any, _: object) -> Json:
         converter, began = self._converter, time.monotonic()
         if began < self._slow_until:
-            answer: Json = await self._threads.run_alone(lambda: converter.review(review))
+            answer: Json = await self._threads.run_alone(
+                lambda: converter.run_blocking(converter.review(review))
+            )
         else:
-            answer = await converter.areview(review)
-        if time.monotonic() - began > _SLOW and not converter._is_async:
+            answer = await converter.review(review)
+        if time.monotonic() - began > _SLOW and not converter.is_async:
             self._slow_until = time.monotonic() + _SLOW_FOR
         return answer
 
-    async def wire(self, client: Client, address: Address, authorities: bytes) -> str | None:
+    async def wire(self, server: ApiServer, address: Address, authorities: bytes) -> str | None:
         """What is in the way, if anything."""
-        if (crd := await read_crd(client, self.crd_name)) is None:
+        if (crd := await server.get(CRDS, self.crd_name)) is None:
             return f"The CRD {self.crd_name} does not exist. Install it, or add --install-crds."
         generation = (crd["metadata"]["uid"], crd["metadata"]["generation"])
         if generation != self._generation:
-            self._converter._use_crd(crd)
+            self._converter.use_crd(crd)
             self._generation = generation
         config = _client_config(crd)
         if not config and self._is_unwanted(crd):
@@ -139,11 +140,11 @@ class Conversion:
             wanted["webhook"]["clientConfig"] = {"url": None, "service": None} | ours
         if not is_right:
             unchanged = {"resourceVersion": crd["metadata"]["resourceVersion"]}
-            crd = await client.patch(
+            crd = await server.patch(
                 CRDS, self.crd_name, {"metadata": unchanged, "spec": {"conversion": wanted}}
             )
             logger.info("Updated the conversion webhook of %s.", self.crd_name)
-        await disown(client, CRDS, crd, "spec", "conversion")
+        await disown(server, CRDS, crd, "spec", "conversion")
         self._is_wired = True
         try:
             check_routes(crd, self._converter, crd["status"].get("storedVersions") or ())

@@ -7,7 +7,7 @@ nobody owns stays until a manifest sets it or drops its parent.
 
 from typing import Final
 
-from trimtab.client.api import Client
+from trimtab.client.api_server import ApiServer
 from trimtab.kube.apply import managed_fields
 from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
@@ -22,7 +22,7 @@ def is_shared(body: Json) -> bool:
     return any(not _is_ours(it) and not it.get("subresource") for it in entries)
 
 
-async def disown(client: Client, resource: Resource, body: Json, *keys: str) -> None:
+async def disown(server: ApiServer, resource: Resource, body: Json, *keys: str) -> None:
     """All at and under those keys. It takes a write of its own, since a write owns its changes."""
     metadata, prefix = body["metadata"], tuple(f"f:{it}" for it in keys)
     entries, has_changed = [], False
@@ -36,7 +36,7 @@ async def disown(client: Client, resource: Resource, body: Json, *keys: str) -> 
             entries += [entry | {"fieldsV1": managed_fields.as_fields(kept)}] if kept else []
     if has_changed:
         edit = {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}
-        await client.patch(resource, metadata["name"], {"metadata": edit})
+        await server.patch(resource, metadata["name"], {"metadata": edit})
 
 
 def _is_ours(entry: Json) -> bool:

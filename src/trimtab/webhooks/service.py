@@ -14,6 +14,8 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from trimtab.client.api import client_for
+from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
 from trimtab.client.errors import ConflictError, ForbiddenError
 from trimtab.client.following import follow
@@ -22,7 +24,7 @@ from trimtab.controller.parts import Parts
 from trimtab.errors import TrimtabError
 from trimtab.handlers.arguments.views import Memo
 from trimtab.handlers.event_poster import EventPoster
-from trimtab.handlers.registry import OperatorRegistry
+from trimtab.handlers.registry import Declarations
 from trimtab.kube.labels import field_selector
 from trimtab.kube.namespaces import Namespaces
 from trimtab.scheduling.threads import SideLoop
@@ -55,7 +57,8 @@ logger = logging.getLogger("trimtab.webhooks")
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    registry: OperatorRegistry
+    operator_name: str
+    declarations: Declarations
     options: WebhookOptions
     namespaces: Namespaces
     find_memo: Callable[[str], Memo | None]
@@ -64,37 +67,44 @@ class Setup:
 class Webhooks:
     """Its public methods are for the operator's loop."""
 
-    def __init__(self, setup: Setup, name: str, parts: Parts, poster: EventPoster) -> None:
-        caller = parts.caller
-        self._name = name
-        self._setup, self._client = setup, caller.shared.client._twin()
-        namespace = self._client.namespace
-        self.address: Address = find_address(setup.options, name, namespace)
+    def __init__(self, setup: Setup, server: ApiServer, parts: Parts, poster: EventPoster) -> None:
+        """`server` is a twin that only the webhooks' event loop uses, and is closed here."""
+        caller, name = parts.caller, setup.operator_name
+        self._setup, self._server = setup, server
+        self.address: Address = find_address(setup.options, name, server.namespace)
         folder = setup.options.cert_dir
         self._source = (
             FolderSource(folder)
             if folder
-            else SecretSource(self._client, object_name(name), self.address.host)
+            else SecretSource(server, object_name(name), self.address.host)
         )
         self._conversions = [
             converting.Conversion(crd_name, converter, parts.threads)
-            for crd_name, converter in setup.registry._converters_by_crd().items()
+            for crd_name, converter in setup.declarations.converters_by_crd().items()
         ]
         self._configurations: list[Configuration] = []
         self._side = SideLoop("trimtab-webhooks")
-        own = caller.with_shared(replace(caller.shared, client=self._client, loop=self._side.loop))
+        own = caller.with_shared(
+            replace(caller.shared, client=client_for(server), loop=self._side.loop)
+        )
         self._context = HookContext(
-            own, caller, poster, setup.namespaces, setup.find_memo, asyncio.Event()
+            own,
+            caller,
+            server.discovery,
+            poster,
+            setup.namespaces,
+            setup.find_memo,
+            asyncio.Event(),
         )
         self._material = Material()
-        self._server: Server | None = None
+        self._https: Server | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._wiring: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.problems: dict[str, str] = {}
 
     @property
     def is_serving(self) -> bool:
-        return self._server is not None
+        return self._https is not None
 
     async def listen(self) -> None:
         await self._side.run(self._listen())
@@ -131,12 +141,12 @@ class Webhooks:
             converting.path_of(it.crd_name): it.answer for it in self._conversions
         }
         for role in ADMISSION_ROLES:
-            for name, handlers in hooks_of(self._setup.registry._handlers, role).items():
+            for name, handlers in hooks_of(self._setup.declarations.handlers, role).items():
                 routes[hook_path(role, name)] = Hook(handlers, self._context).answer
         self._material = await self._source.current()
-        server = Server(routes.get, server_context(self._material))
-        await server.start(*self.address.listen)
-        self._server = server
+        https = Server(routes.get, server_context(self._material))
+        await https.start(*self.address.listen)
+        self._https = https
         self._tasks.append(asyncio.create_task(self._maintain()))
         logger.info("Serving webhooks at %s.", self.address)
 
@@ -147,7 +157,7 @@ class Webhooks:
     async def _watch_crd(self, conversion: converting.Conversion) -> None:
         """While a CRD has no webhook, writes are stored unconverted, so that can't wait."""
         by_name = field_selector({"metadata.name": conversion.crd_name})
-        crds = Collection(self._client._transport, CRDS, fields=by_name)
+        crds = Collection(self._server.transport, CRDS, fields=by_name)
         while True:
             try:
                 async with contextlib.aclosing(follow(crds)) as batches:
@@ -167,10 +177,10 @@ class Webhooks:
             await asyncio.sleep(_WHILE_TROUBLED)
 
     async def _admit(self) -> None:
-        managed = self._client._transport.settings.admission.managed
-        name = managed or configuration_name(self._name, self._client.namespace)
-        handlers, namespaces = self._setup.registry._handlers, self._setup.namespaces
-        self._configurations = await configurations_for(self._client, handlers, name, namespaces)
+        managed = self._server.settings.admission.managed
+        name = managed or configuration_name(self._setup.operator_name, self._server.namespace)
+        handlers, namespaces = self._setup.declarations.handlers, self._setup.namespaces
+        self._configurations = await configurations_for(self._server, handlers, name, namespaces)
         await self._wire(is_start=True)
 
     async def _maintain(self) -> None:
@@ -190,10 +200,10 @@ class Webhooks:
             self._material = await self._source.current()
         finally:
             await self._wire()
-        if self._material != before and self._server is not None:
+        if self._material != before and self._https is not None:
             if self._material.authorities != before.authorities:
                 await asyncio.sleep(_SPREADS_IN)
-            self._server.context = server_context(self._material)
+            self._https.context = server_context(self._material)
             logger.debug("The webhooks have a new certificate.")
 
     async def _wire(self, *, is_start: bool = False) -> None:
@@ -218,8 +228,8 @@ class Webhooks:
     async def _wire_one(self, part: _Part) -> str | None:
         for _ in range(_RACES - 1):
             with contextlib.suppress(ConflictError):
-                return await part.wire(self._client, self.address, self._material.authorities)
-        return await part.wire(self._client, self.address, self._material.authorities)
+                return await part.wire(self._server, self.address, self._material.authorities)
+        return await part.wire(self._server, self.address, self._material.authorities)
 
     def _note(self, title: str, problem: str | None, error: Exception | None = None) -> None:
         if problem is not None and problem != self.problems.get(title):
@@ -234,10 +244,10 @@ class Webhooks:
         try:
             async with asyncio.timeout(2):
                 for configuration in self._configurations:
-                    await configuration.withdraw(self._client, self.address)
+                    await configuration.withdraw(self._server, self.address)
         except (TrimtabError, TimeoutError) as error:
             logger.warning("The admission webhooks stay configured: %s", str(error) or "no answer")
-        server, self._server = self._server, None
-        if server is not None:
-            await server.stop()
-        await self._client.close()
+        https, self._https = self._https, None
+        if https is not None:
+            await https.stop()
+        await self._server.aclose()

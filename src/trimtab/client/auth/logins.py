@@ -75,29 +75,12 @@ class ConnectionInfo(_Context):
         """An `ssl.SSLContext` with this authority and client certificate."""
         from trimtab.client.auth.tls import make_context, read_pem
 
-        connection = self._connection("a ConnectionInfo")
+        connection = connection_for(self, "a ConnectionInfo")
         certificate, key = connection.login.certificate, connection.login.key
-        pair = (
-            (read_pem(certificate, "the certificate"), read_pem(key, "the key"))
-            if certificate and key
-            else None
-        )
+        if not (certificate and key):
+            return make_context(connection, None)
+        pair = (read_pem(certificate, "the certificate"), read_pem(key, "the key"))
         return make_context(connection, pair)
-
-    def _connection(self, source: str) -> Connection:
-        server = self.server.rstrip("/")
-        login = Login(
-            self.as_http_headers().get("Authorization"),
-            certificate=_pem(self.certificate_path, self.certificate_data, source),
-            key=_pem(self.private_key_path, self.private_key_data, source),
-        )
-        proxy = proxy_from_environment(server, os.environ) if self.trust_env else None
-        return Connection(
-            *(server, source, login, self.default_namespace or "default"),
-            authority=_pem(self.ca_path, self.ca_data, source),
-            insecure=bool(self.insecure),
-            proxy=check_proxy(self.proxy_url, source) if self.proxy_url else proxy,
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,11 +89,24 @@ class AiohttpSession(_Context):
 
     aiohttp_session: Any
 
-    def _connection(self, source: str) -> Connection:
-        namespace = self.default_namespace or "default"
-        return Connection(
-            self.server.rstrip("/"), source, Login(), namespace, session=self.aiohttp_session
-        )
+
+def connection_for(info: ConnectionInfo | AiohttpSession, source: str) -> Connection:
+    """`source` tells error messages where the credentials came from."""
+    server, namespace = info.server.rstrip("/"), info.default_namespace or "default"
+    if isinstance(info, AiohttpSession):
+        return Connection(server, source, Login(), namespace, session=info.aiohttp_session)
+    login = Login(
+        info.as_http_headers().get("Authorization"),
+        certificate=_pem(info.certificate_path, info.certificate_data, source),
+        key=_pem(info.private_key_path, info.private_key_data, source),
+    )
+    proxy = proxy_from_environment(server, os.environ) if info.trust_env else None
+    return Connection(
+        *(server, source, login, namespace),
+        authority=_pem(info.ca_path, info.ca_data, source),
+        insecure=bool(info.insecure),
+        proxy=check_proxy(info.proxy_url, source) if info.proxy_url else proxy,
+    )
 
 
 def _pem(path: _File, data: str | bytes | None, source: str) -> Pem | None:

@@ -58,19 +58,25 @@ class _Link(msgspec.Struct):
 
 
 _Send = Callable[[_Link, Request, Credentials], Awaitable[_T]]
+# Gives a connection or, when called with one that was refused, another.
+LogIn = Callable[[Connection | None], Awaitable[Connection]]
 
 
 class Transport:
     """It connects at the first request, so that startup handlers can change settings first."""
 
-    def __init__(self, find: Callable[[], Connection], settings: OperatorSettings) -> None:
+    def __init__(
+        self,
+        find: Callable[[], Connection],
+        settings: OperatorSettings,
+        original: "tuple[Transport, asyncio.AbstractEventLoop] | None" = None,
+    ) -> None:
+        """`original` is the transport that this one is a twin of, with its event loop."""
         self.settings = settings
         self._find = find
-        # If set, it gives the connection, and another one for one that was refused.
-        self.login: Callable[[Connection | None], Awaitable[Connection]] | None = None
-        self.meter: Meter | None = None
-        # The transport whose loop a login handler's own session belongs to, if it is not this one.
-        self.home: tuple[Transport, asyncio.AbstractEventLoop] | None = None
+        self._original = original
+        self._login: LogIn | None = None
+        self._meter: Meter | None = None
         self._connection: Connection | None = None
         self._link: _Link | None = None
         self._slots = asyncio.Semaphore(_MAX_REQUESTS)
@@ -79,15 +85,29 @@ class Transport:
     @property
     def connection(self) -> Connection:
         if self._connection is None:
-            self._connection = _NOT_LOGGED_IN if self.login else self._find()
+            self._connection = _NOT_LOGGED_IN if self._login else self._find()
         return self._connection
 
+    def twin(self) -> "Transport":
+        """A transport for another event loop. Call this on the loop of the present one."""
+        twin = Transport(lambda: self.connection, self.settings, (self, asyncio.get_running_loop()))
+        twin.log_in_with(self._login)
+        twin.measure_with(self._meter)
+        return twin
+
+    def log_in_with(self, login: LogIn | None) -> None:
+        """Get the connection from that function, unless an earlier call has given one."""
+        self._login = self._login or login
+
+    def measure_with(self, meter: Meter | None) -> None:
+        self._meter = meter
+
     async def log_in(self, refused: Connection | None = None) -> None:
-        if self.login is None or (connection := await self.login(refused)) is self._connection:
+        if self._login is None or (connection := await self._login(refused)) is self._connection:
             return
         before, self._connection, link = self._connection, connection, self._link
-        if link and before and _way_of(before) == _way_of(connection):
-            link.authenticator = Authenticator(connection)  # So that its watches stay open.
+        if link and before and _route_key(before) == _route_key(connection):
+            link.authenticator = Authenticator(connection)  # The route's watches stay open.
         else:
             await self.close()
 
@@ -97,8 +117,10 @@ class Transport:
             await link.route.close()
 
     async def send(self, request: Request) -> Reply:
-        if self.home is not None and self.home[0].connection.session is not None:
-            there = asyncio.run_coroutine_threadsafe(self.home[0].send(request), self.home[1])
+        if self._original and self._original[0].connection.session is not None:
+            # A login handler's own aiohttp session works only on the loop that made it.
+            original, loop = self._original
+            there = asyncio.run_coroutine_threadsafe(original.send(request), loop)
             return await asyncio.wrap_future(there)
         backoffs: Iterator[float] | None = None
         while True:
@@ -142,7 +164,7 @@ class Transport:
         return iter((backoffs,) if isinstance(backoffs, int | float) else backoffs)
 
     async def _send_once(self, request: Request) -> Reply:
-        end, code = self.meter and self._measure(self.meter, request), 0
+        end, code = self._meter and self._measure(self._meter, request), 0
         try:
             async with self._slots:
                 reply = await self._logged_in(_exchange, request)
@@ -162,9 +184,9 @@ class Transport:
         return reply
 
     async def _open_watch(self, request: Request) -> Stream:
-        if self.home is not None and self.home[0].connection.session is not None:
+        if self._original and self._original[0].connection.session is not None:
             raise ConfigError("A login handler's own session can't watch from another loop.")
-        end, code = self.meter and self._measure(self.meter, request), 0
+        end, code = self._meter and self._measure(self._meter, request), 0
         try:
             stream = await self._logged_in(_open, request)
             code = stream.reply.code
@@ -184,7 +206,7 @@ class Transport:
 
     async def _logged_in(self, send: _Send[_T], request: Request) -> _T:
         """After a 401, once more if there are other credentials to be had."""
-        if self.login is not None:
+        if self._login is not None:
             await self.log_in()
         connection, link = self.connection, self._link or self._new_link()
         credentials = await link.authenticator.get()
@@ -201,12 +223,13 @@ class Transport:
 
     def _new_link(self) -> _Link:
         connection = self.connection
-        route: Route | None = None
+        route: Route
         if connection.proxy or connection.session is not None:
             from trimtab.client.http.proxied import ProxiedRoute
 
             route = ProxiedRoute(connection, self.settings)
-        route = route or DirectRoute(connection.server, self.settings)
+        else:
+            route = DirectRoute(connection.server, self.settings)
         self._link = _Link(connection.server, route, Authenticator(connection))
         return self._link
 
@@ -285,7 +308,8 @@ async def _open(link: _Link, request: Request, credentials: Credentials) -> Stre
     return stream
 
 
-def _way_of(connection: Connection) -> tuple[object, ...]:
+def _route_key(connection: Connection) -> tuple[object, ...]:
+    """Connections with equal keys can share a route."""
     return connection.server, connection.proxy, connection.session
 
 

@@ -16,7 +16,7 @@ from trimtab.client.wire import parse_body
 from trimtab.controller.objects import ControlledObject
 from trimtab.controller.selection import Selection
 from trimtab.controller.writes.storage import Storage
-from trimtab.conversion.converters import Converter
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.conversion.reviews import ConversionError
 from trimtab.state import conversion_annotation as kept
 from trimtab.state.digests import digest
@@ -31,7 +31,7 @@ class StateConversion:
         obj: ControlledObject,
         seen: Selection,
         state: State,
-        converter: Converter | None,
+        converter: KindConverter | None,
         reads: Reads,
     ) -> None:
         self._obj, self._body, self._essence, self._state = obj, seen.body, seen.essence, state
@@ -82,7 +82,7 @@ class StateConversion:
         obj, version = self._obj, self._state.api_version.rpartition("/")[2]
         if self._converter is not None:
             try:
-                return await self._converter.aconvert(self._body, version)
+                return await self._converter.convert(self._body, version)
             except ConversionError:
                 self._converter = None
         resource = dataclasses.replace(obj.kind.resource, version=version)
@@ -124,7 +124,7 @@ class StateConversion:
         status = merge(then.get("status"), essence.get("status", {}))
         body = essence | envelope | ({"status": status} if status else {})
         kind = self._obj.kind
-        converted = await self._converter.aconvert(body, kind.resource.version)
+        converted = await self._converter.convert(body, kind.resource.version)
         return kind.handlers.scope.essence(converted, self._finalizer)
 
     async def _with_item_converted(self, record: Record) -> Record:

@@ -6,7 +6,7 @@ from datetime import UTC
 from typing import Final
 
 from trimtab.client.auth.connection import Connection
-from trimtab.client.auth.logins import AiohttpSession, ConnectionInfo, LoginError
+from trimtab.client.auth.logins import AiohttpSession, ConnectionInfo, LoginError, connection_for
 from trimtab.handlers.calling.activities import ActivityError, run_activity
 from trimtab.handlers.calling.caller import Caller
 from trimtab.handlers.registry import Handler, Role
@@ -61,7 +61,7 @@ class Logins:
                 it.expiration if it.expiration.tzinfo else it.expiration.replace(tzinfo=UTC)
             )
             if not end or end.timestamp() > time.time():
-                connection = it._connection(f"the login handler {name!r}")
+                connection = connection_for(it, f"the login handler {name!r}")
                 offers.append((connection, end.timestamp() if end else float("inf")))
         if not offers:
             raise LoginError("No login handler has returned credentials that are still valid.")

@@ -21,7 +21,7 @@ from trimtab.handlers.declaring.options import (
     TimerOptions,
     UpdateOptions,
 )
-from trimtab.handlers.registry import Handler, Permit, Role, get_default_registry
+from trimtab.handlers.registry import Handler, Permit, Role, declarations_in
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -62,8 +62,8 @@ def decorator_for(role: Role, parts: tuple[Any, ...], options: Mapping[str, Any]
     check_parentheses(role, parts)
 
     def decorate(function: _F, /) -> _F:
-        registry = options.get("registry") or get_default_registry()
-        registry._handlers.append(handler := declare(role, function, parts, options))
+        handler = declare(role, function, parts, options)
+        declarations_in(options.get("registry")).handlers.append(handler)
         if role is Role.INDEX:
             index_names.add(handler.id)
         return function
@@ -281,7 +281,7 @@ def standard_status(*resource: Part, enabled: bool = True) -> None:
         selector, _ = select(resource, {})
     except DeclarationError as error:
         raise DeclarationError(f"standard_status(): {error}") from None
-    get_default_registry()._standard_statuses.append((selector, enabled))
+    declarations_in().standard_statuses.append((selector, enabled))
 
 
 def permit(
@@ -301,7 +301,7 @@ def permit(
             raise DeclarationError("Kubernetes can't limit create or deletecollection to names=")
     except DeclarationError as error:
         raise DeclarationError(f"permit(): {error}") from None
-    get_default_registry()._permits.append(own)
+    declarations_in().permits.append(own)
 
 
 def _words(option: str, given: Iterable[str]) -> tuple[str, ...]:

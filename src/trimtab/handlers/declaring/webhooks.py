@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
-from trimtab.conversion.converters import Converter
+from trimtab.conversion.kind_converter import KindConverter
 from trimtab.conversion.steps import ends_of, name_of
 from trimtab.errors import DeclarationError
 from trimtab.handlers.declaring.checks import Part, select
 from trimtab.handlers.declaring.decorators import Decorator, decorator_for
 from trimtab.handlers.declaring.options import AdmissionOptions
-from trimtab.handlers.registry import Role, get_default_registry
+from trimtab.handlers.registry import Role, declarations_in
 from trimtab.schema.definitions import crd_name_of, definition_of, is_resource_class
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -59,14 +59,14 @@ def convert(*resource: Any, lossless: bool | None = None) -> Any:
     """
 
     def decorate(function: _F, /) -> _F:
-        converters = get_default_registry()._converters
+        converters = declarations_in().converters
         if resource:
             key: str | tuple[str, str] = _crd_name(function, resource)
         else:
             own = next(definition_of(it) for it in ends_of(function) if is_resource_class(it))
             key = (own.group, own.kind)
-        converter = converters.get(key) or Converter()
-        converter._add(function, lossless, is_typed=not resource)
+        converter = converters.get(key) or KindConverter()
+        converter.add(function, lossless, is_typed=not resource)
         converters[key] = converter
         return function
 
