@@ -24,7 +24,7 @@ from trimtab.scheduling.alarm import Alarm
 from trimtab.scheduling.clock import Clock
 from trimtab.scheduling.workers import WorkerPermit
 from trimtab.state.records import Progress
-from trimtab.values.json import Json
+from trimtab.values.json import Json, same
 
 _EARLY_WRITE: Final = 1.0
 # A write's cost grows with the unfinished items, so with more than this it is made less often.
@@ -97,6 +97,25 @@ class PassContext:
         """No further handler may start. Their records stay, so nothing is lost."""
         obj = self.obj
         return obj.is_closing or not obj.is_assigned or obj.gone or obj.deleting != self.deleting
+
+    @property
+    def has_outdated_essence(self) -> bool:
+        """Whether a patch has changed the essence, and later handlers are to see that."""
+        kind = self.obj.kind
+        is_wanted = kind.settings.execution.reread_after_patch and not self.deleting
+        if not is_wanted or self.body is self.first_body:
+            return False
+        return not same(kind.essence_of(self.body), self.ledger.essence)
+
+    @property
+    def has_follow_up(self) -> bool:
+        """Whether the edits so far are a change that the next pass has to call handlers for."""
+        kind, scope = self.obj.kind, self.obj.kind.handlers.scope
+        may_have = self.has_patched or any(keys[0] == "status" for keys in scope.fields)
+        if self.deleting or not (may_have and kind.handlers.follows_edits):
+            return False
+        before, after = self.ledger.essence, kind.essence_of(self.body)
+        return not same(scope.project(before), scope.project(after))
 
     def show_status(self, assess: Assess) -> None:
         assert self.obj.status is not None

@@ -1,23 +1,41 @@
 """One pass over one object: finalizer, timers and daemons, change handlers, reconcilers, writes.
 
-It starts from the newest body and the stored state, so it is safe to run at any time.
+A pass starts from the newest body and the stored state, so it is safe to run at any time. What it
+does next is decided in `steps.py`, and carried out here.
 """
 
 import msgspec
 
 from trimtab.controller.background.runners import Runners
 from trimtab.controller.changes.calls import ChangeCalls
+from trimtab.controller.changes.handlers import call_handler
+from trimtab.controller.changes.items import call_items
 from trimtab.controller.changes.ledger import Ledger
 from trimtab.controller.changes.memory import ChangeMemory
-from trimtab.controller.changes.planning import blocks_deletion, unfinished_records
-from trimtab.controller.changes.run import has_edited_what_is_watched, run_change_handlers
+from trimtab.controller.changes.ordering import pick
+from trimtab.controller.changes.progress import blocks_deletion, unfinished_records, upcoming
 from trimtab.controller.changes.state_conversion import StateConversion
+from trimtab.controller.claims import claim_status, park_handlers
 from trimtab.controller.objects import ControlledObject
 from trimtab.controller.parts import Parts, PassReport
 from trimtab.controller.pass_context import PassContext
 from trimtab.controller.reconcile.reconcilers import Reconcilers
 from trimtab.controller.selection import Selection
 from trimtab.controller.status.readiness import Work
+from trimtab.controller.steps import (
+    CUT_SHORT,
+    AskLifecycle,
+    CallHandler,
+    CallItems,
+    End,
+    LastStep,
+    Reconcile,
+    Release,
+    Skip,
+    Snapshot,
+    first_agenda,
+    next_step,
+)
 from trimtab.controller.writes.checkpoint import Checkpoint
 from trimtab.controller.writes.finalizers import Finalizer
 from trimtab.controller.writes.outbox import Outbox
@@ -100,7 +118,7 @@ class Pass:
         context = PassContext(
             obj, body, ledger, checkpoint, permit, parts.sender, parts.clock, self._checked
         )
-        await self._call_handlers(context)
+        await self._take_steps(context)
         return await self._finish(context)
 
     async def send(self) -> None:
@@ -190,38 +208,97 @@ class Pass:
         has_own_steps = memory.reconcilers or obj.status or obj.deleting
         return not (ledger.records or memory.changes.resuming or has_own_steps)
 
-    async def _call_handlers(self, context: PassContext) -> None:
-        memory, self._context = self._memory, context
-        calls = self._calls = ChangeCalls(context, memory.changes, self._parts.caller)
-        self._is_before_reconcilers = memory.reconcilers is not None and not context.deleting
-        if self._may_show_status():
+    async def _take_steps(self, context: PassContext) -> None:
+        self._context = context
+        calls = self._calls = ChangeCalls(context, self._memory.changes, self._parts.caller)
+        self._is_before_reconcilers = self._memory.reconcilers is not None and not context.deleting
+        if claim_status(self._obj, self._seen):
             context.show_status(self._assess)
         try:
-            resuming = memory.changes.resuming
-            is_done = await run_change_handlers(calls, self._seen, resuming, self._rejected)
-            if context.shows_status and has_edited_what_is_watched(context):
-                # It is asked for, since the server may drop the edit, and then no event would come.
+            last = await self._give_turns(calls)
+            if context.shows_status and context.has_follow_up:
+                # The server may drop the edit, and then no event would start the next pass.
                 self._has_follow_up = True
                 self._obj.wake()
-            if is_done and await self._tend_children(context):
-                context.checkpoint.end()
+            match last:
+                case Reconcile():
+                    await self._reconcile(context)
+                case Release():
+                    await self._release(context)
+                case End(wants_another_pass=True):
+                    self._obj.wake()
         finally:
             # Even after an error, what the earlier handlers did is kept, to be written.
             await context.end_calls()
 
-    async def _tend_children(self, context: PassContext) -> bool:
-        """Whether the object may go. Deletion handlers may need the children, so those go last."""
-        if (reconcilers := self._memory.reconcilers) is None:
-            return True
-        if context.deleting:
-            if not any(blocks_deletion(it, context.ledger) for it in self._handlers.changes):
-                await reconcilers.release_children(self._seen.body)
-            return not reconcilers.has_unowned_children
+    async def _give_turns(self, calls: ChangeCalls) -> LastStep:
+        """Take the change handlers' steps, and return the step that comes after them."""
+        context, ledger, now = calls.context, calls.ledger, self._parts.clock.now
+        snapshot = self._snapshot(context)
+        agenda = first_agenda(snapshot, ledger, now())
+        if agenda.left and not context.deleting:
+            ledger.expect(upcoming(agenda.left, ledger))
+            if not ledger.upcoming.isdisjoint(self._obj.kind.item_lists):
+                # The state may be written before an item handler's turn, and needs its list's keys.
+                await self._obj.kind.load_list_keys()
+        while True:
+            if agenda.left and not await context.may_go_on():
+                agenda = CUT_SHORT
+            step = next_step(snapshot, agenda, ledger, now())
+            match step:
+                case AskLifecycle(handlers, reason):
+                    lifecycle = calls.shared.settings.execution.lifecycle
+                    assert lifecycle is not None
+                    agenda = agenda.after_picking(pick(handlers, lifecycle, calls, reason))
+                    continue
+                case CallHandler():
+                    if await call_handler(calls, step):
+                        continue
+                case CallItems(group):
+                    await call_items(calls, group)
+                case Skip(_, retry_at):
+                    calls.wake_at(retry_at)
+                case _:
+                    # An error or a cancellation skips this, since it may have cut a call short.
+                    ledger.expect(set())
+                    return step
+            ledger.end_turn(step.group.key)
+            is_outdated = len(agenda.left) > 1 and context.has_outdated_essence
+            agenda = agenda.after_turn(is_outdated=is_outdated)
+
+    def _snapshot(self, context: PassContext) -> Snapshot:
+        obj, ledger, groups = self._obj, context.ledger, self._handlers.changes
+        resuming, settings = self._memory.changes.resuming, obj.kind.settings
+        may_park = (ledger.records or resuming) and not context.deleting
+        parked = park_handlers(obj, ledger, self._seen) if may_park else ()
+        return Snapshot(
+            groups,
+            is_deleting=context.deleting,
+            is_creating=ledger.is_creating(parked),
+            resuming=resuming,
+            parked=parked,
+            rejected=self._rejected_keys() if self._rejected else (),
+            has_reconcilers=self._memory.reconcilers is not None,
+            has_lifecycle=settings.execution.lifecycle is not None,
+            deletion_from_handled=settings.diffs.deletion_from_handled,
+        )
+
+    def _rejected_keys(self) -> set[str]:
+        groups, rejected = self._handlers.changes, self._rejected
+        return {group.key for group in groups for it in group.handlers if it.model in rejected}
+
+    async def _reconcile(self, context: PassContext) -> None:
+        reconcilers = self._memory.reconcilers
+        assert reconcilers is not None
         self._has_unreconciled = not await reconcilers.run_due(context, self._rejected)
         if not reconcilers.was_cut_short:
             self._is_before_reconcilers = False
             await reconcilers.review_children(is_valid=not self._rejected)
-        return True
+
+    async def _release(self, context: PassContext) -> None:
+        if (reconcilers := self._memory.reconcilers) is not None:
+            await reconcilers.release_children(self._seen.body)
+        context.checkpoint.allow_release()
 
     async def _finish(self, context: PassContext) -> None:
         obj, calls, before = self._obj, self._calls, self._obj.raw
@@ -253,27 +330,11 @@ class Pass:
                     *(group.key, self._memory.finalizer.name),
                 )
 
-    def _may_show_status(self) -> bool:
-        """An object that no handler selects may be another operator's, so it is left alone."""
-        obj, seen, handlers = self._obj, self._seen, self._handlers
-        if obj.status is None:
-            return False
-        is_known = obj.status.work is not None
-        if handlers.claims_all or self._rejected:
-            is_claimed = True
-        elif obj.deleting and is_known:
-            is_claimed = seen.has_wanted_metadata()
-        else:
-            is_claimed = seen.is_claimed(handlers.claiming, is_known=is_known)
-        if is_claimed:
-            obj.status.claim()
-        return is_claimed or obj.status.let_go(seen.body["metadata"].get("generation", 0))
-
     async def _show_idle(self) -> None:
         """The standard status of an object for which no handler runs in this pass."""
         obj, keeper = self._obj, self._obj.status
-        if keeper and self._may_show_status() and (keeper.work or not obj.deleting):
-            generation = self._seen.body["metadata"].get("generation", 0)
+        if keeper and claim_status(obj, self._seen) and (keeper.work or not obj.deleting):
+            generation = self._seen.generation
             keeper.pass_idle(Work(generation, self._invalidity(), is_deleting=obj.deleting))
             await self._parts.sender.send(obj, Outbox())
 

@@ -22,6 +22,10 @@ class Selection:
         self.body = obj.body()
         self.essence = obj.kind.essence_of(self.body)
 
+    @property
+    def generation(self) -> int:
+        return int(self.body["metadata"].get("generation", 0))
+
     def has_wanted_metadata(self) -> bool:
         """Whether it has some handler's labels and annotations, whatever the other filters say."""
         handlers = self._obj.kind.handlers

@@ -83,6 +83,10 @@ class Ledger:
     def expect(self, upcoming: set[str]) -> None:
         self.upcoming = upcoming
 
+    def end_turn(self, key: str) -> None:
+        # A new set, since a `Beginning` may hold the present one.
+        self.upcoming = self.upcoming - {key}
+
     def excuse(self, fingerprints: list[str]) -> None:
         """Those that have stopped on this essence are not started again by those essences."""
         for key, record in self.records.items():

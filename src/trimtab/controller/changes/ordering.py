@@ -1,4 +1,4 @@
-"""The order of change handlers: as declared, unless a lifecycle function picks them."""
+"""Asks a lifecycle function of the user's which handlers to call next, as Kopf does."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -7,47 +7,46 @@ import msgspec
 from msgspec.structs import replace
 
 from trimtab.controller.changes.calls import ChangeCalls
-from trimtab.controller.changes.planning import is_due, retries_of
-from trimtab.handlers.declaring.callees import Callee, inspect_lifecycle
+from trimtab.controller.changes.progress import retries_of
+from trimtab.handlers.declaring.callees import inspect_lifecycle
 from trimtab.handlers.registry import Handler
 from trimtab.state.records import Reason
 
+Lifecycle = Callable[..., Any]
+
 
 class _HandlerState(msgspec.Struct, frozen=True):
+    """What a lifecycle function finds in its `state` argument, under a handler's id."""
+
     retries: int
     finished: bool = False
 
 
-def in_order(
-    handlers: Mapping[str, Handler],
-    lifecycle: Callable[..., Any],
-    calls: ChangeCalls,
-    reason: Reason,
-) -> Iterator[str]:
-    """The keys of those that are not due, and then of those that it picks, until it picks none."""
-    records, now = calls.ledger.records, calls.shared.clock.now()
-    left = {key: it for key, it in handlers.items() if is_due(records.get(key), calls.ledger, now)}
-    yield from [key for key in handlers if key not in left]
-    callee = inspect_lifecycle(lifecycle)
-    while left:
-        state = {
-            it.id: _HandlerState(retries_of(records.get(key)).attempts) for key, it in left.items()
-        }
-        picked = list(
-            callee.function(list(left.values()), **_arguments(callee, left, calls, reason, state))
-        )
-        keys = [key for it in picked for key, handler in left.items() if handler is it]
-        if not keys:
-            return
-        for key in keys:
-            if left.pop(key, None) is not None:
-                yield key
-
-
-def _arguments(
-    callee: Callee, left: Mapping[str, Handler], calls: ChangeCalls, reason: Reason, state: object
-) -> dict[str, Any]:
+def pick(
+    handlers: Mapping[str, Handler], lifecycle: Lifecycle, calls: ChangeCalls, reason: Reason
+) -> list[str]:
+    """The keys of the handlers that the function picks, in its order and without repeats."""
+    callee, ledger = inspect_lifecycle(lifecycle), calls.ledger
+    state = {
+        it.id: _HandlerState(retries_of(ledger.records.get(key)).attempts)
+        for key, it in handlers.items()
+    }
     if set(callee.arguments) <= {"state"} and not calls.shared.indexes:
-        return dict.fromkeys(callee.arguments, state)
-    call = calls.prepare(next(iter(left.values())), reason, calls.ledger.previous, None)
-    return replace(call, given={"state": state}).arguments(callee)
+        arguments: dict[str, Any] = dict.fromkeys(callee.arguments, state)
+    else:
+        call = calls.prepare(next(iter(handlers.values())), reason, ledger.previous, None)
+        arguments = replace(call, given={"state": state}).arguments(callee)
+    picked = callee.function(list(handlers.values()), **arguments)
+    return list({key: None for it in picked for key, each in handlers.items() if each is it})
+
+
+def in_order(
+    handlers: Mapping[str, Handler], lifecycle: Lifecycle, calls: ChangeCalls, reason: Reason
+) -> Iterator[str]:
+    """For sub-handlers: the keys of those that are not due, and then of those that it picks."""
+    left = {key: it for key, it in handlers.items() if calls.is_due(calls.ledger.records.get(key))}
+    yield from [key for key in handlers if key not in left]
+    while left and (keys := pick(left, lifecycle, calls, reason)):
+        for key in keys:
+            del left[key]
+            yield key

@@ -1,7 +1,7 @@
 """A pass's last write: its ledger as the stored state or, to end a deletion, no finalizer."""
 
 from trimtab.controller.changes.ledger import Beginning, Ledger
-from trimtab.controller.changes.planning import blocks_deletion
+from trimtab.controller.changes.progress import blocks_deletion
 from trimtab.controller.objects import ControlledObject
 from trimtab.controller.writes import finalizers
 from trimtab.controller.writes.storage import Storage
@@ -26,7 +26,7 @@ class Checkpoint:
         # Our finalizers on an object that is being deleted.
         self.held = held
         self.is_for_deletion = obj.deleting
-        self._is_over = self._is_releasing = False
+        self._is_release_allowed = self._is_releasing = False
         # The edits of handlers that an edit would start again.
         self._futile_edits: list[Edit] = []
         # The ledger from before the first call, for as long as no checkpoint is stored.
@@ -44,12 +44,12 @@ class Checkpoint:
         """What a failed handler patches is no reason to run it again, or it would never stop."""
         self._futile_edits.append(edit)
 
-    def end(self) -> None:
-        """Every handler has had its turn."""
-        self._is_over = True
+    def allow_release(self) -> None:
+        """Every deletion handler has had its turn, and no child needs the finalizer."""
+        self._is_release_allowed = True
 
     def may_release(self) -> bool:
-        if not (self.held and self._is_over):
+        if not (self.held and self._is_release_allowed):
             return False
         groups = self._obj.kind.handlers.changes
         is_blocked = any(blocks_deletion(group, self._ledger) for group in groups)

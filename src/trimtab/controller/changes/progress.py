@@ -1,72 +1,36 @@
-"""Decides what each change handler should do now. These functions are pure."""
+"""Pure questions about a change handler's progress, as its record in the ledger shows it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
-
-import msgspec
 
 from trimtab.controller.changes.ledger import Ledger
 from trimtab.handlers.handler_set import HandlerGroup
-from trimtab.handlers.registry import Handler, Role
+from trimtab.handlers.registry import Role
 from trimtab.handlers.retries import NO_RETRIES, Retries
 from trimtab.state.records import Progress, Reason, Record, distinct
 from trimtab.values.json import same
 
 
-class Situation(msgspec.Struct, frozen=True):
-    deleting: bool
-    creating: bool
-    # The keys of the resume handlers that have yet to succeed in this process.
-    resuming: Collection[str]
-
-
-def candidates(
-    group: HandlerGroup, ledger: Ledger, situation: Situation
-) -> tuple[Reason, list[Handler]] | None:
-    """Why the slot might run, and which of its declarations could. None leaves it as it is."""
-    record = ledger.records.get(group.key)
-    roles = {Role.RESUME} if group.key in situation.resuming else set()
-    if situation.deleting:
-        if record and record.reason is Reason.DELETE and record.progress is Progress.DONE:
-            return None
-        handlers = [
-            it
-            for it in group.handlers
-            if it.role in (Role.DELETE, Role.FIELD) or (it.role in roles and it.deleted)
-        ]
-        return (Reason.DELETE, handlers) if handlers else None
-    if record is None and not roles:
-        return None
-    if record is not None and record.baseline is None:
-        reason, roles = Reason.CREATE, {Role.CREATE, Role.FIELD}
-    elif situation.creating and Reason.CREATE not in group.reasons:
-        # Updates wait for the creation, and keep their baselines meanwhile.
-        return None
-    else:
-        is_changed = not same(ledger.baseline(group), ledger.essence)
-        reason = Reason.UPDATE if is_changed or not roles else Reason.RESUME
-        roles |= {Role.UPDATE, Role.FIELD}
-    return reason, [it for it in group.handlers if it.role in roles]
-
-
 def further_call(begun: tuple[Any, ...], old: Any, new: Any) -> tuple[Any, tuple[Any, ...]] | None:
-    """After a call from `old` to `new`: the next `old`, and what then still counts as begun.
+    """After a call from `old` to `new`: the next call's `old`, and what still counts as begun.
 
-    A handler that goes by the diff has not put right what a call that was cut short left behind,
-    unless that call was to `old` or `new` too. None if there is no such call.
+    Say that a call from 1 to 2 was cut short, and the object is at 3 by now. A handler that goes
+    by the diff from 1 to 3 does not remove what it had made for 2, so it is also called from 2 to
+    3. The answer is None if no further call is needed.
     """
     others = [it for it in begun if not (it is None or same(it, old) or same(it, new))]
     return (others[0], distinct([*others[1:], new])) if others else None
 
 
 def is_due(record: Record | None, ledger: Ledger, now: float) -> bool:
+    """False while the handler waits for a retry, or has failed and waits for an edit."""
     if record is None or record.progress is Progress.WAITING or ledger.is_edited_since(record):
         return True
     return record.progress is Progress.RETRYING and (record.retry_at or 0) <= now
 
 
 def retries_of(record: Record | None) -> Retries:
-    """A run after a permanent failure counts afresh."""
+    """The failed attempts so far. After a permanent failure, they are counted afresh."""
     if record is None or record.progress is not Progress.RETRYING:
         return NO_RETRIES
     return Retries(record.attempts, record.started or 0.0)
@@ -86,7 +50,7 @@ def upcoming(groups: Iterable[HandlerGroup], ledger: Ledger) -> set[str]:
 def unfinished_records(
     groups: Iterable[HandlerGroup], ledger: Ledger, *, deleting: bool
 ) -> dict[str, Record]:
-    """During a deletion, only those of the deletion handlers count."""
+    """The records of all unfinished work. During a deletion, only deletion handlers count."""
     records = {k: it for k, it in ledger.live_records().items() if it.progress is not Progress.DONE}
     if not deleting:
         return records
@@ -95,7 +59,7 @@ def unfinished_records(
 
 
 def blocks_deletion(group: HandlerGroup, ledger: Ledger) -> bool:
-    """A field handler gets its chance during a deletion, but never holds the object."""
+    """Whether the finalizer must stay for it. A field handler runs too, but never blocks."""
     record = ledger.records.get(group.key)
     return (
         Role.DELETE in group.roles
