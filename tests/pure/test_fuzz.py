@@ -19,9 +19,9 @@ from support.damage import ODD, as_text, attempt, damaged, fuzz, mutated, scratc
 from support.strategies import values
 from support.versions import versions
 
-from trimtab.cache.store import is_later
 from trimtab.client import wire
 from trimtab.client.errors import from_reply, retry_after
+from trimtab.client.wire import is_later
 from trimtab.compat.kopf_format import KopfFormat
 from trimtab.compat.storages import StatusDiffBaseStorage, StatusProgressStorage
 from trimtab.conversion import Converter

@@ -43,8 +43,7 @@ class KindInformers:
         self._caught_up: dict[Informer, dict[int, LeaseHold]] = {}
         for namespace in namespaces.watched(is_namespaced=resource.namespaced):
             caught_up = dict(assignments.lease_holds)
-            store = Store(functools.partial(self._admit, caught_up))
-            store.follows_strays = not labels
+            store = Store(functools.partial(self._admit, caught_up), follows_strays=not labels)
             collection = Collection(transport, resource, namespace, selector, fields, shards)
             self.stores.append(store)
             self._caught_up[Informer(collection, store, self._may_have_changed)] = caught_up
@@ -61,8 +60,7 @@ class KindInformers:
     async def fill_indexes(self) -> None:
         """A watch that can't list is waited for, since handlers would trust an empty index."""
         for informer in self.informers if self.kind.handlers.indexes else ():
-            while not (informer.has_listed or informer.is_missing):
-                await asyncio.sleep(0.05)
+            await informer.wait_for_list()
             for worker in list(self.objects()):
                 await worker.fill_indexes()
 

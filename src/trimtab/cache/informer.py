@@ -1,43 +1,29 @@
 """Keeps a store true to the cluster, for one resource in one namespace or in all.
 
-It lists, then watches from the list's version, and never gives up:
-
-    the watch ends or goes silent   watch again from the last version seen
-    the watch is closed             the same, once it is clear that history was not rewound
-    each watch is closed at once    back off, list before each watch, and soon say so in `problem`
-    410, or history was rewound     list again; what the list lacks was deleted meanwhile
-    404                             the CRD may be gone: ask for discovery, and list again
-    any other error                 say so in `problem`, back off, and go on where we were
+A `Watcher` lists and watches. The informer puts what that brings into the store, removes what a
+later list lacks, and never gives up: after an error it says so in `problem`, and carries on.
 """
 
 import asyncio
 import contextlib
 import logging
-import random
 import time
 from collections.abc import Callable
 from typing import Any, Final
 
 from msgspec.structs import replace
 
-from trimtab.cache.store import Store, is_later
-from trimtab.client.collection import Collection, RawEvent, reread
-from trimtab.client.errors import (
-    ForbiddenError,
-    GoneError,
-    NotFoundError,
-    ReplyTooLargeError,
-    TooManyRequestsError,
-    retry_after,
-)
-from trimtab.client.reopening import PROVEN_AFTER, Reopening
-from trimtab.client.wire import GarbledError, parse_header
+from trimtab.cache.store import Store
+from trimtab.client.collection import Collection, Listing, reread
+from trimtab.client.errors import ForbiddenError, GoneError, NotFoundError, TooManyRequestsError
+from trimtab.client.watcher import PROVEN_AFTER, Changes, State, Watcher
+from trimtab.client.wire import is_later, parse_header
 from trimtab.errors import TrimtabError
-from trimtab.values.backoff import growing_delay
 
 _LONGEST_BACKOFF: Final = 10.0
 _REPEAT_PROBLEM: Final = 300.0
-_LAG_LOOKS: Final = 25
+# How long a watch may take to bring what a list has shown, before it is started over.
+_MOST_LAG: Final = 0.5
 
 logger = logging.getLogger("trimtab.watch")
 
@@ -50,36 +36,73 @@ class _FutileError(TrimtabError):
         )
 
 
+class _StrayError(Exception):
+    """An object that seemed deleted is still there, and has only lost the labels we select."""
+
+
 class Informer:
     def __init__(
         self, collection: Collection, store: Store[Any], kind_may_have_changed: Callable[[], None]
     ) -> None:
         self.store = store
         self.problem: str | None = "not started yet"
+        self.has_listed = False
         # Whether its last attempt got a 404.
         self.is_missing = False
+        # Set once a watch has opened, or `problem` says why none can.
         self.tried = asyncio.Event()
-        self._collection = collection
-        self._kind_may_have_changed = kind_may_have_changed
-        self._version: str | None = None
-        self.has_listed = False
-        self._failures = 0
-        self._reopening = Reopening()
-        self._reported: tuple[type, float] | None = None
-        # When the server last said anything on it.
+        # When the server last sent anything on the watch.
         self.heard = time.monotonic()
-        self._attempt: asyncio.Timeout | None = None
+        self._watcher = Watcher(
+            collection, longest_backoff=_LONGEST_BACKOFF, first_list_retries=1, checks_history=True
+        )
+        self._kind_may_have_changed = kind_may_have_changed
+        # Set after each step and each failure, for those who wait for some progress.
+        self._progress = asyncio.Event()
+        # Making this expire interrupts the present list or watch.
+        self._interruption: asyncio.Timeout | None = None
         # When the last whole list was asked for, and the time before which none will do.
         self._listed_at = self._lists_after = 0.0
-        self._failed_at = 0.0
+        self._failing_since = 0.0
+        # The type of the error that was last logged, and when.
+        self._reported: tuple[type, float] | None = None
+
+    def __str__(self) -> str:
+        name, namespace = self.place
+        return f"{name} in {namespace}" if namespace else name
 
     @property
     def place(self) -> tuple[str, str]:
-        return self._collection.resource.name, self._collection.namespace or ""
+        collection = self._watcher.collection
+        return collection.resource.name, collection.namespace or ""
 
     def is_down_for(self, seconds: float) -> bool:
-        is_lasting = not self.has_listed or time.monotonic() > self._failed_at + seconds
+        is_lasting = not self.has_listed or time.monotonic() > self._failing_since + seconds
         return self._reported is not None and is_lasting
+
+    async def run(self) -> None:
+        watcher = self._watcher
+        while True:
+            if self._listed_at < self._lists_after:
+                watcher.start_over(watcher.collection)
+            try:
+                await self._follow_until_interrupted()
+            except _StrayError:
+                # Its later edits must still be seen, so labels are now matched on our side.
+                logger.debug("An object has left the selector of %s; watching without it.", self)
+                watcher.start_over(replace(watcher.collection, labels=None))
+                self._kind_may_have_changed()
+            except GoneError as error:
+                logger.debug("The watch of %s has expired; listing again.", self)
+                watcher.failed(error)
+            except Exception as error:
+                watcher.failed(error)
+                self._report(error)
+            self._progress.set()
+
+    async def wait_for_list(self) -> None:
+        """Returns once the store holds a whole list, or the resource has turned out to be gone."""
+        await self._until(lambda: self.has_listed or self.is_missing)
 
     async def catch_up(self) -> None:
         """Returns once the store has all that anyone had written before the call.
@@ -88,129 +111,103 @@ class Informer:
         is started over, since that would cost event handlers some events.
         """
         began = time.monotonic()
-        with contextlib.suppress(TrimtabError):
-            if self.has_listed and await self._reaches_list():
+        if self.has_listed:
+            with contextlib.suppress(TrimtabError, TimeoutError):
+                await self._reach_list()
                 return
-        self._lists_after = began
-        if self._attempt is not None and not self._attempt.expired():
-            self._attempt.reschedule(0)
-        while self._listed_at < began:
-            await asyncio.sleep(0.02)
+        self._lists_after = max(self._lists_after, began)
+        if self._interruption is not None and not self._interruption.expired():
+            self._interruption.reschedule(0)
+        await self._until(lambda: self._listed_at >= began)
 
-    async def _reaches_list(self) -> bool:
-        lost, newest = set(self.store.entries), "0"
-        async for page in self._collection.pages(max_retries=1):
-            for header in map(parse_header, map(bytes, page.items or ())):
-                lost.discard(header.uid)
-                if is_later(header.resource_version, newest):
-                    newest = header.resource_version
-        for _ in range(_LAG_LOOKS):
-            is_there = self._version is not None and not is_later(newest, self._version)
-            if is_there and lost.isdisjoint(self.store.entries):
-                return True
-            await asyncio.sleep(0.02)
-        return False
+    async def _reach_list(self) -> None:
+        """Raises TimeoutError unless the watch soon gets as far as a fresh list."""
+        watcher, deleted, newest = self._watcher, set(self.store.entries), "0"
+        async for raw in Listing(watcher.collection, max_retries=1):
+            header = parse_header(raw)
+            deleted.discard(header.uid)
+            if is_later(header.resource_version, newest):
+                newest = header.resource_version
 
-    def __str__(self) -> str:
-        namespace = self._collection.namespace
-        return self._collection.resource.name + (f" in {namespace}" if namespace else "")
+        def is_there() -> bool:
+            is_behind = watcher.state is State.UNLISTED or is_later(newest, watcher.version)
+            return not is_behind and deleted.isdisjoint(self.store.entries)
 
-    async def run(self) -> None:
-        while True:
-            delay = self._collection.transport.settings.watching.reconnect_backoff
-            try:
-                await self._run_once()
-                self._failures, delay = 0, max(delay, self._reopening.delay)
-                if self._reopening.is_lastingly_futile:
-                    self._fail(_FutileError())
-                # The server ends a CRD's watches when the CRD is edited.
-                self._kind_may_have_changed()
-            except GoneError:
-                logger.debug("The watch of %s has expired; listing again.", self)
-                self._version = None
-                self._failures += 1
-                delay = max(delay, growing_delay(self._failures, 0.05, _LONGEST_BACKOFF))
-            except Exception as error:
-                delay = max(delay, self._fail(error))
-            await asyncio.sleep(delay * random.uniform(1, 1.2))
+        async with asyncio.timeout(_MOST_LAG):
+            await self._until(is_there)
 
-    async def _run_once(self) -> None:
-        if self._listed_at < self._lists_after or self._reopening.is_futile:
-            self._version = None
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._progress.clear()
+            await self._progress.wait()
+
+    async def _follow_until_interrupted(self) -> None:
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None) as self._attempt:
-                    await self._list_and_watch()
+            async with asyncio.timeout(None) as self._interruption:
+                await self._follow()
+        except TimeoutError:
+            self._kind_may_have_changed()
         finally:
-            self._attempt = None
+            self._interruption = None
 
-    async def _list_and_watch(self) -> None:
-        if self._version is not None and (self.problem or self._reopening.was_closed):
-            # After a restore from backup, a watch from our version would stay silent for good.
-            latest = await self._collection.latest_version()
-            if latest.isdecimal() and is_later(self._version, latest):
-                self._version = None
-        if self._version is None:
-            await self._list()
-        if self._version is not None:
-            await self._watch(self._version)
+    async def _follow(self) -> None:
+        watcher, store = self._watcher, self.store
+        with contextlib.ExitStack() as until_watch_ends:
+            async with contextlib.aclosing(watcher.steps()) as steps:
+                async for step in steps:
+                    if isinstance(step, Changes):
+                        self.heard = time.monotonic()
+                        if self.problem:
+                            self._recover_if_proven(until_watch_ends)
+                        for kind, header, raw in step.events:
+                            if kind == "DELETED":
+                                await self._remove(header.uid, raw)
+                            else:
+                                store.put(header, raw)
+                    elif isinstance(step, Listing):
+                        await self._take_list(step)
+                    else:
+                        until_watch_ends.close()
+                        self._watch_ended()
+                    self._progress.set()
 
-    async def _list(self) -> None:
+    async def _take_list(self, listing: Listing) -> None:
         self.store.begin_list()
-        known, listed, version, asked = set(self.store.entries), set(), "", time.monotonic()
-        async for page in self._collection.pages(max_retries=None if self.has_listed else 1):
-            version = page.metadata.version
-            for item in page.items or ():
-                header = parse_header(raw := bytes(item))
-                listed.add(header.uid)
-                self.store.put(header, raw, initial=not self.has_listed)
+        known, listed, asked = set(self.store.entries), set(), time.monotonic()
+        async for raw in listing:
+            header = parse_header(raw)
+            listed.add(header.uid)
+            self.store.put(header, raw, initial=not self.has_listed)
         self.has_listed = True
         for uid in known - listed:
-            if not await self._remove(uid, None):
-                return
-        self._version, self._listed_at = version, asked
-        self.store.end_list(version, listed)
+            await self._remove(uid, None)
+        self._listed_at = asked
+        self.store.end_list(listing.version, listed)
 
-    async def _watch(self, since: str) -> None:
-        reopening = self._reopening
-        with contextlib.ExitStack() as stack:
-            async with contextlib.aclosing(reopening.watch(self._collection, since)) as batches:
-                async for events in batches:
-                    self.heard = time.monotonic()
-                    if reopening.is_lastingly_futile:  # To open is not enough then.
-                        loop = asyncio.get_running_loop()
-                        stack.callback(loop.call_later(PROVEN_AFTER, self._recover).cancel)
-                    elif self.problem:
-                        self._recover()
-                    if not await self._apply(events):
-                        return
-
-    async def _apply(self, events: list[RawEvent]) -> bool:
-        """False if the watch must be started over."""
-        for kind, header, raw in events:
-            if kind == "DELETED":
-                if not await self._remove(header.uid, raw):
-                    return False
-            elif kind != "BOOKMARK":
-                self.store.put(header, raw)
-            self._version, self._failures = header.resource_version, 0
-        return True
-
-    async def _remove(self, uid: str, raw: bytes | None) -> bool:
-        """False if the object is still there, and has only lost the labels that we select."""
-        collection, entry = self._collection, self.store.entries.get(uid)
+    async def _remove(self, uid: str, raw: bytes | None) -> None:
+        collection, entry = self._watcher.collection, self.store.entries.get(uid)
         if (
             entry
             and collection.labels
             and self.store.follows_strays
             and await reread(collection.transport, collection.resource, entry.header)
         ):
-            # Its later edits must still be seen, to be skipped. So labels are matched here now.
-            logger.debug("An object has left the selector of %s; watching without it.", self)
-            self._collection, self._version = replace(collection, labels=None), None
-            return False
+            raise _StrayError
         self.store.remove(uid, raw)
-        return True
+
+    def _watch_ended(self) -> None:
+        if self._watcher.is_lastingly_futile:
+            self._report(_FutileError())
+        # The server ends a CRD's watches when the CRD is edited.
+        self._kind_may_have_changed()
+
+    def _recover_if_proven(self, until_watch_ends: contextlib.ExitStack) -> None:
+        """A watch has opened. After many that were closed at once, it must also stay open."""
+        if self._watcher.is_lastingly_futile:
+            timer = asyncio.get_running_loop().call_later(PROVEN_AFTER, self._recover)
+            until_watch_ends.callback(timer.cancel)
+        else:
+            self._recover()
 
     def _recover(self) -> None:
         if self._reported:
@@ -218,28 +215,27 @@ class Informer:
         self.problem, self._reported, self.is_missing = None, None, False
         self.tried.set()
 
-    def _fail(self, error: Exception) -> float:
-        self._failures += 1
-        self._failed_at = self._failed_at if self.problem else time.monotonic()
+    def _report(self, error: Exception) -> None:
+        now = time.monotonic()
+        if not self.problem:
+            self._failing_since = now
         self.problem = str(error) or type(error).__name__
+        is_denied_everywhere = (
+            isinstance(error, ForbiddenError) and "cluster scope" in error.message
+        )
+        if is_denied_everywhere and self._watcher.collection.resource.namespaced:
+            self.problem += " Or serve one namespace, with -n."
         self.is_missing = isinstance(error, NotFoundError)
-        if isinstance(error, ForbiddenError) and "cluster scope" in error.message:
-            if self._collection.resource.namespaced:
-                self.problem += " Or serve one namespace, with -n."
-        elif isinstance(error, GarbledError | ReplyTooLargeError):
-            self._version = None  # Watching again might bring the same line.
-        elif isinstance(error, NotFoundError):
-            self._version = None
+        if self.is_missing:
             self._kind_may_have_changed()
-        # A CRD that is new or on its way out answers like this for a moment.
-        passing = isinstance(error, TooManyRequestsError | NotFoundError) and self._failures < 4
+        # A CRD that is new or on its way out answers with these errors for a moment.
+        if isinstance(error, TooManyRequestsError | NotFoundError) and self._watcher.failures < 4:
+            return
         kind, when = self._reported or (None, 0)
-        if not passing and (kind is not type(error) or time.monotonic() > when + _REPEAT_PROBLEM):
-            self._reported = (type(error), time.monotonic())
+        if kind is not type(error) or now > when + _REPEAT_PROBLEM:
+            self._reported = (type(error), now)
             surprise = None if isinstance(error, TrimtabError) else error
             logger.error(
                 "Can't watch %s; will keep trying. %s", self, self.problem, exc_info=surprise
             )
-        if not passing:
-            self.tried.set()
-        return max(growing_delay(self._failures, 0.25, _LONGEST_BACKOFF), retry_after(error))
+        self.tried.set()

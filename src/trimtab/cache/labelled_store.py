@@ -3,24 +3,22 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from trimtab.cache.store import Entry, Store, is_later
-from trimtab.client.wire import Header, parse_header
+from trimtab.cache.store import Entry, Store
+from trimtab.client.wire import Header, is_later, parse_header
 
 _E = TypeVar("_E", bound=Entry)
 
 
 class LabelledStore(Store[_E]):
-    """Here, to lose the label is to be gone."""
-
-    follows_strays = False
+    """An object that loses the selected label counts as deleted."""
 
     def __init__(self, admit: Callable[[Header, bytes], _E | None]) -> None:
-        super().__init__(admit)
-        # The watch has told of all up to this version.
+        super().__init__(admit, follows_strays=False)
+        # The watch has reported every deletion up to this version.
         self._seen: str | None = None
 
     def take(self, header: Header, raw: bytes) -> _E | None:
-        """From the reply to a write or a read. None if the watch has told of its end already."""
+        """Store the reply to a write or read. None if the watch has reported its deletion."""
         if (entry := self.entries.get(header.uid)) is not None:
             entry.overlay(header, raw)
             return entry

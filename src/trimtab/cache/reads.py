@@ -1,22 +1,18 @@
 """Reads: one of the three seams through which a controller reaches the outside."""
 
 from collections.abc import Callable
-from typing import Any, Final, Protocol
+from typing import Any, Protocol
 
 from trimtab.cache.informer import Informer
 from trimtab.cache.store import Store
 from trimtab.client.api_server import ApiServer
-from trimtab.client.collection import Collection, reread
-from trimtab.client.http.requests import Request
+from trimtab.client.collection import Collection, Listing, reread
+from trimtab.client.http.requests import METADATA_LIST
 from trimtab.client.schemas import read_list_keys, read_schema
-from trimtab.client.wire import Header, parse_page
+from trimtab.client.wire import Header
 from trimtab.kube.resources import Resource, Selector
 from trimtab.values.json import Json
 from trimtab.values.list_keys import ListKeys
-
-_METADATA_ONLY: Final = (
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-)
 
 
 class Reads(Protocol):
@@ -79,21 +75,14 @@ class ServerReads:
         labels: str | None = None,
         fields: str | None = None,
     ) -> tuple[bytes, ...]:
-        pages = Collection(self._transport, resource, namespace, labels, fields).pages()
-        return tuple([bytes(raw) async for page in pages for raw in page.items or ()])
+        collection = Collection(self._transport, resource, namespace, labels, fields)
+        return tuple([raw async for raw in Listing(collection)])
 
     async def list_metadata(
         self, resource: Resource, namespace: str | None, is_wanted: Callable[[bytes], bool]
     ) -> tuple[bytes, ...]:
-        found: tuple[bytes, ...] = ()
-        token = None
-        while True:
-            params = {"limit": self._transport.settings.watching.chunk_size, "continue": token}
-            request = Request("GET", resource.path(namespace), params, accept=_METADATA_ONLY)
-            page = parse_page((await self._transport.send(request)).data)
-            found += tuple(filter(is_wanted, map(bytes, page.items or ())))
-            if not (token := page.metadata.token):
-                return found
+        collection = Collection(self._transport, resource, namespace, accept=METADATA_LIST)
+        return tuple([raw async for raw in Listing(collection) if is_wanted(raw)])
 
     def informer(
         self,

@@ -7,7 +7,7 @@ events that it still brings are passed on but not stored, so a reader never goes
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from trimtab.client.wire import Header
+from trimtab.client.wire import Header, is_later
 
 
 class Entry:
@@ -37,21 +37,16 @@ class Entry:
         """Called for every event. It is None in the first list, as for raw event handlers."""
 
 
-def is_later(version: str, than: str) -> bool:
-    """Versions are rising numbers. Where an extension server's are not, arrival decides."""
-    if version.isdecimal() and than.isdecimal():
-        return int(version) > int(than)
-    return version != than
-
-
 _E = TypeVar("_E", bound=Entry)
 
 
 class Store(Generic[_E]):
-    # Whether an object that loses a selected label must still be watched.
-    follows_strays = True
-
-    def __init__(self, admit: Callable[[Header, bytes], _E | None]) -> None:
+    def __init__(
+        self, admit: Callable[[Header, bytes], _E | None], *, follows_strays: bool = True
+    ) -> None:
+        """`admit` makes a new object's entry, or returns None to leave the object out."""
+        # Whether an object that loses a selected label must still be watched.
+        self.follows_strays = follows_strays
         self._admit = admit
         self.entries: dict[str, _E] = {}
 
@@ -61,7 +56,7 @@ class Store(Generic[_E]):
             entry.ahead = False
 
     def end_list(self, version: str, listed: set[str]) -> None:
-        """Called with the UIDs that it held."""
+        """Called after a whole list, with its version and the UIDs that were in it."""
 
     def put(self, header: Header, raw: bytes, *, initial: bool = False) -> None:
         entry, version = self.entries.get(header.uid), header.resource_version

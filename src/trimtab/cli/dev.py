@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from trimtab.cache.store import is_later
 from trimtab.cli.dev_child import Child, Event
 from trimtab.cli.dev_files import watching_folders
 from trimtab.cli.dev_protocol import Launch, Loaded, Row, Served
@@ -20,6 +19,7 @@ from trimtab.cli.dev_screen import Screen
 from trimtab.cli.loading import Program
 from trimtab.client.errors import APIError, UnknownResourceError
 from trimtab.client.manifest_files import SUFFIXES
+from trimtab.client.wire import is_later
 from trimtab.errors import TrimtabError
 from trimtab.testing.cluster import Cluster, read_manifests
 from trimtab.testing.control_plane import ControlPlane, spare_url

@@ -64,7 +64,7 @@ def _note(given: dict[str, Any], own: dict[str, Any] | None, verb: str) -> None:
         count, peers = 0, {given["id"] or peering.own_id(is_manual=True): own}
         async with contextlib.aclosing(server_of(given)) as server:
             for collection in await peering.collections(server, name, namespaces):
-                for body in (await list_all(collection))[0]:
+                for body in await list_all(collection):
                     if body["metadata"].get("namespace", "") in namespaces:
                         await peering.note(server, collection.resource, body, peers)
                         count += 1

@@ -172,7 +172,7 @@ class Client:
         `labels=` and `fields=` select, as a mapping or in kubectl's syntax. Only one namespace is
         listed, unless `all_namespaces=True`; giving that with `namespace=` is a ValueError.
         """
-        bodies, _ = await list_all(await self._collection(resource, **selection))
+        bodies = await list_all(await self._collection(resource, **selection))
         return [as_class(resource, body) for body in bodies]
 
     @overload

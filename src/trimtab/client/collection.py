@@ -1,12 +1,12 @@
 """Lists and watches a set of objects, and hands them on as bytes."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 import msgspec
 
 from trimtab.client.errors import ReplyTooLargeError, from_reply
-from trimtab.client.http.requests import Request
+from trimtab.client.http.requests import JSON, Request
 from trimtab.client.http.transport import Transport
 from trimtab.client.wire import GarbledError, Header, Page, parse_event, parse_header, parse_page
 from trimtab.kube.labels import field_selector
@@ -22,17 +22,17 @@ class Collection(msgspec.Struct, frozen=True):
     labels: str | None = None
     fields: str | None = None
     shards: str | None = None
+    accept: str = JSON
 
     def _request(self, max_retries: int | None, **params: object) -> Request:
         params |= {"labelSelector": self.labels or None, "fieldSelector": self.fields or None}
         params["shardSelector"] = self.shards
-        return Request("GET", self.resource.path(self.namespace), params, max_retries=max_retries)
+        path = self.resource.path(self.namespace)
+        return Request("GET", path, params, accept=self.accept, max_retries=max_retries)
 
-    async def pages(
-        self, size: int | None = None, max_retries: int | None = None
-    ) -> AsyncGenerator[Page, None]:
+    async def pages(self, max_retries: int | None = None) -> AsyncGenerator[Page, None]:
         """Raises GoneError if the snapshot expires on the way; start over then."""
-        size = size or self.transport.settings.watching.chunk_size
+        size = self.transport.settings.watching.chunk_size
         token, earlier_tokens = None, set[str | None]()
         while True:
             request = self._request(max_retries, limit=size, **{"continue": token})
@@ -81,14 +81,27 @@ class Collection(msgspec.Struct, frozen=True):
                 yield events
 
 
+class Listing:
+    """One list of a collection. Iterating it requests the pages, and yields each object."""
+
+    def __init__(self, collection: Collection, *, max_retries: int | None = None) -> None:
+        self._collection, self._max_retries = collection, max_retries
+        # The version to watch from, once the last object has been read.
+        self.version = ""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for page in self._collection.pages(self._max_retries):
+            self.version = page.metadata.version
+            for item in page.items or ():
+                yield bytes(item)
+
+
 async def reread(transport: Transport, resource: Resource, header: Header) -> bytes | None:
     """That very object as it is now, or None if it is gone.
 
     It is listed by name, because an operator's role need not include `get`.
     """
     by_name = field_selector({"metadata.name": header.name})
-    async for page in Collection(transport, resource, header.namespace, fields=by_name).pages():
-        for item in page.items or ():
-            if parse_header(raw := bytes(item)).uid == header.uid:
-                return raw
-    return None
+    listing = Listing(Collection(transport, resource, header.namespace, fields=by_name))
+    found = [raw async for raw in listing if parse_header(raw).uid == header.uid]
+    return found[0] if found else None

@@ -1,22 +1,20 @@
 """Lists a collection and then follows it, as bodies, for callers that have no store."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
 from typing import Any, Final, Generic, Literal, TypedDict, TypeVar
 
-from trimtab.client.collection import Collection
+from trimtab.client.collection import Collection, Listing, RawEvent
 from trimtab.client.errors import (
     GoneError,
     ReplyTooLargeError,
     ServerError,
     TooManyRequestsError,
     UnreachableError,
-    retry_after,
 )
-from trimtab.client.reopening import Reopening
-from trimtab.client.wire import GarbledError, parse_body, parse_header
-from trimtab.values.backoff import growing_delay
+from trimtab.client.watcher import Changes, State, Watcher
+from trimtab.client.wire import parse_body, parse_header
+from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
 
 _T = TypeVar("_T")
@@ -38,75 +36,71 @@ class TypedWatchEvent(TypedDict, Generic[_T]):
     object: _T
 
 
-async def list_all(collection: Collection) -> tuple[list[Json], str]:
-    return await _list(collection, lambda raw: parse_body(raw, collection.resource))
+async def list_all(collection: Collection) -> list[Json]:
+    """If the list's snapshot expires between two pages, it starts over."""
 
+    async def list_once() -> list[Json]:
+        return [parse_body(raw, collection.resource) async for raw in Listing(collection)]
 
-async def _list(collection: Collection, read: Callable[[bytes], _T]) -> tuple[list[_T], str]:
-    attempts = 0
-    while True:
-        items, version = [], ""
-        try:
-            async for page in collection.pages():
-                version = page.metadata.version
-                items += [read(bytes(raw)) for raw in page.items or ()]
-        except GoneError:
-            attempts += 1
-            if attempts == _LIST_ATTEMPTS:
-                raise
-        else:
-            return items, version
+    for _ in range(_LIST_ATTEMPTS - 1):
+        with suppress(GoneError):
+            return await list_once()
+    return await list_once()
 
 
 async def follow(collection: Collection) -> AsyncGenerator[list[WatchEvent], None]:
-    """Events in batches. The first is the whole list, even if that is empty."""
-    known: dict[str, bytes] = {}
-    version, failures, expiries, reopening = None, 0, 0, Reopening()
+    """Events in batches. The first is the whole list, even if that is empty.
+
+    Unlike an informer, it gives up: at once on a refusal, and on other errors after a few.
+    """
+    watcher = Watcher(collection, longest_backoff=_LONGEST_BACKOFF)
+    known, expired_lists = _KnownObjects(collection.resource), 0
     while True:
-        if version is None or reopening.is_futile:
-            before = known
-            raws, version = await _list(collection, bytes)
-            known = {parse_header(raw).uid: raw for raw in raws}
-            yield _differences(before, known, collection)
-            del raws, before  # Or they would keep old versions for as long as the watch lasts.
         try:
-            async with aclosing(reopening.watch(collection, version)) as batches:
-                async for events in batches:
-                    batch: list[Any] = []
-                    for kind, header, raw in events:
-                        version, failures, expiries = header.resource_version, 0, 0
-                        if kind == "BOOKMARK":
-                            continue
-                        known[header.uid] = raw
-                        if kind == "DELETED":
-                            del known[header.uid]
-                        batch.append({"type": kind, "object": parse_body(raw, collection.resource)})
-                    if batch:
+            async with aclosing(watcher.steps()) as steps:
+                async for step in steps:
+                    if isinstance(step, Listing):
+                        yield await known.replace(step)
+                        expired_lists = 0
+                    elif isinstance(step, Changes) and (batch := known.update(step.events)):
                         yield batch
-            failures, expiries, delay = 0, 0, reopening.delay
-        except GoneError:
-            version, expiries = None, expiries + 1
-            delay = growing_delay(expiries, 0.05, _LONGEST_BACKOFF)
-        except (TooManyRequestsError, ServerError, UnreachableError) as error:
-            failures += 1
-            if failures == _WATCH_ATTEMPTS or isinstance(error, ReplyTooLargeError):
+        except (GoneError, TooManyRequestsError, ServerError, UnreachableError) as error:
+            if watcher.state is State.UNLISTED:  # The transport has retried the list's requests.
+                expired_lists += 1
+                if not isinstance(error, GoneError) or expired_lists == _LIST_ATTEMPTS:
+                    raise
+            watcher.failed(error)
+            if watcher.failures == _WATCH_ATTEMPTS or isinstance(error, ReplyTooLargeError):
                 raise
-            if isinstance(error, GarbledError):  # Watching again might bring the same line.
-                version = None
-            delay = max(growing_delay(failures, 0.25, _LONGEST_BACKOFF), retry_after(error))
-        await asyncio.sleep(max(delay, collection.transport.settings.watching.reconnect_backoff))
 
 
-def _differences(
-    before: dict[str, bytes], after: dict[str, bytes], collection: Collection
-) -> list[WatchEvent]:
-    def event(kind: Any, raw: bytes) -> WatchEvent:
-        return {"type": kind, "object": parse_body(raw, collection.resource)}
+class _KnownObjects:
+    """What the caller has been told of, so that a later list can be turned into events."""
 
-    events = [event("DELETED", before[uid]) for uid in before.keys() - after.keys()]
-    for uid, raw in after.items():
-        if uid not in before:
-            events.append(event("ADDED", raw))
-        elif parse_header(before[uid]).resource_version != parse_header(raw).resource_version:
-            events.append(event("MODIFIED", raw))
-    return events
+    def __init__(self, resource: Resource) -> None:
+        self._resource = resource
+        self._by_uid: dict[str, bytes] = {}
+
+    async def replace(self, listing: Listing) -> list[WatchEvent]:
+        after = {parse_header(raw).uid: raw async for raw in listing}
+        before, self._by_uid = self._by_uid, after
+        events = [self._event("DELETED", before[uid]) for uid in before.keys() - after.keys()]
+        for uid, raw in after.items():
+            if uid not in before:
+                events.append(self._event("ADDED", raw))
+            elif parse_header(before[uid]).resource_version != parse_header(raw).resource_version:
+                events.append(self._event("MODIFIED", raw))
+        return events
+
+    def update(self, changes: Iterable[RawEvent]) -> list[WatchEvent]:
+        events = []
+        for kind, header, raw in changes:
+            if kind == "DELETED":
+                self._by_uid.pop(header.uid, None)
+            else:
+                self._by_uid[header.uid] = raw
+            events.append(self._event(kind, raw))
+        return events
+
+    def _event(self, kind: Any, raw: bytes) -> WatchEvent:
+        return {"type": kind, "object": parse_body(raw, self._resource)}

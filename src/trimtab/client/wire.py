@@ -85,6 +85,13 @@ def _uid_by_name(header: Header) -> str:
     return f"{header.namespace or ''}/{header.name}"
 
 
+def is_later(version: str, than: str) -> bool:
+    """Versions are rising numbers. Where an extension server's are not, arrival decides."""
+    if version.isdecimal() and than.isdecimal():
+        return int(version) > int(than)
+    return version != than
+
+
 def parse_event(line: bytes) -> tuple[str, bytes]:
     event = _tolerant(_decode_event, line)
     return event.type, bytes(event.object)
@@ -103,12 +110,10 @@ def parse_body(raw: bytes, resource: Resource) -> Json:
         raise GarbledError(error) from None
     if not isinstance(body, dict):
         raise GarbledError("it is not an object")
-    # The items of a built-in kind's list lack these.
-    return (
-        body
-        if "kind" in body
-        else {"apiVersion": resource.api_version, "kind": resource.kind} | body
-    )
+    if "kind" in body:
+        return body
+    # The items of a built-in kind's list lack these two fields.
+    return {"apiVersion": resource.api_version, "kind": resource.kind} | body
 
 
 def encode_for_apply(body: Any) -> bytes:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 
 import msgspec
 
-from trimtab.cache.store import Entry, is_later
-from trimtab.client.wire import Header, parse_body
+from trimtab.cache.store import Entry
+from trimtab.client.wire import Header, is_later, parse_body
 from trimtab.kube.apply.drift import Difference
 from trimtab.kube.resources import Resource
 from trimtab.state.child_marks import Mark, Marks
