@@ -25,7 +25,7 @@ from trimtab.controller.steps import (
     next_step,
 )
 from trimtab.handlers.handler_set import HandlerSet
-from trimtab.handlers.registry import Role
+from trimtab.handlers.registry import Role, declarations_in
 from trimtab.state.records import Progress, Reason, Record, State
 
 NOW = 1000.0
@@ -47,7 +47,7 @@ def declare(name, position):
     registry = trimtab.OperatorRegistry()
     decorator = getattr(trimtab.on, name)
     decorator("widgets", id=f"h{position}", registry=registry, **DECORATORS[name])(lambda: None)
-    return registry._handlers[0]
+    return declarations_in(registry).handlers[0]
 
 
 @functools.cache
