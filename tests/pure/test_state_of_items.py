@@ -20,7 +20,7 @@ from trimtab.state.outlines import KnownItems
 from trimtab.state.records import DamagedStateError, Progress, Reason, Record, State, Subject
 from trimtab.values.json import UNKNOWN, canonical, clone, encode
 from trimtab.values.list_keys import NO_KEYS
-from trimtab.values.patches import Merger, merge
+from trimtab.values.patches import merge
 from trimtab.values.paths import parse_path
 
 ITEMS = ItemList(parse_path("spec.items"), (), NO_KEYS)
@@ -170,7 +170,7 @@ def test_damage_to_format_2_is_read_or_refused_and_never_crashes(at, cut, junk):
 
 @given(values, st.lists(st.dictionaries(st.sampled_from("ab"), values), max_size=4))
 def test_many_patches_merge_as_they_do_one_by_one_and_edit_none_of_their_inputs(target, patches):
-    before, merger, quick, plain = clone([target, patches]), Merger(), target, target
+    before, drafts, quick, plain = clone([target, patches]), {}, target, target
     for patch in patches:
-        quick, plain = merger.merge(quick, patch), merge(plain, patch)
+        quick, plain = merge(quick, patch, drafts), merge(plain, patch)
     assert (quick, [target, patches]) == (plain, before)

@@ -1,8 +1,7 @@
 """Works out the diff of two JSON values, as a whole or as seen through a path."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -16,6 +15,7 @@ from trimtab.values.paths import Each, Key, Keys, Path, Step
 
 Lists = Literal["items", "whole"]
 KeySpec = str | tuple[str, ...] | list[str]
+_Steps = tuple[Step, ...]
 
 _ADD, _CHANGE, _REMOVE = DiffOperation.ADD, DiffOperation.CHANGE, DiffOperation.REMOVE
 # Several times faster than a named tuple's own constructor.
@@ -30,6 +30,7 @@ class DiffRules(msgspec.Struct, frozen=True):
     loose: bool = False
 
     def identity_rules(self, keys: ListKeys) -> list[Keys]:
+        """The sets of fields that may identify a list's items, in the order to try them."""
         return [fields for fields in (self.key, keys.keys, ("name",)) if fields]
 
 
@@ -79,9 +80,10 @@ def compare(
     into_list = path is not None and path.has_list_brackets
     for position, step in enumerate(steps):
         if isinstance(step, Each):
-            entries = _compare_each(old, new, steps[position + 1 :], rules, keys, ((), ()))
+            walk = _Walk(rules, by_item=True)
+            walk.along(steps[position:], old, new, (), (), keys)
             old, new = ([] if side is MISSING else side for side in (old, new))
-            return Change(old, new, Diff(entries))
+            return Change(old, new, Diff(walk.entries))
         if isinstance(step, Key) and step.index is not None:
             into_list = into_list or isinstance(old, list) or isinstance(new, list)
         old, new, keys = follow(step, old, new, keys)
@@ -136,29 +138,62 @@ class _Walk:
             if before != after or not (self.loose or type(before) is str or same(before, after)):
                 self.values(before, after, (*was, name), (*now, name), keys.child(name))
 
-    def lists(self, old: list[Any], new: list[Any], was: Keys, now: Keys, keys: ListKeys) -> None:
+    def along(
+        self, steps: _Steps, old: Any, new: Any, was: Keys, now: Keys, keys: ListKeys
+    ) -> None:
+        """Compare what the steps lead to as whole values. Paths get one index for each `[]`."""
+        for position, step in enumerate(steps):
+            if not isinstance(step, Each):
+                old, new, keys = follow(step, old, new, keys)
+                continue
+            olds: Any = [] if old is MISSING else old
+            news: Any = [] if new is MISSING else new
+            if isinstance(olds, list) and isinstance(news, list):
+                self.lists(olds, news, was, now, keys, steps[position + 1 :])
+                return
+            break
+        if not same(old, new):
+            self.entries.append(_entry(old, new, was, now))
+
+    def lists(
+        self,
+        old: list[Any],
+        new: list[Any],
+        was: Keys,
+        now: Keys,
+        keys: ListKeys,
+        rest: _Steps | None = None,
+    ) -> None:
+        """Compare item by item: in depth or, after a path's `[]`, along the `rest` of that path."""
         matching = match_items(old, new, self.rules.identity_rules(keys))
         inner, entries, origins = keys.child(), self.entries, matching.origins
         start, is_nested = len(entries), False
-        entries += [_make((_REMOVE, (*was, str(i)), old[i], None)) for i in matching.removed]
-        entries += [_make((_ADD, (*now, str(j)), None, new[j])) for j in matching.added]
-        for j in sorted(matching.moved):
-            entries.append(Move.of((*now, str(j)), old[origins[j]], new[j], origins[j]))
+        compare_item = self.values if rest is None else partial(self.along, rest)
+        if rest:
+            for i in matching.removed:
+                compare_item(old[i], MISSING, (*was, str(i)), now, inner)
+            for j in matching.added:
+                compare_item(MISSING, new[j], was, (*now, str(j)), inner)
+        else:
+            entries += [_make((_REMOVE, (*was, str(i)), old[i], None)) for i in matching.removed]
+            entries += [_make((_ADD, (*now, str(j)), None, new[j])) for j in matching.added]
+            for j in sorted(matching.moved):
+                entries.append(Move.of((*now, str(j)), old[origins[j]], new[j], origins[j]))
         for j in matching.changed:
             before, after = old[origins[j]], new[j]
-            if type(before) is str:  # A shortcut: a string that differs has nothing inside.
+            if type(before) is str and not rest:  # A fast path: a string has nothing inside.
                 entries.append(_make((_CHANGE, (*now, str(j)), before, after)))
             else:
                 is_nested = True
-                self.values(before, after, (*was, str(origins[j])), (*now, str(j)), inner)
-        # Changes of strings alone, or moves alone, are in order as they are.
-        if (
-            matching.removed
-            or len(old) != len(new)
-            or is_nested
-            or (matching.moved and matching.changed)
-        ):
-            entries[start:] = _by_index(entries[start:], len(now))
+                compare_item(before, after, (*was, str(origins[j])), (*now, str(j)), inner)
+        # Changes of strings alone, or moves alone, are in order already.
+        is_resized = matching.removed or len(old) != len(new)
+        if is_resized or is_nested or (matching.moved and matching.changed):
+            # Entries go by index, and at one index a removal comes first.
+            depth = max(len(was), len(now))
+            entries[start:] = sorted(
+                entries[start:], key=lambda it: 2 * int(it[1][depth]) + (it[0] is not _REMOVE)
+            )
 
 
 def _entry(old: Any, new: Any, was: Keys, now: Keys) -> DiffItem:
@@ -167,54 +202,3 @@ def _entry(old: Any, new: Any, was: Keys, now: Keys) -> DiffItem:
     if new is MISSING:
         return _make((_REMOVE, was, old, None))
     return _make((_CHANGE, now, old, new))
-
-
-def _differing_items(
-    old: list[Any], new: list[Any], rules: list[Keys]
-) -> Iterator[tuple[int, int, bool]]:
-    """Yield (old index or -1, new index or -1, moved). A moved and changed item comes twice."""
-    matching = match_items(old, new, rules)
-    origins = matching.origins
-    yield from ((i, -1, False) for i in matching.removed)
-    yield from ((-1, j, False) for j in matching.added)
-    yield from ((origins[j], j, True) for j in sorted(matching.moved))
-    yield from ((origins[j], j, False) for j in matching.changed)
-
-
-def _by_index(entries: list[DiffItem], depth: int) -> list[DiffItem]:
-    if len(entries) < 2:
-        return entries
-    ranks = [2 * int(entry[1][depth]) + (entry[0] is not _REMOVE) for entry in entries]
-    return [entry for _, entry in sorted(zip(ranks, entries, strict=True), key=itemgetter(0))]
-
-
-def _compare_each(
-    old: Any,
-    new: Any,
-    rest: tuple[Step, ...],
-    rules: DiffRules,
-    keys: ListKeys,
-    paths: tuple[Keys, Keys],
-) -> list[DiffItem]:
-    """Entries for a `[]` and the steps after it: one index for each `[]`, and whole values."""
-    was, now = paths
-    olds: Any = [] if old is MISSING else old
-    news: Any = [] if new is MISSING else new
-    if not (isinstance(olds, list) and isinstance(news, list)):
-        return [] if same(old, new) else [_entry(old, new, was, now)]
-    entries: list[DiffItem] = []
-    for i, j, moved in _differing_items(olds, news, rules.identity_rules(keys)):
-        before, after = olds[i] if i >= 0 else MISSING, news[j] if j >= 0 else MISSING
-        places = (*was, str(i)), (*now, str(j))
-        if moved:
-            entries += [] if rest else [Move.of(places[1], before, after, i)]
-            continue
-        inner = keys.child()
-        for position, step in enumerate(rest):
-            if isinstance(step, Each):
-                entries += _compare_each(before, after, rest[position + 1 :], rules, inner, places)
-                break
-            before, after, inner = follow(step, before, after, inner)
-        else:
-            entries += [] if same(before, after) else [_entry(before, after, *places)]
-    return _by_index(entries, len(now))

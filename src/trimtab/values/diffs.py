@@ -53,17 +53,13 @@ class DiffItem(NamedTuple):
 class Move(DiffItem):
     """A move has a fifth value, which stays out of the tuple so that entries unpack alike."""
 
-    _old_index: int
+    old_index: int = -1
 
     @classmethod
     def of(cls, path: Keys, old: Any, new: Any, old_index: int) -> Self:
         move = tuple.__new__(cls, (DiffOperation.MOVE, path, old, new))
-        move._old_index = old_index
+        move.old_index = old_index
         return move
-
-    @property
-    def old_index(self) -> int:
-        return self._old_index
 
 
 class Diff(tuple[DiffItem, ...]):
@@ -116,6 +112,7 @@ def _apply(entries: Sequence[DiffItem], value: Any) -> Any:
 
 
 def _build(entries: Iterable[DiffItem], value: Any, depth: int) -> Any:
+    """Apply the entries, none of them a removal, whose first `depth` keys lead to `value`."""
     below: dict[str, list[DiffItem]] = {}
     for entry in entries:
         if len(entry.path) > depth:
@@ -133,7 +130,7 @@ def _build(entries: Iterable[DiffItem], value: Any, depth: int) -> Any:
 
 
 def _rearrange(items: list[Any], below: dict[str, list[DiffItem]], length: int) -> list[Any]:
-    """Put added and moved items in their places, and let the others flow around them."""
+    """Put added and moved items at their indexes, and the others in order between them."""
     placed = {}
     for key, group in below.items():
         for entry in group:

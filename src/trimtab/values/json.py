@@ -66,8 +66,9 @@ def clone(value: Any) -> Any:
 
 
 def clone_json(value: Any) -> Any:
-    """Faster still, for what came from the server, with placeholders in it at most."""
+    """A faster `clone` for a value that holds only what the server sent, and placeholders."""
     data = encode(value)
+    # A placeholder is encoded with a leading NUL, and decoding would turn it into a string.
     return clone(value) if b"\\u0000" in data else decode(data)
 
 
@@ -92,12 +93,7 @@ def _to_json(value: Any, path: tuple[str, ...]) -> Any:
     if len(path) > MAX_DEPTH:
         raise NotJsonError(f"{path[0]} contains itself, or is nested over {MAX_DEPTH} levels deep")
     if kind is dict or isinstance(value, Mapping):
-        return {
-            key if type(key) is str and key.isascii() else _key(key, path): _to_json(
-                child, (*path, str(key))
-            )
-            for key, child in value.items()
-        }
+        return {_key(key, path): _to_json(it, (*path, str(key))) for key, it in value.items()}
     if isinstance(value, enum.Enum) and not isinstance(value, Placeholder):
         return _to_json(value.value, path)
     if isinstance(value, str):
@@ -135,15 +131,12 @@ def _fields(value: Any, path: tuple[str, ...]) -> Any:
 
 
 def _client_model(model: Any) -> Json:
-    """One of the `kubernetes` package's, in which None is absence."""
+    """The fields of a model of the `kubernetes` package, in which None means absent."""
     values = {key: getattr(model, name) for name, key in model.attribute_map.items()}
-    return {
-        key: (it if it.tzinfo else it.replace(tzinfo=UTC)).isoformat()
-        if isinstance(it, datetime)
-        else it
-        for key, it in values.items()
-        if it is not None
-    }
+    for key, value in values.items():
+        if isinstance(value, datetime):
+            values[key] = value.replace(tzinfo=value.tzinfo or UTC).isoformat()
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _text(value: str, path: tuple[str, ...]) -> str:
@@ -155,6 +148,8 @@ def _text(value: str, path: tuple[str, ...]) -> str:
 
 
 def _key(key: Any, path: tuple[str, ...]) -> str:
+    if type(key) is str and key.isascii():
+        return key
     text = scalar_text(key.value if isinstance(key, enum.Enum) else key)
     if text is None:
         raise NotJsonError(

@@ -45,7 +45,7 @@ def identities(items: Sequence[Any], fields: Keys) -> list[str] | None:
     With no fields, an item is a scalar and its own key.
     """
     try:
-        if len(fields) == 1:  # The usual case, which is worth a shorter way.
+        if len(fields) == 1:  # One string field is the usual case, so it has a fast path.
             keys = list(map(itemgetter(fields[0]), items))
             if set(map(type, keys)) == {str}:
                 return keys if len(set(keys)) == len(keys) else None
@@ -92,8 +92,9 @@ def match_items(old: list[Any], new: list[Any], rules: Iterable[Keys]) -> Matchi
 
 
 def _differing(old: list[Any], new: list[Any]) -> Iterable[bool]:
+    """For each pair of items, whether they differ."""
     alike = list(map(eq, old, new))
-    # One comparison of all the look-alikes, in C, finds the rare `1` that became `True`.
+    # `==` misses a `1` that became `True`. Encoding all the equal pairs at once rules that out.
     olds, news = list(compress(old, alike)), list(compress(new, alike))
     return map(not_, alike if encode(olds) == encode(news) else map(same, old, new))
 
@@ -121,6 +122,7 @@ def _match_by_key(a: Sequence[Token], b: Sequence[Token]) -> Matching:
 
 
 def _common_ends(a: Sequence[Token], b: Sequence[Token]) -> tuple[int, int]:
+    """How many items the lists share at their starts, and how many more at their ends."""
     shorter = min(len(a), len(b))
     head = next(compress(count(), map(ne, a, b)), shorter)
     tail = next(compress(count(), map(ne, reversed(a), reversed(b))), shorter)
@@ -128,6 +130,10 @@ def _common_ends(a: Sequence[Token], b: Sequence[Token]) -> tuple[int, int]:
 
 
 def _match_by_content(a: Sequence[Token], b: Sequence[Token]) -> Matching:
+    """Items of a longest common subsequence have stayed, and other equal items have moved.
+
+    Between two items that stayed, the remaining old and new items are paired in order as changed.
+    """
     if set(a).isdisjoint(b):
         paired = list(range(min(len(a), len(b))))
         origins = paired + [_NONE] * (len(b) - len(paired))
@@ -152,7 +158,7 @@ def _match_by_content(a: Sequence[Token], b: Sequence[Token]) -> Matching:
 
 def _pair_equal_leftovers(a: Sequence[Token], b: Sequence[Token], origins: list[int]) -> list[int]:
     """Fill `origins` in for unpaired items that have an unpaired equal, and return their places."""
-    # A chain through each item's equals: `first` is where it starts, `following` how it goes on.
+    # Equal old items form a linked list: `first` holds its head, and `following` its links.
     first: dict[Token, int] = {}
     following, taken = [_NONE] * len(a), set(origins)
     for i in reversed(range(len(a))):
@@ -208,6 +214,7 @@ def _exact_subsequence(a: Sequence[Token], b: Sequence[Token]) -> list[int]:
 
 
 def _keep_rising(origins: list[int]) -> list[int]:
+    """`origins` with -1 for every item outside a longest rising subsequence."""
     kept = [_NONE] * len(origins)
     for index in _longest_rising(origins):
         kept[index] = origins[index]
@@ -215,9 +222,10 @@ def _keep_rising(origins: list[int]) -> list[int]:
 
 
 def _longest_rising(origins: list[int]) -> list[int]:
-    """The places of a longest rising run among the paired items: those need not move."""
-    ends: list[int] = []  # The smallest origin that ends a run of each length,
-    places: list[int] = []  # and where it stands.
+    """The places of a longest rising subsequence of the paired items, which need not move."""
+    # For each length, the smallest origin that ends a subsequence of it, and that origin's place.
+    ends: list[int] = []
+    places: list[int] = []
     previous = [_NONE] * len(origins)
     for index, origin in enumerate(origins):
         if origin == _NONE:

@@ -7,46 +7,31 @@ from trimtab.values.json import MISSING, Json, same
 from trimtab.values.paths import Keys
 
 
-def merge(target: Any, patch: Any) -> Any:
-    """Apply a merge patch (RFC 7386). The result shares untouched parts with `target`."""
+def merge(target: Any, patch: Any, drafts: dict[int, Json] | None = None) -> Any:
+    """Apply a merge patch (RFC 7386). The result shares untouched parts with `target`.
+
+    To apply many patches in turn without copying a large mapping for each, pass the same `drafts`
+    to every call. It collects the copies by their ids, and later calls edit those in place.
+    """
     if not isinstance(patch, dict):
         return patch
-    merged = dict(target) if isinstance(target, dict) else {}
+    merged = drafts.get(id(target)) if drafts else None
+    if merged is None:
+        merged = dict(target) if isinstance(target, dict) else {}
+        if drafts is not None:
+            drafts[id(merged)] = merged
     for key, value in patch.items():
         if value is None:
             merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = merge(merged.get(key), value, drafts)
         else:
-            merged[key] = merge(merged.get(key), value) if isinstance(value, dict) else value
+            merged[key] = value
     return merged
 
 
-class Merger:
-    """Applies many merge patches in turn. `merge` would copy a large mapping anew for each."""
-
-    __slots__ = ("_copies",)
-
-    def __init__(self) -> None:
-        # By their ids, the mappings that it has made, and so may edit.
-        self._copies: dict[int, Json] = {}
-
-    def merge(self, target: Any, patch: Json) -> Json:
-        """Whatever an earlier call returned may be edited in place."""
-        merged = self._copies.get(id(target))
-        if merged is None:
-            merged = dict(target) if isinstance(target, dict) else {}
-            self._copies[id(merged)] = merged
-        for key, value in patch.items():
-            if value is None:
-                merged.pop(key, None)
-            else:
-                merged[key] = (
-                    self.merge(merged.get(key), value) if isinstance(value, dict) else value
-                )
-        return merged
-
-
 def carry_over(target: Any, before: Json, after: Json) -> Json:
-    """`target` with the edits that make `after` of `before`, which is a tidied copy of it."""
+    """Make to `target` the edits that turn `before`, a tidied copy of it, into `after`."""
     edited = dict(target) if isinstance(target, dict) else {}
     for key in {**before, **after}:
         old, new = before.get(key, MISSING), after.get(key, MISSING)
@@ -59,6 +44,7 @@ def carry_over(target: Any, before: Json, after: Json) -> Json:
 
 
 def nest(keys: Keys, value: Any) -> Any:
+    """The merge patch that sets `value` at that path."""
     for key in reversed(keys):
         value = {key: value}
     return value

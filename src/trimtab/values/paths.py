@@ -52,6 +52,8 @@ Step = Key | Match | Each
 
 
 class Path(msgspec.Struct, frozen=True):
+    """A parsed path, with the text that it was written as."""
+
     text: str
     steps: tuple[Step, ...]
     has_list_brackets: bool = False
@@ -78,7 +80,7 @@ class Path(msgspec.Struct, frozen=True):
 
 
 def value_at(document: Any, keys: Keys) -> Any:
-    """MISSING if there is none."""
+    """The value at that path, or MISSING if there is none."""
     for key in keys:
         if isinstance(document, dict):
             document = document.get(key, MISSING)
@@ -88,7 +90,9 @@ def value_at(document: Any, keys: Keys) -> Any:
 
 
 def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value is UNKNOWN else []
+    if value is UNKNOWN:
+        return [UNKNOWN]
+    return value if isinstance(value, list) else []
 
 
 def parse_path(spec: FieldSpec) -> Path:

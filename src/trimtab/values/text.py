@@ -1,7 +1,6 @@
-"""Makes other people's text safe and short for logs, terminals, events and annotations."""
+"""Makes text safe, short and readable for logs, terminals, events and annotations."""
 
 import base64
-import binascii
 import json
 import re
 from collections.abc import Iterable
@@ -41,7 +40,7 @@ def redact(text: str, base64_values: Iterable[str]) -> str:
     for value in base64_values:
         try:
             data = base64.b64decode(value)
-        except (binascii.Error, ValueError):
+        except ValueError:
             data = b""
         plain = data.decode(errors="replace")
         if len(data) >= _SHORTEST_SECRET:

@@ -7,7 +7,7 @@ import msgspec
 from trimtab.handlers.arguments.views import PatchFn
 from trimtab.kube.standard_status import with_conditions
 from trimtab.values.json import Json, clone, to_json
-from trimtab.values.patches import Merger, merge
+from trimtab.values.patches import merge
 
 
 class FunctionError(Exception):
@@ -40,12 +40,13 @@ def apply_edits(body: Json, edits: Sequence[Edit], *, with_fns: bool = True) -> 
     if len(edits) == 1 and not (edits[0].fns or edits[0].conditions):
         merged: Json = merge(body, edits[0].patch)
         return merged
-    merger, has_fns = Merger(), with_fns and any(edit.fns for edit in edits)
+    drafts: dict[int, Json] = {}
+    has_fns = with_fns and any(edit.fns for edit in edits)
     # The functions edit in place, so they must reach nothing that is shared.
     body = clone(body) if has_fns else body
     try:
         for edit in edits:
-            body = merger.merge(body, clone(edit.patch) if has_fns else edit.patch)
+            body = merge(body, clone(edit.patch) if has_fns else edit.patch, drafts)
             if edit.conditions:
                 body = with_conditions(body, clone(list(edit.conditions)))
             for fn in edit.fns if has_fns else ():
