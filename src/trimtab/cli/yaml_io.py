@@ -29,7 +29,7 @@ def as_yaml(documents: Iterable[Json]) -> str:
 
 
 def read_bodies(path: Path, *, recursive: bool = False) -> list[Json]:
-    """Those in a file or a folder. `-` is the standard input."""
+    """The objects in a file or a folder. `-` is the standard input."""
     if str(path) == "-":
         return parse_manifests(sys.stdin.buffer.read(MAX_BYTES + 1), "the standard input")
     return read_manifests_at(path, recursive=recursive)

@@ -6,7 +6,7 @@ from trimtab.kube.yaml.documents import MAX_BYTES, DocumentError
 
 
 def read_file(path: Path, what: str) -> bytes:
-    """At most one byte past the limit, so that the parser can refuse it."""
+    """The file's bytes, up to one past the limit, so that the caller can tell it is too large."""
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)

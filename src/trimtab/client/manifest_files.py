@@ -25,8 +25,9 @@ def _files_in(folder: Path, recursive: bool) -> list[Path]:
         raise DocumentError(f"Can't read the folder {folder}: {error.strerror}.") from None
     files = []
     for entry in entries:
-        if not entry.is_dir():
-            files += [entry] if entry.name.endswith(SUFFIXES) else []
-        elif recursive and not entry.is_symlink():  # A link may lead back to its own folder.
-            files += _files_in(entry, recursive)
+        if entry.is_dir():
+            if recursive and not entry.is_symlink():  # A link may lead back to its own folder.
+                files += _files_in(entry, recursive)
+        elif entry.name.endswith(SUFFIXES):
+            files.append(entry)
     return files

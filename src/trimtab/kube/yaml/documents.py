@@ -1,6 +1,5 @@
 """Reads YAML or JSON the way kubectl does, however an editor saved it."""
 
-import codecs
 import json
 import re
 from collections.abc import Container, Iterator
@@ -13,7 +12,7 @@ from trimtab.values.json_size import exceeds_values
 MAX_BYTES: Final = 16 * 2**20
 # Counted after aliases are expanded, since a small file can expand without bound.
 MAX_VALUES: Final = 2_000_000
-# The parser compares each of these with all the others.
+# The parser compares each %TAG directive with all the others, which takes quadratic time.
 _MAX_TAG_DIRECTIVES: Final = 100
 
 _TAG_DIRECTIVE = re.compile(r"[\r\n\x85\u2028\u2029]%TAG[ \t]")
@@ -53,12 +52,18 @@ def parse_manifests(data: bytes, source: str) -> list[Json]:
     """The Kubernetes objects in a file, with those of any `List` unpacked."""
     manifests = []
     for number, document in enumerate(parse_documents(data, source, once="kind"), start=1):
-        is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
-        items = (document.get("items", document) or []) if is_list else document
-        for manifest in items if is_list and isinstance(items, list) else [document]:
+        for manifest in _objects_in(document):
             check_manifest(manifest, f"Document {number} of {source}")
             manifests.append(manifest)
     return manifests
+
+
+def _objects_in(document: Any) -> list[Any]:
+    if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
+        items = document.get("items", document) or []
+        if isinstance(items, list):
+            return items
+    return [document]
 
 
 def check_manifest(manifest: Any, what: str, *, needs_name: bool = True) -> None:
@@ -75,17 +80,20 @@ def check_manifest(manifest: Any, what: str, *, needs_name: bool = True) -> None
 
 
 def _decode(data: bytes, source: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        # Where files were joined, each has brought its own byte order mark.
-        return data.decode("utf-16" if wide else "utf-8-sig").replace("\n\ufeff", "\n")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise DocumentError(f"{source} is not UTF-8 at line {line}. Save it as UTF-8.") from None
+    # Where files were concatenated, each has brought its own byte order mark.
+    return text.replace("\n\ufeff", "\n")
 
 
 def _as_json(text: str) -> list[Any]:
-    # JSON is YAML, except when indented with tabs, when it escapes emoji, or as jq's streams.
+    """The JSON objects that the text consists of, or nothing if it is not JSON.
+
+    A YAML parser refuses JSON that is indented with tabs, escapes emoji, or is a stream from jq.
+    """
     documents, decoder, at = [], json.JSONDecoder(), len(text) - len(text.lstrip())
     try:
         while text.startswith("{", at):
@@ -106,7 +114,7 @@ def _as_yaml(text: str, source: str, once: str | None, text_keys: Container[str]
         raise DocumentError(f"{source} has over {_MAX_TAG_DIRECTIVES} %TAG lines. Remove them.")
     try:
         events = parse_events(text, MAX_VALUES)
-        return build_documents(_without_slips(events, source, once), MAX_VALUES, text_keys)
+        return build_documents(_refusing_typos(events, source, once), MAX_VALUES, text_keys)
     except TooManyValuesError:
         raise DocumentError(f"{source} expands to over {MAX_VALUES:,} values. Split it.") from None
     except yaml.MarkedYAMLError as error:
@@ -141,8 +149,8 @@ def _hint(lines: list[str]) -> str | None:
     return "render the template first" if "{{" in last else None
 
 
-def _without_slips(events: Any, source: str, once: str | None) -> Iterator[Any]:
-    """Refuses what is valid YAML, but surely not what was meant."""
+def _refusing_typos(events: Any, source: str, once: str | None) -> Iterator[Any]:
+    """Pass the events on, but refuse a no-break space in an indent, and a second key `once`."""
     import yaml
 
     depth, nodes, last_line, is_seen = 0, 0, -1, False

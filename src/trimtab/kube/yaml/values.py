@@ -30,7 +30,7 @@ _MERGE: Final = object()
 
 
 class TooManyValuesError(Exception):
-    """Aliases count as all that they stand for."""
+    """The text has too many values, counting each alias as all that it stands for."""
 
 
 class _Collection(msgspec.Struct):
@@ -44,7 +44,7 @@ class _Collection(msgspec.Struct):
 
 
 def parse_events(text: str, max_values: int) -> Iterator[Any]:
-    """A long text is counted first, which is several times quicker than building its values."""
+    """The parser's events. A long text's are counted first, which is quicker than using them."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     kinds, seen = map(type, iter(loader(text).get_event, None)), Counter[type]()
     while len(text) > max_values and not seen[yaml.StreamEndEvent]:
@@ -85,7 +85,8 @@ def build_documents(events: Iterable[Any], max_values: int, text_keys: Container
         elif isinstance(event, yaml.CollectionEndEvent):
             ended = opened.pop()
             value = ended.value
-            if anchors[ended.anchor][0] is MISSING:  # Or something inside it has taken the name.
+            # If a value inside the collection has reused the anchor's name, that value keeps it.
+            if anchors[ended.anchor][0] is MISSING:
                 anchors[ended.anchor] = (value, size - ended.size_before)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
@@ -111,7 +112,9 @@ def _awaited_key(opened: list[_Collection]) -> Any:
 def _scalar(event: Any) -> Any:
     text, tag = event.value, event.tag
     if tag is None:
-        return text if event.style else _MERGE if text == "<<" else read_scalar(text)
+        if event.style:  # It is quoted, or a block.
+            return text
+        return _MERGE if text == "<<" else read_scalar(text)
     if tag in ("!", f"{_STANDARD}str"):
         return text
     if tag == f"{_STANDARD}merge" and text == "<<":
