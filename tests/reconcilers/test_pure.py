@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from trimtab.controller.reconcile.backoff import Repairs
 from trimtab.kube.apply.dropped_fields import DroppedFields, History
-from trimtab.kube.apply.immutables import fits_quota_without
+from trimtab.kube.apply.freed_resources import fits_quota_without
 from trimtab.kube.apply.list_members import positions
 from trimtab.kube.apply.managed_fields import as_fields, owned
 from trimtab.kube.resources import Resource

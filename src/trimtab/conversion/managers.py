@@ -13,7 +13,8 @@ from trimtab.client.http.requests import APPLY_PATCH, Request
 from trimtab.client.http.transport import Transport
 from trimtab.client.wire import encode_for_apply
 from trimtab.kube.apply import managed_fields
-from trimtab.kube.apply.managed_fields import Path, Place
+from trimtab.kube.apply.managed_fields import Path
+from trimtab.kube.apply.places import Place, place_of, places, with_other_values
 from trimtab.kube.resources import Resource
 from trimtab.kube.schemas import OPEN, schema_of
 from trimtab.values.json import Json, canonical, decode
@@ -59,7 +60,7 @@ class ManagerTranslator:
             return fields
         path = self._resource.path(metadata.get("namespace"), metadata["name"])
         reply = await self._transport.send(Request("GET", path, max_retries=2, log_warnings=False))
-        new = managed_fields.places(decode(reply.data), schema_of(crd, target))
+        new = places(decode(reply.data), schema_of(crd, target))
         known = {it["name"] for it in crd["spec"]["versions"]}
         for version in known.intersection(versions) - {target}:
             theirs = {
@@ -68,7 +69,7 @@ class ManagerTranslator:
                 if it == version
             }
             old = {it for paths in theirs.values() for it in paths if it[0] != "f:metadata"}
-            taken = [managed_fields.place_of(it, schema_of(crd, version) or OPEN) for it in old]
+            taken = [place_of(it, schema_of(crd, version) or OPEN) for it in old]
             origins = {
                 path: await self._origins(metadata, place, version, taken, new)
                 for path, place in new.items()
@@ -107,7 +108,7 @@ class ManagerTranslator:
         }
 
     async def _conflicts(self, metadata: Json, place: Place) -> set[str]:
-        for content in managed_fields.with_other_values(place) if place.is_leaf else ():
+        for content in with_other_values(place) if place.is_leaf else ():
             if found := await self._try(metadata, place, content):
                 return found
         return set()

@@ -21,13 +21,13 @@ def is_typed(obj: Any) -> bool:
 
 
 def is_client_model(obj: Any) -> bool:
-    """One of the `kubernetes` packages'."""
+    """Whether it is a model of the `kubernetes` or `kubernetes_asyncio` package."""
     return hasattr(type(obj), "attribute_map")
 
 
 def each_object(objs: Any) -> Iterator[Any]:
-    """Those in `objs`, which is None, one object, or any nesting of lists of them."""
-    # These can be iterated over too, but are no lists.
+    """The objects in `objs`, which is None, one object, or any nesting of lists of them."""
+    # Mappings, strings and models are iterable too, so they are told apart from lists first.
     if isinstance(objs, Mapping | str) or is_typed(objs) or is_client_model(objs):
         yield objs
     elif _is_pykubes(objs):

@@ -31,11 +31,12 @@ _UNCHECKED_FORMATS: Final = (None, "int64", "double", "float", "password")
 
 
 def breaking_changes(old: Json, new: Json) -> list[str]:
+    """A sentence for each breaking change from the CRD `old` to the CRD `new`."""
     return list(_crd_changes(old, new))
 
 
 class _Schema(msgspec.Struct, rename="camel"):
-    """A comparison goes only where both sides have fields, so it can't vouch for the shape."""
+    """The shape that a schema must have. A trial comparison alone would not visit all of it."""
 
     type: str = ""
     properties: dict[str, "_Schema"] = {}
@@ -45,21 +46,16 @@ class _Schema(msgspec.Struct, rename="camel"):
 
 
 def is_comparable(crd: Json) -> bool:
-    """For one that has not been through the API server."""
+    """Whether a CRD from a file, which no API server has checked, is well-formed enough to use."""
     try:
         for version in crd["spec"]["versions"]:
             msgspec.convert(version.get("subresources") or {}, Json)
             msgspec.convert(schema_of(crd, version["name"]), _Schema)
-        # With a copy, since a part that both sides share is not looked into.
+        # The comparison skips a part that both sides share, so one side is a copy.
         breaking_changes(crd, clone(crd))
-        is_named = isinstance(crd["metadata"]["name"], str) and isinstance(
-            crd["spec"]["group"], str
-        )
-        return (
-            crd["apiVersion"] == "apiextensions.k8s.io/v1"
-            and is_named
-            and crd["spec"]["versions"] != []
-        )
+        names = (crd["metadata"]["name"], crd["spec"]["group"])
+        is_v1 = crd["apiVersion"] == "apiextensions.k8s.io/v1"
+        return is_v1 and all(isinstance(it, str) for it in names) and crd["spec"]["versions"] != []
     except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError):
         return False
 
@@ -95,12 +91,11 @@ def _changes(old: Json, new: Json, path: str) -> Iterator[str]:
     if not _types(old) <= _types(new):
         yield f"{here} changes from {_type_name(old)} to {_type_name(new)}"
         return
-    yield from (
-        f"{here} {text}" for text in _tighter_checks(*map(with_loosened_checks, (old, new)))
-    )
+    for text in _tighter_checks(with_loosened_checks(old), with_loosened_checks(new)):
+        yield f"{here} {text}"
     if "items" in new:
         yield from _changes(old.get("items", {PRESERVE: True}), new["items"], f"{path}[]")
-    if "type" in new and new["type"] == "object":
+    if new.get("type") == "object":
         yield from _field_changes(old, new, path)
 
 
@@ -185,19 +180,19 @@ def _tighter_checks(old: Json, new: Json) -> Iterator[str]:
         yield f"must newly have unique items, by {'/'.join(identity[1] or ['value'])}"
     rules = {it.get("rule") for it in old.get(RULES, ())}
     for rule in (it["rule"] for it in new.get(RULES, ()) if it["rule"] not in rules):
-        # That a new field is immutable is nothing to objects and clients that don't know it.
+        # A rule that makes a new field immutable breaks nothing, since no object has that field.
         presence = re.fullmatch(r"has\(self\.(\w+)\) == has\(oldSelf\.\1\)", rule)
-        is_new = presence and presence[1] in new.get("properties", ())
-        if not (is_new and presence and field_schema(old, presence[1]) is None):
+        name = presence[1] if presence else ""
+        if not (name and name in new.get("properties", ()) and field_schema(old, name) is None):
             yield f"has a new rule: {rule}"
 
 
 def _bound(schema: Json, key: str, sign: int) -> tuple[tuple[float, bool], str] | None:
-    """What sorts tighter bounds later, and its text."""
+    """A sort key that is greater for a tighter bound, and the bound's text. None for no bound."""
     value = schema.get(key)
     if value is None or (value == 0 and sign == 1 and key != "minimum"):
         return None
-    value += 0  # A file may have a text here, which must fail now rather than later.
+    value += 0  # This raises TypeError if a file has a string here, which `is_comparable` needs.
     is_open = bool(schema.get(f"exclusive{key.capitalize()}"))
     text = f"{value} (exclusive)" if is_open else str(value)
     if is_open and schema.get("type") == "integer":

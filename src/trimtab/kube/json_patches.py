@@ -5,6 +5,7 @@ object of the same name. A JSON patch can test the UID, and unlike a resourceVer
 does not fail whenever someone edits another field.
 """
 
+from collections.abc import Iterable
 from typing import Any, Final
 
 from trimtab.values.json import MISSING, Json, same
@@ -32,14 +33,15 @@ def operations(current: Json, desired: Json, *, exact: bool = False) -> list[Jso
 def changes(
     current: Json, desired: Json, at: str = "", *, descend: bool = True, guarded: bool = True
 ) -> list[Json]:
+    """The operations below the pointer `at`. If `guarded`, they test what they would overwrite."""
     found: list[Json] = []
-    # Most values are shared, and so are passed over at little cost.
+    # The two sides share most of their values, so a test of identity skips those cheaply.
     keys = [key for key, new in desired.items() if current.get(key, MISSING) is not new]
     if not current.keys() <= desired.keys():
         keys += [key for key in current if key not in desired]
     for key in keys:
         old, new = current.get(key, MISSING), desired.get(key, MISSING)
-        path = f"{at}/{key.replace('~', '~0').replace('/', '~1')}"
+        path = at + pointer([key])
         if descend and isinstance(old, dict) and isinstance(new, dict):
             found += changes(old, new, path, guarded=guarded)
         elif not same(old, new):
@@ -51,6 +53,11 @@ def changes(
             else:
                 found.append({"op": "add", "path": path, "value": new})
     return found
+
+
+def pointer(steps: Iterable[str | int]) -> str:
+    """The JSON pointer (RFC 6901) for those keys and indexes."""
+    return "".join(f"/{str(it).replace('~', '~0').replace('/', '~1')}" for it in steps)
 
 
 def _test(path: str, value: Any) -> Json:

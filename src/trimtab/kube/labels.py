@@ -50,9 +50,10 @@ def label_selector(requirements: Requirements) -> str:
                 f"No object can have the label {key!r}: {value!r}. A label's value is at most 63 "
                 "letters, digits, '-', '_' and '.', and so is its name after an optional prefix."
             )
-        terms.append(
-            key if value is PRESENT else f"!{key}" if value is ABSENT else f"{key}={value}"
-        )
+        if isinstance(value, Presence):
+            terms.append(key if value is PRESENT else f"!{key}")
+        else:
+            terms.append(f"{key}={value}")
     return ",".join(terms)
 
 

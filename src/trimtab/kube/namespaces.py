@@ -40,9 +40,8 @@ class Namespaces(msgspec.Struct, frozen=True):
         return not self.patterns or any(_matches(namespace, each) for each in self.patterns)
 
     def __str__(self) -> str:
-        return (
-            ", ".join(getattr(it, "pattern", str(it)) for it in self.patterns) or "all namespaces"
-        )
+        texts = [it if isinstance(it, str) else it.pattern for it in self.patterns]
+        return ", ".join(texts) or "all namespaces"
 
 
 def _globs(pattern: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import msgspec
 
-from trimtab.kube.resources import Resource
+from trimtab.kube.resources import group_of, is_custom_group
 from trimtab.kube.schemas import PRESERVE, field_schema
 from trimtab.kube.standard_status import Phase, conditions_of, status_of
 from trimtab.values.json import Json
@@ -53,14 +53,14 @@ def readiness(body: Json, *, has_status: bool = True) -> Readiness:
     if reconciling := _true(status, "Reconciling"):
         phase = "" if phase == "Ready" else phase
         return _waiting(message or _message(reconciling), phase or Phase.PROGRESSING)
-    group = str(body.get("apiVersion")).rpartition("/")[0]
+    group = group_of(str(body.get("apiVersion")))
     if (rule := _BUILT_IN.get((group, body.get("kind")))) is not None:
         return rule(body.get("spec") or {}, status)
     # Policies of any group report under `ancestors`. Early Gateways had Ready for Programmed.
     is_conventional = (ready or "ready" in status) and "Programmed" not in conditions
     if has_status and not is_conventional and (group in _GATEWAY_GROUPS or "ancestors" in status):
         return _gateway_api(body)
-    return _by_convention(body, needs_status=has_status and Resource(group, "", "").is_custom)
+    return _by_convention(body, needs_status=has_status and is_custom_group(group))
 
 
 def allows_status(schema: Json) -> bool:
@@ -83,7 +83,8 @@ def _by_convention(body: Json, *, needs_status: bool) -> Readiness:
     if (stale := _stale(generation, {}, [decisive])) is not None:
         return stale
     if decisive or has_flag:
-        if decisive.get("status") == "True" if decisive else status["ready"]:
+        is_ready = decisive.get("status") == "True" if decisive else status["ready"]
+        if is_ready:
             return Readiness(Outlook.READY, phase or "Ready", message)
         return _waiting(message, phase or _text(decisive.get("reason")) or "NotReady")
     # A controller that follows kstatus to the letter has no Ready, and turns these two off.
@@ -95,7 +96,7 @@ def _by_convention(body: Json, *, needs_status: bool) -> Readiness:
 
 
 def _observed(holder: Json) -> int | None:
-    """Some controllers, such as that of Argo Rollouts, write the number as a string."""
+    """The `observedGeneration`. Some controllers, such as Argo Rollouts', write it as a string."""
     observed = holder.get("observedGeneration")
     if isinstance(observed, str) and observed.isdecimal() and len(observed) < 20:
         return int(observed)
@@ -103,7 +104,10 @@ def _observed(holder: Json) -> int | None:
 
 
 def _stale(generation: object, status: Json, conditions: Iterable[Json]) -> Readiness | None:
-    """A later generation is as wrong as an earlier one: a restored backup brings those."""
+    """A verdict of waiting if the status or a condition is about another generation, else None.
+
+    A later generation counts as stale too, since a restored backup brings such a status along.
+    """
     # In a condition, 0 is how Go writes a field that was never set.
     for observed in (_observed(status), *(_observed(it) or None for it in conditions)):
         if isinstance(generation, int) and observed not in (None, generation):
@@ -156,8 +160,11 @@ def _gateway_api(body: Json) -> Readiness:
         found = [conditions[it] for it in ("Accepted", *others) if it in conditions]
         if (stale := _stale(metadata.get("generation"), {}, found)) is not None:
             return stale
-        for unmet in (it for it in found if it.get("status") != "True"):
-            return _waiting(_message(unmet), _text(unmet.get("reason")) or Phase.PENDING)
+        for condition in found:
+            if condition.get("status") != "True":
+                return _waiting(
+                    _message(condition), _text(condition.get("reason")) or Phase.PENDING
+                )
         if needed not in conditions:
             return _waiting(f"it is not {needed.lower()} yet", Phase.PENDING)
     return _READY
@@ -174,6 +181,7 @@ def _is_from(report: Json, parent: Json, metadata: Json) -> bool:
 
 
 def _counted(status: Json, wanted: int, **counters: str) -> Readiness:
+    """Ready once each counter has reached `wanted`. Its keyword is its adjective in messages."""
     if "observedGeneration" not in status:
         return _waiting("its controller has not seen it yet", Phase.PENDING)
     for adjective, key in counters.items():
@@ -248,8 +256,9 @@ def _pod(_: Json, status: Json) -> Readiness:
         for key in ("initContainerStatuses", "containerStatuses")
         for it in _mappings(status.get(key))
     }
-    for name in (name for name, it in reasons.items() if it == "CrashLoopBackOff"):
-        return _failed(f"its container {name} is in CrashLoopBackOff")
+    for name, reason in reasons.items():
+        if reason == "CrashLoopBackOff":
+            return _failed(f"its container {name} is in CrashLoopBackOff")
     # A pod that fits no node has not failed, since an autoscaler may be adding one.
     causes = [_message(conditions_of(status).get("PodScheduled", {})), *reasons.values()]
     return _waiting(next(filter(None, causes), "its containers are not ready"), phase)

@@ -27,6 +27,14 @@ _BUILT_IN_GROUPS: Final = frozenset(
 )
 
 
+def is_custom_group(group: str) -> bool:
+    return "." in group and group not in _BUILT_IN_GROUPS
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
 @dataclass(frozen=True, repr=False)
 class Resource:
     """One version of one kind, as the API server describes it."""
@@ -56,7 +64,7 @@ class Resource:
     @functools.cached_property
     def is_custom(self) -> bool:
         """Whether its group is not one of Kubernetes' own."""
-        return "." in self.group and self.group not in _BUILT_IN_GROUPS
+        return is_custom_group(self.group)
 
     @functools.cached_property
     def is_secret(self) -> bool:
@@ -163,7 +171,7 @@ class Selector(msgspec.Struct, frozen=True):
         if self.version is None and not it.preferred and not callable(self.test):
             return False
         if self.test is not None:
-            # Handling events would make more of them, without end.
+            # A handler of everything skips Events, since handling one posts another, without end.
             is_event = it.name in ("events", "events.events.k8s.io")
             return not is_event and (self.test is EVERYTHING or bool(self.test(it)))
         return (

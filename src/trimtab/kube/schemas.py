@@ -27,7 +27,7 @@ _CLASSES: Final = {
 
 
 def content_of(body: Mapping[str, Any]) -> Json:
-    """All but the envelope."""
+    """The body without `apiVersion`, `kind` and `metadata`."""
     return {key: value for key, value in body.items() if key not in ENVELOPE}
 
 
@@ -37,7 +37,7 @@ def schema_of(crd: Json, version: str) -> Json:
 
 
 def field_schema(schema: Json, name: str) -> Json | None:
-    """None if the server would drop that field."""
+    """The schema of an object's field, or None if the server would drop that field."""
     known: Json | None = schema.get("properties", {}).get(name)
     if known is not None:
         return known
@@ -56,13 +56,13 @@ def schema_at(schema: Json, keys: Keys) -> Json | None:
 
 
 def enum_of(schema: Json) -> list[Any] | None:
-    """A nullable one is under `allOf`."""
+    """The values that the schema allows, if it lists them. A nullable enum is under `allOf`."""
     holders = (schema, *schema.get("allOf", ()))
     return next((it["enum"] for it in holders if "enum" in it), None)
 
 
 def with_loosened_checks(schema: Json) -> Json:
-    """With the checks that stand in an `anyOf`, beside a pattern of exceptions."""
+    """The schema with the checks put back that `schema.leniency` has moved into an `anyOf`."""
     match schema.get("anyOf"):
         case [dict(checks), {"pattern": _}] if checks.keys() <= {"pattern", "format", "enum"}:
             return checks | schema

@@ -15,7 +15,7 @@ from trimtab.values.json import Json, encode
 from trimtab.values.text import shorten
 
 FIELDS: Final = ("ready", "phase", "version", "message", "observedGeneration", "conditions")
-# It is there only while some handlers have left work unfinished, and its message lists them.
+# This condition exists only while handlers have left work unfinished. Its message lists them.
 _DESELECTED: Final = "HandlersDeselected"
 CONDITIONS: Final = ("Ready", "Reconciling", "Stalled", _DESELECTED)
 MAX_MESSAGE: Final = 1024
@@ -72,13 +72,14 @@ class Facts(msgspec.Struct, frozen=True):
     is_deleting: bool = False
     # Handlers are running, or have yet to.
     is_working: bool = False
-    # One has reported `ready=False`.
+    # A handler has reported `ready=False`.
     is_held: bool = False
-    # By a reconciler, a timer or a daemon.
+    # A reconciler, a timer or a daemon keeps working on the object.
     is_maintained: bool = False
     # A reconciler has reported `ready=False`, which holds only until its next pass.
     is_waiting: bool = False
-    # Its id, if its filters could stop matching. A restart must then know whose word that was.
+    # That reconciler's id, if its filters could stop matching. After a restart, the id tells
+    # whether the report still holds.
     waiting_for: str = ""
     # The handlers that had not finished when they stopped selecting the object.
     deselected: tuple[str, ...] = ()
@@ -114,7 +115,7 @@ class Summary(msgspec.Struct, frozen=True):
     # The last report. A failure's text wins, unless its handler has reported since.
     message: str | None = None
     is_message_newer: bool = False
-    # None leaves it as it is.
+    # None keeps the version that is stored.
     version: str | None = None
 
 
@@ -122,19 +123,20 @@ def with_summary(status: Json, summary: Summary, stored: Json, now: str) -> Json
     """`status` with the standard fields set. Transitions count from what is `stored`."""
     facts, phase = summary.facts, phase_of(summary.facts)
     is_ready = phase in _READY
-    failure, version = facts.failure, summary.version
+    failure = facts.failure
     if failure is not None and summary.is_message_newer and not failure.is_final:
         failure = None
     message = shorten(failure.message if failure else summary.message or "", MAX_MESSAGE)
     reason = (failure.reason if failure else phase).value
-    speaker = failure.handler if failure else facts.waiting_for
-    named = f"{speaker}: {message}" if speaker else message
+    handler = failure.handler if failure else facts.waiting_for
+    named = f"{handler}: {message}" if handler else message
     is_stalled = phase is Phase.FAILED
     is_unfinished = not (is_ready or is_stalled)
+    working_reason = _HELD if facts.is_held else reason
     ours = {
         "Ready": (is_ready, reason, message),
-        "Reconciling": (is_unfinished, _HELD if facts.is_held else reason, named * is_unfinished),
-        "Stalled": (is_stalled, reason, named * is_stalled),
+        "Reconciling": (is_unfinished, working_reason, named if is_unfinished else ""),
+        "Stalled": (is_stalled, reason, named if is_stalled else ""),
     }
     before, conditions = conditions_of(stored), conditions_of(status)
     if facts.deselected:
@@ -152,12 +154,13 @@ def with_summary(status: Json, summary: Summary, stored: Json, now: str) -> Json
             "observedGeneration": summary.generation,
             "lastTransitionTime": since or now,
         }
+    version = stored.get("version")
+    if summary.version is not None:
+        version = shorten(summary.version, MAX_VERSION) or None
     fields = {
         "ready": is_ready,
         "phase": phase.value,
-        "version": stored.get("version")
-        if version is None
-        else shorten(version, MAX_VERSION) or None,
+        "version": version,
         "message": message or None,
         "observedGeneration": summary.generation,
         "conditions": list(conditions.values()),
@@ -174,23 +177,18 @@ def read_summary(status: Json) -> Summary | None:
         return None
     message, failure = _text(status.get("message")), None
     texts = (_text(conditions.get(it, {}).get("message")) for it in ("Reconciling", "Stalled"))
-    speaker = next(filter(None, texts), "").removesuffix(message or "").removesuffix(": ")
+    handler = next(filter(None, texts), "").removesuffix(message or "").removesuffix(": ")
     if ready.get("reason") in list(FailureReason):
-        message, failure = None, Failure(FailureReason(ready["reason"]), speaker, message or "")
-    is_held = conditions.get("Reconciling", {}).get("reason") == _HELD
-    is_working, is_maintained = (
-        status.get("ready") is not True,
-        status.get("phase") == Phase.RECONCILING,
-    )
+        message, failure = None, Failure(FailureReason(ready["reason"]), handler, message or "")
     deselected: tuple[str, ...] = ()
     with contextlib.suppress(KeyError, TypeError, msgspec.MsgspecError):
         deselected = msgspec.json.decode(conditions[_DESELECTED]["message"], type=tuple[str, ...])
     facts = Facts(
         failure,
-        is_working=is_working,
-        is_held=is_held,
-        is_maintained=is_maintained,
-        waiting_for="" if failure else speaker,
+        is_working=status.get("ready") is not True,
+        is_held=conditions.get("Reconciling", {}).get("reason") == _HELD,
+        is_maintained=status.get("phase") == Phase.RECONCILING,
+        waiting_for="" if failure else handler,
         deselected=deselected,
     )
     return Summary(generation, facts, message)
@@ -202,7 +200,7 @@ def status_of(body: Json) -> Json:
 
 
 def conditions_of(status: Json) -> dict[Any, Json]:
-    """By type. Entries that have none keep their places, under keys of their own."""
+    """The conditions by type, in order. One without a type has its index for a key."""
     listed = status.get("conditions")
     return {
         it["type"] if isinstance(it.get("type"), str) else index: it
@@ -212,7 +210,7 @@ def conditions_of(status: Json) -> dict[Any, Json]:
 
 
 def with_conditions(body: Json, conditions: Iterable[Json]) -> Json:
-    """Each takes the place of its type. Its time counts only if it is a transition."""
+    """The body with these conditions set. One whose status stays keeps its transition time."""
     status = status_of(body)
     merged = conditions_of(status)
     for condition in conditions:

@@ -5,15 +5,15 @@ So the part that the server faults is put back as the manifest has it, by a JSON
 """
 
 import copy
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trimtab.kube.apply.drift import other_managers
 from trimtab.kube.apply.dropped_fields import locate
 from trimtab.kube.apply.list_members import is_member
-from trimtab.kube.apply.managed_fields import Path
+from trimtab.kube.apply.managed_fields import Path, other_managers
+from trimtab.kube.json_patches import pointer
+from trimtab.kube.schemas import content_of
 from trimtab.values.json import MISSING, Json
 
 # A JSON pointer's steps, and what the manifest and the live object have there.
@@ -25,14 +25,17 @@ def clearings(manifest: Json, live: Json, causes: list[dict[str, str]]) -> Itera
 
     The first may miss, because the server counts a list's items as the apply would have left them.
     """
-    ladders = [list(_ladder(manifest, live, it)) for it in causes]
+    by_cause = [found for it in causes if (found := list(_remedies(manifest, live, it)))]
     previous: list[Json] = []
-    for rung in range(max(map(len, ladders), default=0)):
-        found = itertools.chain.from_iterable(it[min(rung, len(it) - 1)] for it in ladders if it)
-        edits = {it["path"]: it for it in found}
+    for attempt in range(max(map(len, by_cause), default=0)):
+        # A cause that has run out of remedies repeats its widest one.
+        chosen = (remedies[min(attempt, len(remedies) - 1)] for remedies in by_cause)
+        edits = {edit["path"]: edit for remedy in chosen for edit in remedy}
+        # An edit is left out if another one replaces something around it.
         patch = [it for at, it in edits.items() if not any(at.startswith(f"{o}/") for o in edits)]
         if patch != previous:
-            yield (previous := patch)
+            previous = patch
+            yield patch
 
 
 def in_place_update(
@@ -49,9 +52,9 @@ def in_place_update(
         if value is not MISSING and not other_managers(path, live, manager):
             del holder[holder.index(value) if is_member(path[-1]) else path[-1][2:]]
     after = _overlaid(after, manifest)
-    wanted, before, after = map(_content, (manifest, live, after))
-    update = [{"op": "remove", "path": _pointer([it])} for it in before if it not in after]
-    update += [{"op": "add", "path": _pointer([key]), "value": it} for key, it in after.items()]
+    wanted, before, after = map(_desired_state, (manifest, live, after))
+    update = [{"op": "remove", "path": pointer([it])} for it in before if it not in after]
+    update += [{"op": "add", "path": pointer([key]), "value": it} for key, it in after.items()]
     undoings = [
         edit
         for path, edit in _additions(wanted, after, [])
@@ -65,7 +68,7 @@ def keyless_items(message: str) -> list[Json]:
 
     An update may store such an item, and the server then refuses every apply with that message.
     """
-    if "typed patch object" in message:  # Then the item is the manifest's.
+    if "typed patch object" in message:  # The faulty item is in the manifest.
         return []
     found = re.findall(r"\s((?:\.\w+)+): element (\d+): associative list with keys", message)
     return [
@@ -74,7 +77,7 @@ def keyless_items(message: str) -> list[Json]:
     ]
 
 
-def _ladder(manifest: Json, live: Json, cause: dict[str, str]) -> Iterator[list[Json]]:
+def _remedies(manifest: Json, live: Json, cause: dict[str, str]) -> Iterator[list[Json]]:
     """The edits for one faulted field, from the narrowest to the widest."""
     *parents, last = re.findall(r"[^.\[\]]+", cause.get("field", "")) or [""]
     parts = list(_parts(manifest, live, parents))
@@ -84,15 +87,16 @@ def _ladder(manifest: Json, live: Json, cause: dict[str, str]) -> Iterator[list[
     if len(path) == len(parents) == 1 and last in now and last not in wanted:
         yield [{"op": "remove", "path": f"/{path[0]}/{last}"}]
     if cause.get("reason") == "FieldValueDuplicate" and len(parts) >= len(parents) - 1 > 0:
-        edits = list(_namesakes(parts[len(parents) - 2], last))
-        yield from [edits] if edits else ()
-    # Never a whole `spec`, which would undo an autoscaler's work, for one.
+        edits = list(_duplicate_replacements(parts[len(parents) - 2], last))
+        if edits:
+            yield edits
+    # A whole `spec` is never replaced, since that would undo an autoscaler's work, for example.
     for path, wanted, _ in reversed(parts[1:]):
         yield [_replacement(path, wanted)]
 
 
 def _parts(wanted: Any, now: Any, steps: list[str]) -> Iterator[_Part]:
-    """The lists and mappings on that way, for as long as the manifest has them too."""
+    """The lists and mappings along a path in the live object, while the manifest has them too."""
     for depth, step in enumerate(steps, start=1):
         if isinstance(now, list):
             item = now[int(step)] if step.isdecimal() and int(step) < len(now) else None
@@ -106,32 +110,30 @@ def _parts(wanted: Any, now: Any, steps: list[str]) -> Iterator[_Part]:
         yield steps[:depth], wanted, now
 
 
-def _namesakes(part: _Part, field: str) -> Iterator[Json]:
-    """Replaces each item that has a unique field of one of ours, and yet is another item."""
+def _duplicate_replacements(part: _Part, field: str) -> Iterator[Json]:
+    """Edits that replace each other item which has the same unique `field` as one of ours."""
     path, wanted, now = part
-    for index, item in enumerate(now) if isinstance(now, list) else ():
-        for own in wanted if isinstance(item, dict) and field in item else ():
+    if not isinstance(now, list):
+        return
+    for index, item in enumerate(now):
+        if not (isinstance(item, dict) and field in item):
+            continue
+        for own in wanted:
             scalars = {key: it for key, it in own.items() if it and isinstance(it, str | int)}
             if own.get(field) == item[field] and not scalars.items() <= item.items():
                 yield _replacement([*path, str(index)], own)
 
 
 def _replacement(path: list[str], value: Any) -> Json:
-    return {"op": "replace", "path": _pointer(path), "value": value}
+    return {"op": "replace", "path": pointer(path), "value": value}
 
 
-def _pointer(path: list[str]) -> str:
-    return "".join(f"/{it.replace('~', '~0').replace('/', '~1')}" for it in path)
-
-
-def _content(body: Json) -> Json:
-    return {
-        k: it for k, it in body.items() if k not in ("apiVersion", "kind", "metadata", "status")
-    }
+def _desired_state(body: Json) -> Json:
+    return {key: it for key, it in content_of(body).items() if key != "status"}
 
 
 def _overlaid(now: Any, wanted: Any) -> Any:
-    """With the manifest's values. Lacking a schema, it merges only the lists of named items."""
+    """The live value with the manifest's set in it. Lists merge only if their items have names."""
     if isinstance(now, dict) and isinstance(wanted, dict):
         return now | {key: _overlaid(now.get(key), it) for key, it in wanted.items()}
     if (present := _by_name(now)) and (own := _by_name(wanted)):
@@ -147,11 +149,11 @@ def _by_name(items: Any) -> Json | None:
 
 
 def _additions(wanted: Json, now: Json, at: list[str]) -> Iterator[tuple[list[str], Json]]:
-    """Where there is more than the manifest has, and the edit that takes it away."""
+    """Each path where the live object has more than the manifest, with the edit to remove it."""
     for key, value in now.items():
         path = [*at, key]
         if key not in wanted:
-            yield path, {"op": "remove", "path": _pointer(path)}
+            yield path, {"op": "remove", "path": pointer(path)}
         elif isinstance(value, dict):
             yield from _additions(wanted[key], value, path)
         elif value != wanted[key]:

@@ -12,7 +12,7 @@ from typing import Any, Final
 import msgspec
 
 from trimtab.kube.apply.list_members import is_member, positions
-from trimtab.kube.apply.managed_fields import Path
+from trimtab.kube.apply.managed_fields import Path, applied_by, entries_of, fields_of
 from trimtab.kube.quantities import parse_quantity
 from trimtab.values.json import MISSING, Json, canonical, same
 
@@ -43,25 +43,16 @@ class Difference(msgspec.Struct, frozen=True, gc=False):
     found: int
 
 
-def applied_by(manager: str, live: Json) -> Json | None:
-    """The entry of `managedFields` for that manager's apply."""
-    entries = live["metadata"].get("managedFields") or ()
-    return next((it for it in entries if is_apply_of(manager, it)), None)
-
-
-def is_apply_of(manager: str, entry: Json) -> bool:
-    is_apply = entry.get("operation") == "Apply" and not entry.get("subresource")
-    return is_apply and entry.get("manager") == manager
-
-
 def differences(
     manifest: Json, live: Json, manager: str, *, is_custom: bool
 ) -> frozenset[Difference]:
-    """Those in the reply to an apply are no drift: another apply would leave them as they are."""
+    """Where the live object differs from the manifest.
+
+    The differences in the reply to an apply are no drift, since another apply would leave them.
+    """
     ours = applied_by(manager, live) or {}
-    entries = live["metadata"].get("managedFields") or ()
-    theirs = [it.get("fieldsV1") or {} for it in entries if it is not ours]
-    root = _Place((), manifest, live, ours.get("fieldsV1") or {}, theirs, is_custom)
+    theirs = [fields_of(it) for it in entries_of(live) if it is not ours]
+    root = _Place((), manifest, live, fields_of(ours), theirs, is_custom)
     found: list[Difference] = []
     for key in manifest.keys() - {"apiVersion", "kind"}:
         place = root.field(key)
@@ -73,12 +64,12 @@ def differences(
 
 
 def suspects(found: frozenset[Difference], live: Json, manager: str) -> frozenset[Difference]:
-    """Those that may be drift, where the reply to the last apply is not known, as after a start."""
+    """The differences that may be drift, for when the reply to the last apply is not known."""
     ours = applied_by(manager, live) or {}
     # The operations by which others have written since we did.
     later = {
         it.get("operation")
-        for it in live["metadata"].get("managedFields") or ()
+        for it in entries_of(live)
         if it is not ours
         and not it.get("subresource")
         and it.get("time", "") >= ours.get("time", "")
@@ -89,21 +80,6 @@ def suspects(found: frozenset[Difference], live: Json, manager: str) -> frozense
     if "Apply" not in later:
         harmless.add(Evidence.OMITTED)
     return frozenset(it for it in found if it.evidence not in harmless)
-
-
-def other_managers(path: Path, live: Json, manager: str) -> set[str]:
-    """Those who own that field, a part of it, or the atomic value that holds it."""
-
-    def owns(fields: Json) -> bool:
-        for step in path:
-            if step not in fields:
-                return False
-            if not (fields := fields[step]):
-                break
-        return True
-
-    entries = live["metadata"].get("managedFields") or ()
-    return {it.get("manager", "") for it in entries if owns(it.get("fieldsV1") or {})} - {manager}
 
 
 class _Place(msgspec.Struct):
@@ -125,7 +101,7 @@ class _Place(msgspec.Struct):
 
     def below(self, step: str, wanted: Any, live: Any) -> "_Place":
         ours = self.ours.get(step) if self.ours else None
-        theirs = [it[step] for it in self.theirs if step in it] if self.theirs else self.theirs
+        theirs = [it[step] for it in self.theirs if step in it]
         return _Place((*self.path, step), wanted, live, ours, theirs, self.is_custom)
 
     def differs(self, evidence: Evidence) -> Difference:
@@ -146,9 +122,9 @@ def _compare(place: _Place) -> Iterator[Difference]:
         yield from _compare_items(place)
     elif place.ours is None and wanted == []:
         # Nobody owns an empty list that merges, so only others' ownership shows an atomic one.
-        if live is MISSING:
-            yield from [place.differs(Evidence.REARRANGED)] if place.is_custom else ()
-        elif live and place.theirs:
+        if live is MISSING and place.is_custom:
+            yield place.differs(Evidence.REARRANGED)
+        elif live is not MISSING and live and place.theirs:
             yield place.differs(Evidence.TAKEN)
     elif place.ours is None or _is_emptied(place):
         yield place.differs(Evidence.TAKEN)
@@ -193,6 +169,7 @@ def _compare_items(place: _Place) -> Iterator[Difference]:
 
 
 def _includes(live: Any, wanted: Any, *, is_custom: bool) -> bool:
+    """Whether `live` is `wanted`, but for added defaults and the spelling of quantities."""
     if live is MISSING or (wanted == "" and not is_custom):
         return not wanted
     if isinstance(wanted, dict):

@@ -11,9 +11,17 @@ from typing import Any, Final
 
 import msgspec
 
-from trimtab.kube.apply.drift import applied_by, is_apply_of
 from trimtab.kube.apply.list_members import is_member, positions
-from trimtab.kube.apply.managed_fields import Path, as_fields, owned
+from trimtab.kube.apply.managed_fields import (
+    Path,
+    applied_by,
+    as_fields,
+    entries_of,
+    fields_of,
+    is_apply_of,
+    owned,
+)
+from trimtab.kube.json_patches import pointer
 from trimtab.kube.resources import Resource
 from trimtab.values.json import MISSING, Json
 
@@ -29,7 +37,7 @@ class History(msgspec.Struct, frozen=True):
     """What is known of our earlier manifests, besides the live object's `managedFields`."""
 
     manager: str
-    # Those of the operator's earlier names.
+    # The field managers of the operator's earlier names.
     former_managers: Collection[str]
     # The object when it was last found to be as applied, if this process has seen that.
     settled: Json | None
@@ -43,11 +51,11 @@ class DroppedFields:
     def __init__(self, manifest: Json, live: Json, resource: Resource, history: History) -> None:
         self._live, self._resource, self._manager = live, resource, history.manager
         managers = (history.manager, *history.former_managers)
-        entries = live["metadata"].get("managedFields")
+        entries = entries_of(live)
         if not entries and history.settled is not None:  # Someone has cleared them.
-            entries = history.settled["metadata"].get("managedFields")
-        self._own = [it for it in entries or () if any(is_apply_of(m, it) for m in managers)]
-        self._others = [(it, _paths(it)) for it in entries or () if it not in self._own]
+            entries = entries_of(history.settled)
+        self._own = [it for it in entries if any(is_apply_of(m, it) for m in managers)]
+        self._others = [(it, _paths(it)) for it in entries if it not in self._own]
         self._held = {path for it in self._own for path in _paths(it)}
         remembered = history.settled and applied_by(history.manager, history.settled)
         named = self._held | _paths(remembered or {}) | set(history.claimed)
@@ -67,7 +75,7 @@ class DroppedFields:
                 paths |= {("f:data", *it[1:]) for it in paths if it[0] == "f:stringData"}
 
     def leftovers(self) -> dict[Path, list[Path]]:
-        """By dropped mapping, the values in it that only others have named."""
+        """For each dropped mapping, the paths in it that only other managers have set."""
         fields = as_fields(path for _, paths in self._others for path in paths)
         ours = as_fields(self.named)
         found = {
@@ -84,9 +92,8 @@ class DroppedFields:
         """
         kept = set(staying)
         # Kubernetes' usual handover has another manager apply `replicas` before we drop it.
-        if "scale" in self._resource.subresources and any(
-            _REPLICAS in it for _, it in self._others
-        ):
+        is_handed_over = any(_REPLICAS in paths for _, paths in self._others)
+        if is_handed_over and "scale" in self._resource.subresources:
             kept.add(_REPLICAS)
         holders = {it[:depth] for it in kept for depth in range(1, len(it))}
 
@@ -108,10 +115,9 @@ class DroppedFields:
             blank = {"operation": "Apply", "apiVersion": self._resource.api_version}
             entry = current or next(iter(self._own), blank | {"fieldsType": "FieldsV1"})
             entries.append(entry | {"manager": self._manager, "fieldsV1": as_fields(ours)})
-        before = self._live["metadata"].get("managedFields") or []
-        return (
-            None if len(before) == len(entries) and all(it in before for it in entries) else entries
-        )
+        before = entries_of(self._live)
+        is_unchanged = len(before) == len(entries) and all(it in before for it in entries)
+        return None if is_unchanged else entries
 
 
 def field_names(path: Path) -> list[str]:
@@ -120,19 +126,20 @@ def field_names(path: Path) -> list[str]:
 
 def locate(path: Path, body: Json) -> tuple[str, Any]:
     """The JSON pointer of a field in an object from the server, and its value or MISSING."""
-    pointer, value = "", body
+    keys, value = [], body
     for step in path:
         key: Any = step[2:]
         if is_member(step):
             key = positions([step], value, is_custom=True).get(step, [None])[0]
         if key is None or not (is_member(step) or (isinstance(value, dict) and key in value)):
             return "", MISSING
-        pointer, value = f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}", value[key]
-    return pointer, value
+        keys.append(key)
+        value = value[key]
+    return pointer(keys), value
 
 
 def _paths(entry: Json) -> set[Path]:
-    return set(owned(entry.get("fieldsV1") or {}))
+    return set(owned(fields_of(entry)))
 
 
 def _is_alias(path: Path) -> bool:
@@ -162,7 +169,7 @@ def _unnamed(fields: Json, wanted: Any, at: Path, resource: Resource) -> Iterato
 
 
 def _foreign(theirs: Json, ours: Json, at: Path) -> Iterator[Path]:
-    """Their values and list items that are not ours too. An item of ours goes as a whole."""
+    """The values and list items that only others own. An item that we own too counts as ours."""
     for step, inner in theirs.items():
         if inner and step.startswith("f:"):
             yield from _foreign(inner, ours.get(step, {}), (*at, step))

@@ -11,12 +11,12 @@ Steps = tuple[str | int, ...]
 
 
 def unset_fields(given: Any, manifest: Json) -> list[Steps]:
-    """Those of `manifest`, which was made from `given`. Inner ones come before their holders."""
+    """The fields of `manifest` that the models in `given` left unset, the inner ones first."""
     return [it for it in _unset(given, manifest, ()) if it[0] not in ENVELOPE]
 
 
 def leave_to_server(manifest: Json, unset: list[Steps], schema: Json) -> list[Steps]:
-    """Removes those whose values are the schema's defaults, and returns them."""
+    """Remove the unset fields whose values are the schema's defaults, and return their paths."""
     removed = []
     for steps in unset:
         holder: Any = manifest

@@ -5,8 +5,8 @@ from typing import Final
 from trimtab.controller.reconcile.children.family import Family
 from trimtab.controller.reconcile.children.requests import Wanted
 from trimtab.controller.reconcile.reconciler_state import ReconcilerState
-from trimtab.kube.apply.drift import Difference, other_managers
-from trimtab.kube.apply.managed_fields import as_in_conflicts
+from trimtab.kube.apply.drift import Difference
+from trimtab.kube.apply.managed_fields import as_in_conflicts, other_managers
 from trimtab.values.json import Json
 from trimtab.values.text import printable
 

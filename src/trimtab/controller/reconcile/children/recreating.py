@@ -16,16 +16,11 @@ from trimtab.client.errors import (
 from trimtab.client.wire import parse_header
 from trimtab.controller.reconcile.children.requests import ChildRequests, Live
 from trimtab.kube.apply.clashes import in_place_update
-from trimtab.kube.apply.drift import Evidence, differences, other_managers
+from trimtab.kube.apply.drift import Evidence, differences
 from trimtab.kube.apply.dropped_fields import field_names
-from trimtab.kube.apply.immutables import (
-    fits_quota_without,
-    is_service,
-    loss_by_deletion,
-    states_immutable,
-    without_own_node_ports,
-)
-from trimtab.kube.apply.managed_fields import Path
+from trimtab.kube.apply.freed_resources import fits_quota_without, without_own_node_ports
+from trimtab.kube.apply.immutables import is_service, loss_by_deletion, states_immutable
+from trimtab.kube.apply.managed_fields import Path, other_managers
 from trimtab.values.json import Json
 
 # How many selections of others' fields are tried, before all of them are taken together.
