@@ -25,17 +25,11 @@ from trimtab.state.item_tables import (
     without_values,
 )
 from trimtab.state.outlines import KnownItems, Shape, rebuild
-from trimtab.state.records import (
-    DamagedStateError,
-    NewerStateError,
-    Record,
-    State,
-    Subject,
-)
+from trimtab.state.records import DamagedStateError, NewerStateError, Record, State, Subject
 from trimtab.values.json import UNKNOWN, Json, encode
 
 _COMPRESS_ABOVE: Final = 8 * 1024
-# Any more go into tables straight away.
+# With more item records than this, tables are used without first trying the plain form.
 _MOST_ITEM_RECORDS: Final = 500
 _LEFT_FREE: Final = 2048
 _LEAST_VALUE: Final = 64
@@ -87,7 +81,7 @@ def dump(state: State, subject: Subject, limit: int, room: int | None = None) ->
     an item handler is unfinished, what fits at rest must still fit, beside its progress.
     """
     at_rest = limit if room is None else min(limit, room // 2)
-    items = sum(it.item is not None for it in state.records.values()) if state.records else 0
+    items = sum(it.item is not None for it in state.records.values())
     if items <= _MOST_ITEM_RECORDS:
         document = to_document(state, subject)
         document.values = _escaped(document.values, subject)
@@ -112,7 +106,7 @@ def _escaped(values: list[Any], subject: Subject) -> list[Any]:
 
 
 def _pack(document: Document, limit: int) -> str | None:
-    """None if it does not fit."""
+    """The document as text, compressed if it is large. None if it does not fit."""
     plain = encode(document)
     if len(plain) <= min(limit, _COMPRESS_ABOVE):
         return plain.decode()
@@ -123,7 +117,7 @@ def _pack(document: Document, limit: int) -> str | None:
 
 
 def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> Document:
-    """With the items' records in tables, and with digests for whatever there is no room for."""
+    """The document with the items' records in tables, and digests for what has no room."""
     vault, known = subject.vault, KnownItems(state.baseline)
     found = {key: it.find(state.baseline) for key, it in subject.lists.items()}
     records, tabled = dict(state.records), {}
@@ -137,7 +131,7 @@ def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> Documen
     left = limit - packed_size(document, limit)
 
     def lists_in(index: int) -> Iterator[tuple[KeyedList, KeyedList | None]]:
-        """Each with the items that its outline may refer to."""
+        """The item handlers' lists in one value, each with the items its outline may refer to."""
         for key, declared in subject.lists.items():
             if index == 0 and (common := found[key]):
                 yield common, None
@@ -177,7 +171,11 @@ def _note_items(items: Items, known: KnownItems) -> None:
 
 
 def _fit_table(items: Items, table: ItemTable, vault: Vault, share: int, most: int) -> int:
-    """Put there what fits its share, or else its keys if they fit at all. Returns the size."""
+    """Store the table in `items`, and return its size.
+
+    To fit its share it may lose its messages. Failing that it loses its values too, and may then
+    take up to `most` bytes. If even that is too little, only its digest is stored.
+    """
     smaller = table
     for reduce, limit in ((None, share), (without_messages, share), (without_values, most)):
         smaller = reduce(smaller) if reduce else smaller
@@ -227,9 +225,10 @@ def _restored(
         table = replace(table, values=restorer.restore(table.values))
         if (own := records_of(table, key, known)) is not None:
             records.update(own)
-            # The stand-in is not needed.
+            # The table could be read, so the handler's own record replaces its stand-in.
             del document.handlers[key]
-            document.handlers |= {key: items.handler} if items.handler else {}
+            if items.handler:
+                document.handlers[key] = items.handler
         _note_items(items, known)
     rebuild_lists(known)
     return [common, *map(restorer.restore, document.values[1:])], records

@@ -1,15 +1,14 @@
-"""The marks by which a child is known to be ours, and the manifest that carries them.
+"""The marks by which a child is known to be ours.
 
 Every later release must read what this one writes. `docs/reconcilers.md` describes the format.
 """
 
-import base64
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 
 from trimtab.kube.names import DNS_LABEL
-from trimtab.kube.resources import Resource
+from trimtab.kube.resources import group_of
 from trimtab.state.digests import digest
 from trimtab.state.essence import PREFIX_SUFFIX
 from trimtab.values.json import Json, encode
@@ -21,12 +20,6 @@ SUFFIX_LENGTH: Final = 8
 
 _UNREADABLE: Final = (KeyError, msgspec.MsgspecError, RecursionError)
 
-# What a manifest has if it was made from a live object.
-_SERVERS_OWN: Final = frozenset(
-    {"uid", "resourceVersion", "generation", "managedFields", "creationTimestamp", "selfLink"}
-    | {"deletionTimestamp", "deletionGracePeriodSeconds", "generateName"}
-)
-
 
 class Mark(msgspec.Struct, omit_defaults=True, gc=False):
     v: int
@@ -34,9 +27,9 @@ class Mark(msgspec.Struct, omit_defaults=True, gc=False):
     owner: str
     parent: str
     reconciler: str
-    # The child's own, which tells it from a copy.
+    # The child's own `Kind.group/namespace/name`, which tells it from a copy.
     child: str
-    # Of the manifest that was applied.
+    # The digest of the manifest that was applied.
     digest: str = ""
     keep: bool = False
 
@@ -75,7 +68,7 @@ class Marks(msgspec.Struct, frozen=True):
         return f"trimtab-{self.prefix.removesuffix(PREFIX_SUFFIX)}"
 
     def read(self, body: Json) -> Mark | None:
-        """None unless it was put on that very object."""
+        """The object's mark, or None if it has none or has only a copy of another object's."""
         try:
             text = body["metadata"]["annotations"][self.annotation]
             mark = msgspec.json.decode(text, type=Mark)
@@ -89,16 +82,16 @@ class Marks(msgspec.Struct, frozen=True):
             noted = msgspec.json.decode(text, type=_Elsewhere).namespaces
         except _UNREADABLE:
             return []
-        # A request for any other would fail, and hold up the parent's deletion for good.
+        # A request in an invalid namespace would fail, and hold up the parent's deletion for good.
         return list(filter(DNS_LABEL.fullmatch, noted))
 
     def noting(self, namespaces: set[str]) -> Json:
-        """A merge patch for the parent."""
+        """A merge patch that notes on the parent which unserved namespaces hold its children."""
         text = encode(_Elsewhere(VERSION, sorted(namespaces))).decode() if namespaces else None
         return {"metadata": {"annotations": {self.elsewhere: text}}}
 
     def put_on(self, manifest: Json, mark: Mark, owner: Json | None) -> None:
-        """It sets the mark's digest too."""
+        """Add the label, the owner reference and the mark to the manifest, and set the digest."""
         metadata = manifest["metadata"]
         metadata["labels"] = {**metadata.get("labels", {}), self.label: mark.owner}
         others = [it for it in metadata.pop("ownerReferences", ()) if it.get("uid") != mark.owner]
@@ -110,13 +103,13 @@ class Marks(msgspec.Struct, frozen=True):
 
 
 def address_of(body: Json) -> str:
-    group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
+    group, metadata = group_of(body["apiVersion"]), body["metadata"]
     kind = f"{body['kind']}.{group}".rstrip(".")
     return f"{kind}/{metadata.get('namespace') or ''}/{metadata['name']}"
 
 
 def title_of(kind: str, namespace: str | None, name: str) -> str:
-    """As messages name an object."""
+    """How messages name an object."""
     return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
 
 
@@ -142,34 +135,6 @@ def owner_reference(parent: Json) -> Json:
     }
 
 
-def tidied(manifest: Json, resource: Resource) -> Json:
-    """As it can be applied. In a custom resource a null may mean something, so there it stays."""
-    tidy: Json = dict(manifest) if resource.is_custom else _without_nulls(manifest)
-    metadata = _without_nulls(manifest["metadata"])
-    metadata = tidy["metadata"] = {k: v for k, v in metadata.items() if k not in _SERVERS_OWN}
-    if annotations := metadata.pop("annotations", None):
-        # Those of a parent, copied along with the user's own.
-        own = {
-            k: v for k, v in annotations.items() if not k.partition("/")[0].endswith(PREFIX_SUFFIX)
-        }
-        metadata["annotations"] = own
-    if "status" in resource.subresources:
-        tidy.pop("status", None)
-    if resource.is_secret and (plain := tidy.pop("stringData", None)):
-        # A key that is dropped from an applied `stringData` would stay.
-        if not isinstance(plain, dict) or not all(isinstance(it, str) for it in plain.values()):
-            raise ValueError("a Secret's stringData must map names to strings")
-        data = {key: base64.b64encode(it.encode()).decode() for key, it in plain.items()}
-        tidy["data"] = tidy.get("data", {}) | data
-    return tidy
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(it) for key, it in value.items() if it is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
 class OperatorMarks(msgspec.Struct, frozen=True):
     """The operator's marks, and those of its earlier names, as given with `--formerly`."""
 
@@ -184,7 +149,7 @@ class OperatorMarks(msgspec.Struct, frozen=True):
         return next(filter(None, (it.read(child) for it in self.all)), None)
 
     def noted_namespaces(self, parent: Json) -> list[str]:
-        """Those that hold children of that parent, though they are not served."""
+        """The namespaces that hold children of that parent, though they are not served."""
         return sorted({name for it in self.all for name in it.namespaces(parent)})
 
     def left_on(self, child: Json) -> list[tuple[str, ...]]:

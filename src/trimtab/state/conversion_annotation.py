@@ -6,7 +6,6 @@ Every later release must read what this one writes. `docs/conversion.md` describ
 import base64
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Final
 
 import msgspec
@@ -39,10 +38,11 @@ _decode_document = msgspec.json.Decoder(_Document).decode
 _decode_losses = msgspec.json.Decoder(dict[str, Json]).decode
 
 
-@dataclass(slots=True)
-class Kept:
-    # By the version that had it.
-    losses: dict[str, Json] = field(default_factory=dict)
+class Kept(msgspec.Struct):
+    """What the annotation holds, or why it can't be used."""
+
+    # What a conversion could not express, by the version that had it.
+    losses: dict[str, Json] = {}
     has_overflowed: bool = False
     is_damaged: bool = False
     is_newer: bool = False
@@ -68,7 +68,7 @@ def load(text: str) -> Kept:
 
 
 def dump(losses: Mapping[str, Json], room: int) -> str:
-    """It is compressed if it is large, but may still not fit."""
+    """The annotation's text. It is compressed if it is large, but may still exceed `room`."""
     data = canonical(losses)
     crc = zlib.crc32(data)
     text = b'{"v":%d,"crc":%d,"kept":%b}' % (VERSION, crc, data)

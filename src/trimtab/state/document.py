@@ -10,18 +10,9 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from trimtab.state.essence import Scope
-from trimtab.state.item_tables import (
-    ItemTable,
-)
+from trimtab.state.item_tables import ItemTable
 from trimtab.state.outlines import Outline
-from trimtab.state.records import (
-    Progress,
-    Reason,
-    Record,
-    State,
-    Subject,
-    as_moment,
-)
+from trimtab.state.records import Progress, Reason, Record, State, Subject, as_moment
 from trimtab.values.json import MAX_DEPTH, UNKNOWN, encode
 
 VERSION: Final = 2
@@ -61,7 +52,7 @@ class Items(msgspec.Struct, omit_defaults=True):
     # The handler's own record.
     handler: StoredHandler | None = None
     table: ItemTable | None = None
-    # Of the whole table, if only a part of it or none is stored. This process still has it.
+    # The digest of the whole table, if less than that is stored. This process still has it all.
     digest: str | None = None
 
 
@@ -70,7 +61,7 @@ class Document(msgspec.Struct, omit_defaults=True, rename="camel"):
     uid: str
     revision: _Count
     api_version: str
-    # The first is the common baseline.
+    # The values to which handlers refer by index. The first is the common baseline.
     values: list[Any]
     whole: bool = True
     fields: tuple[_Field, ...] = ()
@@ -84,6 +75,7 @@ class Document(msgspec.Struct, omit_defaults=True, rename="camel"):
 
 
 def to_document(state: State, subject: Subject, standing_in_for: Collection[str] = ()) -> Document:
+    """`standing_in_for` names the handlers whose items go into tables, as `Items` explains."""
     values = [state.baseline]
     places = {encode(state.baseline): 0} if state.records else {}
     # Thousands of records may share one large baseline, which is then encoded only once.
@@ -122,9 +114,9 @@ def to_document(state: State, subject: Subject, standing_in_for: Collection[str]
             refused=it.is_refused,
         )
     scope, uid = state.scope, subject.body["metadata"]["uid"]
-    header = (READABLE_BY, uid, state.revision, state.api_version)
-    document = Document(*header, values, scope.whole, scope.fields, handlers, dict(state.succeeded))
-    document.begun = begun
+    document = Document(READABLE_BY, uid, state.revision, state.api_version, values)
+    document.whole, document.fields = scope.whole, scope.fields
+    document.handlers, document.succeeded, document.begun = handlers, dict(state.succeeded), begun
     for key in standing_in_for:
         document.items[key] = Items(handlers.get(key))
         handlers[key] = StoredHandler(Progress.WAITING, place(UNKNOWN))

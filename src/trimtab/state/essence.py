@@ -38,11 +38,10 @@ class Scope:
     builder: Builder | None = field(default=None, compare=False)
 
     def essence(self, body: Json, finalizer: str = "") -> Json:
-        """It shares its values with `body`."""
+        """The object's essence, which shares its values with `body`."""
         if self.builder is not None:
-            return self.builder(
-                without_standard(body) if self.has_standard_status else body, self.fields
-            )
+            body = without_standard(body) if self.has_standard_status else body
+            return self.builder(body, self.fields)
         essence = {key: value for key, value in body.items() if key not in _ENVELOPE}
         metadata, kept = body["metadata"], {}
         if labels := metadata.get("labels"):
@@ -53,21 +52,24 @@ class Scope:
         if kept:
             essence["metadata"] = kept
         if self.fields and (outside := [keys for keys in self.fields if not _in_whole(keys)]):
-            own: Json = {"labels": None, "annotations": None} | kept
-            # These would make each of our own writes a change.
-            own["resourceVersion"] = own["managedFields"] = None
-            own["finalizers"] = [it for it in metadata.get("finalizers", ()) if it != finalizer]
-            if counts_annotations(body.get("apiVersion"), body.get("kind")):
-                own["generation"] = None
-                body = merge(body, {"status": {"observedGeneration": None}})
-            if self.has_standard_status:
-                body = without_standard(body)
-            calm = {
-                key: value for key, value in (metadata | own).items() if value or key not in own
-            }
+            watched = self._without_own_writes(body, kept, finalizer)
             for keys in outside:
-                essence = _graft(essence, body | {"metadata": calm}, keys)
+                essence = _copy_path(essence, watched, keys)
         return essence
+
+    def _without_own_writes(self, body: Json, user_metadata: Json, finalizer: str) -> Json:
+        """The body without the fields that would make each of our own writes a change."""
+        metadata = body["metadata"]
+        own: Json = dict.fromkeys(("labels", "annotations", "resourceVersion", "managedFields"))
+        own |= user_metadata
+        own["finalizers"] = [it for it in metadata.get("finalizers", ()) if it != finalizer]
+        if counts_annotations(body.get("apiVersion"), body.get("kind")):
+            own["generation"] = None
+            body = merge(body, {"status": {"observedGeneration": None}})
+        if self.has_standard_status:
+            body = without_standard(body)
+        metadata = {key: it for key, it in (metadata | own).items() if it or key not in own}
+        return body | {"metadata": metadata}
 
     def project(self, essence: Any) -> Any:
         """The part of an essence to remember."""
@@ -75,7 +77,7 @@ class Scope:
             return essence
         kept: Json = {}
         for keys in self.fields:
-            kept = _graft(kept, essence, keys)
+            kept = _copy_path(kept, essence, keys)
         return kept
 
     def recall(self, remembered: Any, under: "Scope", current: Json) -> Any:
@@ -88,19 +90,19 @@ class Scope:
         old = current
         if under.whole:
             for key in (current.keys() | remembered.keys()) - _ENVELOPE:
-                old = _graft(old, remembered, (key,))
+                old = _copy_path(old, remembered, (key,))
         for keys in (*(_USER_METADATA if under.whole else ()), *under.fields):
             if _in_whole(keys) or any(keys[: len(ours)] == ours for ours in self.fields):
-                old = _graft(old, remembered, keys)
+                old = _copy_path(old, remembered, keys)
             else:  # Of a field that is no longer watched, parts may still be.
                 for ours in self.fields:
                     if ours[: len(keys)] == keys:
-                        old = _graft(old, remembered, ours)
+                        old = _copy_path(old, remembered, ours)
         return old
 
 
 def without_bookkeeping(body: Json, finalizer: str) -> Json:
-    """Without what the server, a migration and our own checkpoints write."""
+    """The body without what the server, a migration and our own checkpoints write."""
     metadata = body.get("metadata") or {}
     annotations = metadata.get("annotations") or {}
     own = {
@@ -123,10 +125,11 @@ def counts_annotations(api_version: object, kind: object) -> bool:
 
 
 def _in_whole(keys: Keys) -> bool:
+    """Whether the field is part of every essence, and not only where a handler names it."""
     return keys[0] not in _ENVELOPE or keys[:2] in _USER_METADATA
 
 
-def _graft(target: Any, source: Any, keys: Keys) -> Any:
+def _copy_path(target: Any, source: Any, keys: Keys) -> Any:
     """A copy of `target` that has at `keys` what `source` has there. A list is taken whole."""
     if not keys or source is UNKNOWN or isinstance(source, list):
         return source
@@ -135,14 +138,14 @@ def _graft(target: Any, source: Any, keys: Keys) -> Any:
         if child is MISSING:
             return MISSING if isinstance(target, list) else target
         target = {}
-    grafted = dict(target)
+    edited = dict(target)
     before = target.get(keys[0], MISSING)
-    value = _graft(before, child, keys[1:])
+    value = _copy_path(before, child, keys[1:])
     if value is MISSING or (len(keys) > 1 and value == {} and {} not in (child, before)):
-        grafted.pop(keys[0], None)
+        edited.pop(keys[0], None)
     else:
-        grafted[keys[0]] = value
-    return grafted
+        edited[keys[0]] = value
+    return edited
 
 
 def marked_prefixes(annotations: Collection[str]) -> set[str]:
@@ -151,7 +154,7 @@ def marked_prefixes(annotations: Collection[str]) -> set[str]:
 
 @functools.lru_cache(256)  # A kind's objects mostly have the same keys.
 def _user_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of the annotations that are not some operator's bookkeeping."""
+    """The keys of the annotations that are not some operator's bookkeeping."""
     marked, kept = marked_prefixes(keys), []
     for key in keys:
         prefix = key.rpartition("/")[0]

@@ -19,12 +19,15 @@ from trimtab.values.json import encode
 MAX_UNPACKED: Final = 32 * 2**20
 
 _CHUNK: Final = 32 * 1024
-# What a digest in a list takes at least, and a document in which all is one digest at most.
+# The fewest bytes that a digest in a list takes after compression.
 _PACKED_DIGEST: Final = 18
+# The most that a value takes once all of it is one digest.
 _PACKED_NOTHING: Final = 128
 
-# By the digest of the list that each is of.
+# Each outline by the digest of its list.
 Outlines = dict[str, Outline]
+# A list, and its counterpart in the common baseline.
+_ListPair = tuple[KeyedList, KeyedList | None]
 
 
 def pack(data: bytes, limit: int) -> tuple[str | None, int]:
@@ -45,7 +48,7 @@ def packed_size(value: Any, limit: int) -> int:
 
 
 def fit_baseline(
-    value: Any, lists: Iterable[tuple[KeyedList, KeyedList | None]], vault: Vault, limit: int
+    value: Any, lists: Iterable[_ListPair], vault: Vault, limit: int
 ) -> tuple[Any, Outlines, int]:
     """An escaped baseline that is too large as it is, made to fit; its outlines; and their size.
 
@@ -60,30 +63,28 @@ def fit_baseline(
     for keyed, beside in sorted(large, key=lambda it: len(it[0].items)):
         outline = outline_of(keyed, beside)
         size = packed_size(outline, left)
-        mark: str | list[str] = vault.keep(keyed.items)
+        mark = vault.keep(keyed.items)
+        stand_in: str | list[str] = mark
         if size + _PACKED_NOTHING <= left:
-            assert isinstance(mark, str)
             outlines[mark], left = outline, left - size
         elif len(keyed.items) * _PACKED_DIGEST * 5 // 4 < left:
             # With no room for the keys, the items that stay as they are can still be recognised.
-            mark = list(map(vault.keep, keyed.items))
-        rest = replaced(rest, keyed.location, mark)
+            stand_in = list(map(vault.keep, keyed.items))
+        rest = replaced(rest, keyed.location, stand_in)
     rest, size = _shrunk(rest, vault, left)
     left -= size
     for mark, outline in outlines.items():
         items = vault.values[mark]
         if outline.shape.others and len(items) * _PACKED_DIGEST < left:
-            digests = list(map(vault.keep, items))
-            if (size := packed_size(digests, left)) <= left:
-                outlines[mark], left = replace(outline, digests=digests), left - size
+            marks = list(map(vault.keep, items))
+            if (size := packed_size(marks, left)) <= left:
+                outlines[mark], left = replace(outline, digests=marks), left - size
     return rest, outlines, limit - left
 
 
-def _outermost(
-    lists: list[tuple[KeyedList, KeyedList | None]],
-) -> list[tuple[KeyedList, KeyedList | None]]:
-    """Without a list that is inside another's item, or that two handlers both name."""
-    kept: list[tuple[KeyedList, KeyedList | None]] = []
+def _outermost(lists: list[_ListPair]) -> list[_ListPair]:
+    """The lists without any that is inside another's item, and each only once."""
+    kept: list[_ListPair] = []
     for pair in sorted(lists, key=lambda it: len(it[0].location)):
         if not any(pair[0].location[: len(it.location)] == it.location for it, _ in kept):
             kept.append(pair)
@@ -91,7 +92,7 @@ def _outermost(
 
 
 def _without_large_values(value: Any, vault: Vault, limit: int) -> tuple[Any, int] | None:
-    """With digests for as few of its long texts as will do. None if all of them will not."""
+    """The value with digests for as few long texts as will do, and its size. None if none will."""
     smallest = vault.shrink_texts(value, 0)
     if smallest is value or (least := packed_size(smallest, limit)) > limit:
         return None
@@ -102,7 +103,7 @@ def _without_large_values(value: Any, vault: Vault, limit: int) -> tuple[Any, in
 
 
 def _shrunk(value: Any, vault: Vault, limit: int) -> tuple[Any, int]:
-    """With digests for its largest parts, until it fits or is one digest."""
+    """The value with digests for its largest parts, until it fits or is one digest; its size."""
     smaller, size, target = value, packed_size(value, limit), len(encode(value))
     while size > limit and target > 0:
         target = min(target * 2 // 3, target * max(limit, 0) * 9 // (size * 10))

@@ -19,15 +19,15 @@ class Predecessor(msgspec.Struct, frozen=True):
     """An earlier identity of this operator."""
 
     format: StateFormat | None
-    # Given a finalizer and the object's metadata.
+    # Whether a finalizer, on an object with that metadata, is this identity's.
     owns_finalizer: Callable[[str, Json], bool]
-    # Nobody said that it is ours, so tread lightly: custom resources only, leave its state in
-    # place, and take its finalizer only where we need one.
+    # Nobody said that it is ours, so it counts for custom resources only. Its state is left in
+    # place, and its finalizer is taken over only where we need one.
     presumed: bool = False
 
 
 class Identity(msgspec.Struct):
-    """Startup handlers may still choose another format."""
+    """The operator's name and state format. Startup handlers may still choose another format."""
 
     name: str
     format: StateFormat

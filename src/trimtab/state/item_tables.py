@@ -44,14 +44,14 @@ class ItemTable(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: list[Row]
     # For each row: its `old` and `tried` value and its begun ones, as `_difference` gives them.
     values: list[list[Any]]
-    # As for `KnownItems.beside`.
+    # Where in the common baseline the list is to whose items the rows refer.
     beside: Location = ()
 
 
 def suited_to_a_table(
     records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys]
 ) -> dict[str, Record]:
-    """Without those whose keys come of another rule than the table's."""
+    """The records whose items are identified by the same fields as the table's."""
     fields, listed = _fields_of(records, found, rules), set(found.keys if found else ())
 
     def is_suited(record: Record) -> bool:
@@ -67,7 +67,7 @@ def suited_to_a_table(
 def tabulate(
     records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys], known: KnownItems
 ) -> ItemTable:
-    """Of records that are `suited_to_a_table`."""
+    """Make a table of records that are `suited_to_a_table`."""
     sides = {name: _sides(record) for name, record in records.items()}
     present = [value for values in sides.values() for value in values if value is not None]
     fields = _fields_of(records, found, rules)
@@ -95,18 +95,13 @@ def tabulate(
 
 
 def without_messages(table: ItemTable) -> ItemTable:
-    """And with times in whole seconds, which many rows then share."""
-    rows = [
-        replace(
-            it,
-            started=it.started and math.ceil(it.started),
-            retry_at=it.retry_at and math.ceil(it.retry_at),
-            message=None,
-        )
-        if it.message
-        else it
-        for it in table.rows
-    ]
+    """Drop the rows' messages, and round their times to whole seconds, which compress better."""
+    rows = []
+    for row in table.rows:
+        if row.message:
+            started, retry_at = (it and math.ceil(it) for it in (row.started, row.retry_at))
+            row = replace(row, started=started, retry_at=retry_at, message=None)
+        rows.append(row)
     return replace(table, rows=rows)
 
 
@@ -160,12 +155,13 @@ def _item_of(record: Record) -> Mapping[str, Any]:
 
 
 def _sides(record: Record) -> list[Any]:
+    """Every value of its item that the record holds: `old`, `tried`, and the begun ones."""
     item = _item_of(record)
     return [item.get("old"), item.get("tried"), *record.begun]
 
 
 def _fields_of(records: Mapping[str, Record], found: KeyedList | None, rules: list[Keys]) -> Keys:
-    """Where no list is left to go by, the first rule that gives some record its key."""
+    """The fields that identify items: the list's, or else the first that give a record its key."""
     if found is not None:
         return found.fields
     for record in records.values():

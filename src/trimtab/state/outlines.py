@@ -41,7 +41,8 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
 class Outline(msgspec.Struct, frozen=True, omit_defaults=True):
     shape: Shape
     items: list[Reference]
-    # As for `KnownItems.beside`. None in the common baseline itself, which refers to nothing.
+    # Where in the common baseline the list is to whose items this one refers. It is None for a
+    # list of the common baseline itself, which refers to nothing.
     beside: Location | None = None
     # One for each item, by which those that have not changed are recognised.
     digests: list[str] | None = None
@@ -61,11 +62,14 @@ class KnownItems:
         self._spelt.setdefault(fields, []).extend(it for it in references if isinstance(it, list))
 
     def beside(self, location: Location, shape: Shape) -> KeyedList | None:
-        """With no location, only the tables' items. None if too little is left of that list."""
-        nothing = KeyedList((), [], shape.fields, [])
-        if (
-            listed := list_at(self._baseline, location, shape.fields) if location else nothing
-        ) is None:
+        """The baseline's list at `location`, if any is given, followed by the tables' items.
+
+        None if too little of that list is stored to identify its items.
+        """
+        listed: KeyedList | None = KeyedList((), [], shape.fields, [])
+        if location:
+            listed = list_at(self._baseline, location, shape.fields)
+        if listed is None:
             return None
         spelt = [shape.item(it) for it in self._spelt.get(shape.fields, ())]
         keys = [identity_of(it, shape.fields) or "" for it in spelt]
@@ -105,9 +109,11 @@ def gaps(keys: Iterable[str], beside: KeyedList | None) -> Iterator[int | None]:
     """For each key, the number that refers to it in that list, or None if it is not there."""
     positions, last = {key: at for at, key in enumerate(beside.keys if beside else ())}, -1
     for key in keys:
-        position = positions.get(key)
-        yield None if position is None else position - last - 1
-        last = last if position is None else position
+        if key in positions:
+            yield positions[key] - last - 1
+            last = positions[key]
+        else:
+            yield None
 
 
 def resolve_gaps(references: Iterable[Any]) -> Iterator[Any]:
@@ -116,4 +122,6 @@ def resolve_gaps(references: Iterable[Any]) -> Iterator[Any]:
     for reference in references:
         if isinstance(reference, int):
             last += reference + 1
-        yield last if isinstance(reference, int) else reference
+            yield last
+        else:
+            yield reference

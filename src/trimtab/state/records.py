@@ -14,9 +14,9 @@ from trimtab.state.item_lists import ItemList
 from trimtab.values.json import Json, same
 
 ANNOTATIONS_LIMIT: Final = 262_144
-# In the year 5138: well inside what a `datetime` holds.
+# The latest time that is read back. It is in the year 5138, well inside what a `datetime` holds.
 _LATEST: Final = 1e11
-# Each crash that is followed by an edit adds one.
+# The limit on `Record.begun`, which grows by one with each crash that is followed by an edit.
 _MOST_BEGUN: Final = 8
 
 
@@ -64,7 +64,7 @@ class Record(msgspec.Struct, frozen=True):
     # What calls that may have been cut short were given as `new`: essences or, for an item, its
     # values, with None for its removal. The outside world may be partly in any of these states.
     begun: tuple[Any, ...] = ()
-    # The last of those is from a call that ended well, and whose result the server refused.
+    # The last value in `begun` is from a call that ended well, but whose result was refused.
     is_refused: bool = False
 
     @property
@@ -102,7 +102,7 @@ class State(msgspec.Struct, frozen=True):
     revision: int = 0
 
     def map_baselines(self, change: Callable[[Any], Any]) -> "State":
-        """Records that shared a baseline still do."""
+        """The state with `change` applied to each baseline. Records that shared one still do."""
         changed = {id(None): None}
 
         def once(baseline: Any) -> Any:
@@ -110,20 +110,13 @@ class State(msgspec.Struct, frozen=True):
                 changed[id(baseline)] = change(baseline)
             return changed[id(baseline)]
 
-        records = {
-            key: it
-            if it.item is not None
-            else replace(it, baseline=once(it.baseline), begun=tuple(map(once, it.begun)))
-            for key, it in self.records.items()
-        }
-        return State(
-            once(self.baseline),
-            self.scope,
-            self.api_version,
-            records,
-            self.succeeded,
-            self.revision,
-        )
+        records = dict(self.records)
+        for key, it in self.records.items():
+            if it.item is None:
+                records[key] = replace(
+                    it, baseline=once(it.baseline), begun=tuple(map(once, it.begun))
+                )
+        return replace(self, baseline=once(self.baseline), records=records)
 
     def says_the_same(self, other: "State") -> bool:
         return (
@@ -144,7 +137,7 @@ class Subject(msgspec.Struct, frozen=True):
     # The key of each change handler, and the reasons for which it runs.
     handlers: Mapping[str, frozenset[Reason]]
     hide_values: bool = False
-    # By the key of each item handler. Their items' keys are the last thing that a format gives up.
+    # Each item handler's list. The keys of its items are the last thing that a format gives up.
     lists: Mapping[str, ItemList] = {}
 
     @property

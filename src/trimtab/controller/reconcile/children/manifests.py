@@ -9,7 +9,8 @@ from trimtab.errors import PermanentError
 from trimtab.handlers.registry import Handler
 from trimtab.kube.resources import Resource, Selector
 from trimtab.kube.yaml.documents import check_manifest
-from trimtab.state.child_marks import generated_name, tidied
+from trimtab.state.child_manifests import tidied
+from trimtab.state.child_marks import generated_name
 from trimtab.values.json import Json, to_json
 
 _MODEL_NAME = re.compile(r"[A-Za-z]*V\d+(?:(?:alpha|beta)\d+)?([A-Z]\w*)")
