@@ -9,7 +9,7 @@ from trimtab.handlers.registry import Declarations, Handler
 from trimtab.kube.resources import Resource
 from trimtab.kube.schemas import schema_at
 from trimtab.kube.standard_status import FIELDS
-from trimtab.schema.definitions import definition_of
+from trimtab.schema.definitions import definition_of, has_standard_status
 
 _CONDITION_FIELDS: Final = ("type", "status", "reason", "message", "lastTransitionTime")
 _FIX: Final = "`trimtab crd --status-schema` prints the YAML to paste."
@@ -23,7 +23,7 @@ def is_wanted(resource: Resource, handlers: list[Handler], declarations: Declara
         if selector.select([resource]):
             return is_enabled
     return any(
-        it.model._has_standard_status() and not definition_of(it.model).external
+        has_standard_status(it.model) and not definition_of(it.model).external
         for it in handlers
         if it.model and not it.is_passive
     )

@@ -1,4 +1,4 @@
-"""The names of Kopf's annotations."""
+"""The names of Kopf's annotations, and how a record is read and written under them."""
 
 import base64
 import functools
@@ -17,7 +17,7 @@ _UNSAFE: Final = str.maketrans("/<>", ".__")
 
 
 class Keyed:
-    """What Kopf's two annotation storages share. Subclasses override its methods, so they stay."""
+    """What Kopf's two annotation storages share. Users' subclasses may override its methods."""
 
     prefix: str
     v1: bool
@@ -30,8 +30,9 @@ class Keyed:
     def make_keys(self, key: str, *, body: Mapping[str, Any] | None = None) -> list[str]:
         """The annotations for a record: today's, and then the one Kopf's older releases read."""
         key = key if body is None else self.mark_key(key, body=body)
-        keys = [self.make_v2_key(key), *([self.make_v1_key(key)] if self.v1 else ())]
-        return keys[:1] + [it for it in keys[1:] if it != keys[0] and _is_legal(it)]
+        current = self.make_v2_key(key)
+        older = self.make_v1_key(key) if self.v1 else current
+        return [current, older] if older != current and _is_legal(older) else [current]
 
     def mark_key(self, key: str, *, body: Mapping[str, Any]) -> str:
         """Set a ReplicaSet's key apart from its Deployment's, whose annotations it is given."""
@@ -58,19 +59,29 @@ class Keyed:
         suffix = self.make_suffix(safe)
         return f"{self.prefix}/{safe[: room - len(suffix)]}{suffix}"
 
-    def _write(self, key: str, text: str | None, body: Mapping[str, Any], patch: Patch) -> None:
-        present, edits = annotations_of(body), patch.metadata.annotations
-        for name in self.make_keys(key, body=body):
-            if text is not None or name in present:
-                edits[name] = text
-            else:
-                edits.pop(name, None)
-        if text is not None and not self.prefix.startswith("kopf."):
-            edits[f"{self.prefix}/{MARKER}"] = "yes"
 
-    def _read(self, key: str, body: Mapping[str, Any]) -> str | None:
-        present = annotations_of(body)
-        return next((present[it] for it in self.make_keys(key, body=body) if it in present), None)
+def write_annotation(
+    storage: Keyed, key: str, text: str | None, body: Mapping[str, Any], patch: Patch
+) -> None:
+    """Add to `patch` what stores `text` under each of the key's names. None removes it."""
+    present, edits = annotations_of(body), patch.metadata.annotations
+    for name in storage.make_keys(key, body=body):
+        if text is not None or name in present:
+            edits[name] = text
+        else:
+            edits.pop(name, None)
+    if text is not None:
+        edits.update(marker_of(storage))
+
+
+def read_annotation(storage: Keyed, key: str, body: Mapping[str, Any]) -> str | None:
+    present = annotations_of(body)
+    return next((present[it] for it in storage.make_keys(key, body=body) if it in present), None)
+
+
+def marker_of(storage: Keyed) -> dict[str, str]:
+    """The annotation that marks the storage's prefix as bookkeeping. Kopf's own need none."""
+    return {} if storage.prefix.startswith("kopf.") else {f"{storage.prefix}/{MARKER}": "yes"}
 
 
 def annotations_of(body: Mapping[str, Any]) -> Mapping[str, str]:

@@ -3,9 +3,8 @@
 from typing import Any, Final
 
 from trimtab.compat import storages
-from trimtab.compat.keys import Keyed
+from trimtab.compat.keys import Keyed, marker_of
 from trimtab.state.digests import MARK
-from trimtab.state.essence import MARKER
 from trimtab.state.records import State, Subject
 from trimtab.values.json import MISSING, UNKNOWN, Json, decode, encode
 from trimtab.values.paths import value_at
@@ -15,6 +14,7 @@ RESERVE: Final = 8 * 1024
 
 
 def storable(essence: Any, subject: Subject, limit: int) -> Any:
+    """The essence with digests for what is secret, and for what does not fit in `limit` bytes."""
     vault = subject.vault
     value = vault.escape(essence)
     value = smaller = vault.seal_secret(value) if subject.hide_values else value
@@ -25,6 +25,7 @@ def storable(essence: Any, subject: Subject, limit: int) -> Any:
 
 
 def restored(old: Any, subject: Subject) -> Any:
+    """A stored essence, with the values behind its digests put back where they are known."""
     if old is not None and MARK.encode() in encode(old):
         old = subject.vault.restore(old, [subject.essence])
     if old is not None and not isinstance(old, dict) and old is not UNKNOWN:
@@ -41,7 +42,7 @@ class BaselineOnly:
     def __init__(self, base: storages.AnnotationsDiffBaseStorage, parts: list[Any]) -> None:
         self._keys = base.make_keys(base.key)
         self._prefixes = tuple({f"{it.prefix}/" for it in parts if isinstance(it, Keyed)})
-        self._marker = {} if base.prefix.startswith("kopf.") else {f"{base.prefix}/{MARKER}": "yes"}
+        self._marker = marker_of(base)
         self._harmless = {*self._keys, *self._marker}
         in_status = (it for it in parts if isinstance(it, storages.StatusProgressStorage))
         self._fields = [keys for it in in_status for keys in (it.field, it.touch_field)]
@@ -58,14 +59,11 @@ class BaselineOnly:
 
     def read(self, subject: Subject) -> State | None:
         annotations = subject.annotations
-        for key in self._keys:
-            if key in annotations:
-                old = decode(text := annotations[key])
-                old = restored(old, subject) if MARK in text or type(old) is not dict else old
-                return (
-                    None if old is None else State(old, subject.scope, subject.body["apiVersion"])
-                )
-        return None
+        text = next((annotations[key] for key in self._keys if key in annotations), "null")
+        old = decode(text)
+        if MARK in text or type(old) is not dict:
+            old = restored(old, subject)
+        return None if old is None else State(old, subject.scope, subject.body["apiVersion"])
 
     def write(self, state: State, subject: Subject, limit: int) -> Json:
         room = min(limit, subject.room(dict.fromkeys(self._keys)) - RESERVE) // len(self._keys)

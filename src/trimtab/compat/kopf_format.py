@@ -12,14 +12,16 @@ from typing import Any, ClassVar, Final
 from msgspec.structs import replace
 
 from trimtab.compat import storages
-from trimtab.compat.keys import MAX_NAME, Keyed, annotations_of, is_deployed
-from trimtab.compat.kopf_baseline import RESERVE, BaselineOnly, restored, storable
-from trimtab.compat.storages import (
-    DiffBaseStorage,
-    ProgressRecord,
-    ProgressStorage,
-    value_at,
+from trimtab.compat.keys import (
+    MAX_NAME,
+    Keyed,
+    annotations_of,
+    is_deployed,
+    read_annotation,
+    write_annotation,
 )
+from trimtab.compat.kopf_baseline import RESERVE, BaselineOnly, restored, storable
+from trimtab.compat.storages import DiffBaseStorage, ProgressRecord, ProgressStorage, value_at
 from trimtab.handlers.arguments.views import Body, Patch
 from trimtab.state import annotation
 from trimtab.state.digests import digest
@@ -78,11 +80,10 @@ class KopfFormat:
         try:
             if self._shortcut and self._shortcut.covers(subject):
                 return self._shortcut.read(subject)
-            if extra := self._own._read(_EXTRA, subject.body):
-                seal, _, text = extra.partition(" ")
-                if seal == self._seal(subject.body, subject) and (
-                    state := annotation.load(text, subject)
-                ):
+            if extra := read_annotation(self._own, _EXTRA, subject.body):
+                checksum, _, text = extra.partition(" ")
+                is_current = checksum == self._checksum(subject.body, subject)
+                if is_current and (state := annotation.load(text, subject)):
                     return replace(state, revision=0)
             return self._read_kopfs(subject)
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -111,21 +112,21 @@ class KopfFormat:
         most = min(limit, room() // 2) // shares
         if old is not None and (subject.hide_values or len(encode(old)) > most):
             self.diffbase.store(body=body, patch=patch, essence=storable(old, subject, most))
-        seal = self._seal(merge(subject.body, _as_json(patch)), subject)
+        checksum = self._checksum(merge(subject.body, _as_json(patch)), subject)
         text = annotation.dump(state, subject, limit, subject.room(patch.metadata.annotations))
-        self._own._write(_EXTRA, f"{seal} {text}", body, patch)
+        write_annotation(self._own, _EXTRA, f"{checksum} {text}", body, patch)
         return _as_json(patch)
 
     def erase(self, subject: Subject) -> Json:
-        """Only what holds state: users put annotations of their own under a prefix too."""
+        """Remove only what holds state, since users put their own annotations under the prefix."""
         body, patch = Body(subject.body), self._purged(subject)
         for storage in self._keyed_bases:
-            storage._write(storage.key, None, body, patch)
-        self._own._write(MARKER, None, body, patch)
+            write_annotation(storage, storage.key, None, body, patch)
+        write_annotation(self._own, MARKER, None, body, patch)
         erased = _as_json(patch)
         for it in self._leaves:
             if isinstance(it, storages.StatusDiffBaseStorage) and value_at(body, it.field):
-                erased |= nest(it.field[:2], None) if len(it.field) > 2 else nest(it.field, None)
+                erased |= nest(it.field[:2], None)
         return erased
 
     def handlers_in(self, subject: Subject) -> list[str]:
@@ -151,11 +152,8 @@ class KopfFormat:
                 continue
             todo += [(ref, key) for ref in _outermost(progress.get("subrefs") or [])]
             record = _record(progress, old, subject.essence, parent)
-            if (
-                record.progress is Progress.DONE
-                and not parent
-                and record.reason is not Reason.DELETE
-            ):
+            is_done = record.progress is Progress.DONE
+            if is_done and not parent and record.reason is not Reason.DELETE:
                 finished.add(key)
             else:
                 records[key] = record
@@ -173,16 +171,17 @@ class KopfFormat:
         return restored(self.diffbase.fetch(body=body), subject)
 
     def _purged(self, subject: Subject) -> Patch:
+        """A patch that removes all progress, and leaves only Kopf's baseline."""
         body, patch = Body(subject.body), Patch()
         for key in self._progress_keys(subject.body):
             patch.metadata.annotations[key] = None
-        self._own._write(_EXTRA, None, body, patch)
-        for key in self._others(body, subject):
+        write_annotation(self._own, _EXTRA, None, body, patch)
+        for key in self._records_elsewhere(body, subject):
             self.progress.purge(key=key, body=body, patch=patch)
         self.progress.touch(body=body, patch=patch, value=None)
         return patch
 
-    def _others(self, body: Body, subject: Subject) -> Json:
+    def _records_elsewhere(self, body: Body, subject: Subject) -> Json:
         """The records that are not in annotations."""
         found: Json = {}
         for storage in _leaves(self.progress):
@@ -196,15 +195,16 @@ class KopfFormat:
                         keys += record.get("subrefs") or ()
         return found
 
-    def _seal(self, body: Json, subject: Subject) -> str:
+    def _checksum(self, body: Json, subject: Subject) -> str:
+        """A digest of Kopf's records, which shows whether Kopf has written since we did."""
         annotations, view = annotations_of(body), Body(body)
         keys = [it.make_keys(it.key, body=body)[0] for it in self._keyed_bases]
-        sealed: Json = {key: annotations.get(key) for key in (*keys, *self._progress_keys(body))}
-        if others := self._others(view, subject):
-            sealed["progress"] = to_json(others, "progress")
+        covered: Json = {key: annotations.get(key) for key in (*keys, *self._progress_keys(body))}
+        if others := self._records_elsewhere(view, subject):
+            covered["progress"] = to_json(others, "progress")
         if not keys:
-            sealed["baseline"] = self.diffbase.fetch(body=view)
-        return digest(sealed, body["metadata"]["uid"])
+            covered["baseline"] = self.diffbase.fetch(body=view)
+        return digest(covered, body["metadata"]["uid"])
 
     def _progress_keys(self, body: Json) -> list[str]:
         # A Deployment's keys are copied to its ReplicaSets, whose own have a suffix, or a hash.
@@ -219,6 +219,7 @@ class KopfFormat:
 
 
 def _leaves(storage: Any) -> Iterator[Any]:
+    """The storages that do the storing, with each that only combines others unpacked."""
     is_several = isinstance(storage, storages.MultiProgressStorage | storages.MultiDiffBaseStorage)
     # A subclass may do more than its parts.
     if not is_several or type(storage).__module__ != storages.__name__:
@@ -232,11 +233,11 @@ def _is_plain(storage: Any) -> bool:
     if type(storage) in (storages.AnnotationsProgressStorage, storages.AnnotationsDiffBaseStorage):
         is_ignored = storage.prefix == KOPF_PREFIX or not storage.prefix.startswith("kopf.")
         return is_ignored and not getattr(storage, "ignored_fields", None)
-    return type(storage) is storages._LeftInStatus
+    return type(storage) is storages.LeftInStatus
 
 
 def _as_json(patch: Patch) -> Json:
-    """Without the empty parents that a look at a section has made."""
+    """The patch without the empty mappings that reading `patch.metadata.annotations` adds."""
     data = dict(patch)
     if data.get("metadata") == {"annotations": {}}:
         del data["metadata"]
@@ -247,34 +248,34 @@ def _progress(
     state: State, subject: Subject, *, is_creating: bool
 ) -> Iterator[tuple[str, ProgressRecord]]:
     records = {key: it for key, it in state.records.items() if it.item is None}
-    is_deleting = any(it.reason is Reason.DELETE for it in records.values())
-    purpose = Reason.DELETE if is_deleting else Reason.CREATE if is_creating else Reason.UPDATE
+    purpose = Reason.CREATE if is_creating else Reason.UPDATE
+    if any(it.reason is Reason.DELETE for it in records.values()):
+        purpose = Reason.DELETE
     for key, handled in subject.handlers.items():
         if purpose in handled and key not in records and key in state.succeeded:
             records[key] = Record(None, Progress.DONE, purpose, 1, state.succeeded[key])
     parents = {it.parent for it in records.values()}
     for key, it in records.items():
-        if it.progress is not Progress.WAITING:
-            inner = records.items() if key in parents else ()
-            subrefs = [name for name, own in inner if own.parent and name.startswith(f"{key}/")]
-            yield (
-                key,
-                ProgressRecord(
-                    started=_timestamp(it.started or 0),
-                    stopped=None,
-                    delayed=_timestamp(it.retry_at) if it.retry_at else None,
-                    purpose=it.reason and it.reason.value,
-                    retries=it.attempts,
-                    success=it.progress is Progress.DONE,
-                    failure=it.progress is Progress.FAILED,
-                    message=it.message or None,
-                    subrefs=sorted(subrefs) or None,
-                ),
-            )
+        if it.progress is Progress.WAITING:
+            continue
+        inner = records.items() if key in parents else ()
+        subrefs = [name for name, own in inner if own.parent and name.startswith(f"{key}/")]
+        stored = ProgressRecord(
+            started=_timestamp(it.started or 0),
+            stopped=None,
+            delayed=_timestamp(it.retry_at) if it.retry_at else None,
+            purpose=it.reason and it.reason.value,
+            retries=it.attempts,
+            success=it.progress is Progress.DONE,
+            failure=it.progress is Progress.FAILED,
+            message=it.message or None,
+            subrefs=sorted(subrefs) or None,
+        )
+        yield key, stored
 
 
 def _outermost(subrefs: Collection[str]) -> list[str]:
-    """Kopf lists a handler's sub-handlers, and theirs, by their full ids."""
+    """A handler's direct sub-handlers. Kopf lists theirs too, all by their full ids."""
     outer: list[str] = []
     # In this order, each is followed by all that are inside it.
     for ref in sorted(subrefs, key=lambda it: it.split("/")):

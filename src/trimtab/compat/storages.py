@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict, cast
 
-from trimtab.compat.keys import Keyed
+from trimtab.compat.keys import Keyed, read_annotation, write_annotation
 from trimtab.handlers.arguments.views import Body, Patch
 from trimtab.state.essence import KOPF_PREFIX, Scope
 from trimtab.values import paths
@@ -48,21 +48,22 @@ class _Storage(abc.ABC):  # noqa: B024
                 del parent[key]
 
 
-class _Field:
-    """An attribute that takes a path, in which `{name}` stands for the storage's name."""
+class _InStatus:
+    """What Kopf's two status storages share: a path, in which `{name}` stands for their name."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._slot = f"_{name}"
+    _name: str
 
-    def __get__(self, storage: Any, owner: type | None = None) -> Keys:
-        return cast(Keys, getattr(storage, self._slot))
+    @property
+    def field(self) -> Keys:
+        """Where in the object the storage keeps its data. Any path can be assigned to it."""
+        return self._field
 
-    def __set__(self, storage: Any, path: FieldSpec) -> None:
-        setattr(
-            storage,
-            self._slot,
-            _keys(path.format(name=storage._name) if isinstance(path, str) else path),
-        )
+    @field.setter
+    def field(self, path: FieldSpec) -> None:
+        self._field = self._resolve(path)
+
+    def _resolve(self, path: FieldSpec) -> Keys:
+        return _keys(path.format(name=self._name) if isinstance(path, str) else path)
 
 
 class ProgressStorage(_Storage):
@@ -109,17 +110,17 @@ class AnnotationsProgressStorage(Keyed, ProgressStorage):
         self.verbose, self.touch_key = verbose, touch_key
 
     def fetch(self, *, key: str, body: Body) -> ProgressRecord | None:
-        return cast("ProgressRecord | None", _parsed(self._read(key, body)))
+        return cast("ProgressRecord | None", _parsed(read_annotation(self, key, body)))
 
     def store(self, *, key: str, record: ProgressRecord, body: Body, patch: Patch) -> None:
         shown = {name: it for name, it in record.items() if it is not None or self.verbose}
-        self._write(key, compact(shown), body, patch)
+        write_annotation(self, key, compact(shown), body, patch)
 
     def purge(self, *, key: str, body: Body, patch: Patch) -> None:
-        self._write(key, None, body, patch)
+        write_annotation(self, key, None, body, patch)
 
     def touch(self, *, body: Body, patch: Patch, value: str | None) -> None:
-        self._write(self.touch_key, value, body, patch)
+        write_annotation(self, self.touch_key, value, body, patch)
 
     def clear(self, *, essence: Json) -> Json:
         essence = super().clear(essence=essence)
@@ -129,11 +130,8 @@ class AnnotationsProgressStorage(Keyed, ProgressStorage):
         return essence
 
 
-class StatusProgressStorage(ProgressStorage):
+class StatusProgressStorage(_InStatus, ProgressStorage):
     """Keeps handlers' records at `field` in the status, which the CRD's schema must allow."""
-
-    field = _Field()
-    touch_field = _Field()
 
     def __init__(
         self,
@@ -144,6 +142,15 @@ class StatusProgressStorage(ProgressStorage):
     ) -> None:
         self._name = name
         self.field, self.touch_field = field, touch_field
+
+    @property
+    def touch_field(self) -> Keys:
+        """Where Kopf writes a dummy value to trigger a retry. Any path can be assigned to it."""
+        return self._touch_field
+
+    @touch_field.setter
+    def touch_field(self, path: FieldSpec) -> None:
+        self._touch_field = self._resolve(path)
 
     def fetch(self, *, key: str, body: Body) -> ProgressRecord | None:
         return cast("ProgressRecord | None", value_at(body, (*self.field, key)))
@@ -163,7 +170,7 @@ class StatusProgressStorage(ProgressStorage):
         return essence
 
 
-class _LeftInStatus(StatusProgressStorage):
+class LeftInStatus(StatusProgressStorage):
     """Reads and removes what older releases of Kopf stored, and stores nothing."""
 
     def store(self, **_: Any) -> None:
@@ -181,25 +188,25 @@ class MultiProgressStorage(ProgressStorage):
         return next((it for it in found if it is not None), None)
 
     def store(self, *, key: str, record: ProgressRecord, body: Body, patch: Patch) -> None:
-        self._each("store", key=key, record=record, body=body, patch=patch)
+        for storage in self.storages:
+            storage.store(key=key, record=record, body=body, patch=patch)
 
     def purge(self, *, key: str, body: Body, patch: Patch) -> None:
-        self._each("purge", key=key, body=body, patch=patch)
+        for storage in self.storages:
+            storage.purge(key=key, body=body, patch=patch)
 
     def touch(self, *, body: Body, patch: Patch, value: str | None) -> None:
-        self._each("touch", body=body, patch=patch, value=value)
+        for storage in self.storages:
+            storage.touch(body=body, patch=patch, value=value)
 
     def flush(self) -> None:
-        self._each("flush")
+        for storage in self.storages:
+            storage.flush()
 
     def clear(self, *, essence: Json) -> Json:
         for storage in self.storages:
             essence = storage.clear(essence=essence)
         return essence
-
-    def _each(self, method: str, **arguments: Any) -> None:
-        for storage in self.storages:
-            getattr(storage, method)(**arguments)
 
 
 class SmartProgressStorage(MultiProgressStorage):
@@ -213,7 +220,7 @@ class SmartProgressStorage(MultiProgressStorage):
         touch_field: FieldSpec = "status.{name}.dummy",
         **annotations: Any,
     ) -> None:
-        earlier = _LeftInStatus(name=name, field=field, touch_field=touch_field)
+        earlier = LeftInStatus(name=name, field=field, touch_field=touch_field)
         super().__init__([AnnotationsProgressStorage(**annotations), earlier])
 
 
@@ -264,19 +271,17 @@ class AnnotationsDiffBaseStorage(Keyed, DiffBaseStorage):
         self.key = key
 
     def fetch(self, *, body: Body) -> Json | None:
-        return cast("Json | None", _parsed(self._read(self.key, body)))
+        return cast("Json | None", _parsed(read_annotation(self, self.key, body)))
 
     def store(self, *, body: Body, patch: Patch, essence: Json) -> None:
-        self._write(self.key, f"{compact(essence)}\n", body, patch)
+        write_annotation(self, self.key, f"{compact(essence)}\n", body, patch)
 
     def _own_fields(self, body: Body) -> list[Keys]:
         return [("metadata", "annotations", it) for it in self.make_keys(self.key, body=body)]
 
 
-class StatusDiffBaseStorage(DiffBaseStorage):
+class StatusDiffBaseStorage(_InStatus, DiffBaseStorage):
     """Keeps the last handled essence at `field` in the status, which the schema must allow."""
-
-    field = _Field()
 
     def __init__(
         self,
@@ -323,7 +328,7 @@ class MultiDiffBaseStorage(DiffBaseStorage):
 
 
 def compact(value: Any) -> str:
-    """As Kopf writes it, which is in ASCII."""
+    """The value as JSON in the way that Kopf writes it: without spaces, and in ASCII."""
     data = encode(value)
     return data.decode() if data.isascii() else json.dumps(value, separators=(",", ":"))
 
@@ -342,7 +347,7 @@ def _keys(path: FieldSpec) -> Keys:
 
 
 def _put(patch: Json, keys: Keys, value: Any, body: Body) -> None:
-    """None removes it, if it is there."""
+    """Set a value in the patch. None removes the field, and is left out if there is no field."""
     if value is not None or value_at(body, keys) is not None or value_at(patch, keys) is not None:
         for key in keys[:-1]:
             patch = patch.setdefault(key, {})
@@ -350,10 +355,9 @@ def _put(patch: Json, keys: Keys, value: Any, body: Body) -> None:
 
 
 def _without(essence: Json, keys: Keys) -> Json:
-    """And without the parents that this leaves empty."""
-    if not isinstance(parent := value_at(essence, keys[:-1]) if keys[1:] else essence, dict):
-        return essence
-    if keys[-1] not in parent:
+    """The essence without that field, and without the parents that this leaves empty."""
+    parent = value_at(essence, keys[:-1]) if keys[1:] else essence
+    if not isinstance(parent, dict) or keys[-1] not in parent:
         return essence
     essence = merge(essence, nest(keys, None))
     return _without(essence, keys[:-1]) if keys[1:] and len(parent) == 1 else essence

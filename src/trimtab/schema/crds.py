@@ -9,7 +9,7 @@ from typing import Any, Final
 from trimtab.errors import DeclarationError
 from trimtab.kube.names import check_group, check_name, plural_of
 from trimtab.kube.schemas import INT_OR_STRING, field_schema, schema_at
-from trimtab.schema.definitions import Definition, ResourceClass, definition_of
+from trimtab.schema.definitions import Definition, ResourceClass, definition_of, has_standard_status
 from trimtab.schema.generator import json_schema
 from trimtab.schema.markers import Column, Scale
 from trimtab.schema.models import StandardStatus
@@ -35,7 +35,7 @@ logger = logging.getLogger("trimtab.app")
 
 
 def make_crd(versions: Mapping[str, ResourceClass], *, to_install: bool = True) -> Json:
-    """Unless it is `to_install`, nothing is said of what the server would make of its schemas."""
+    """With `to_install`, what the server would refuse is an error, and what it would drop warns."""
     definitions = [definition_of(model) for model in versions.values()]
     group, kind = definitions[0].group, definitions[0].kind
     try:
@@ -52,22 +52,19 @@ def make_crd(versions: Mapping[str, ResourceClass], *, to_install: bool = True) 
         "shortNames": list(dict.fromkeys(name for it in definitions for name in it.short_names)),
         "categories": list(dict.fromkeys(name for it in definitions for name in it.categories)),
     }
-    crd: Json = clone(
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
-            "spec": {
-                "group": group,
-                "names": {key: value for key, value in names.items() if value},
-                "scope": scope,
-                "versions": [
-                    _version(it, name == storage, to_install) for name, it in versions.items()
-                ],
-            },
-        }
-    )
-    return crd
+    spec = {
+        "group": group,
+        "names": _without_empty(names),
+        "scope": scope,
+        "versions": [_version(it, name == storage, to_install) for name, it in versions.items()],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        # The schemas share parts with constants, and the caller may edit the result.
+        "spec": clone(spec),
+    }
 
 
 def standard_status_fragment() -> Json:
@@ -81,7 +78,12 @@ def standard_status_fragment() -> Json:
     }
 
 
+def _without_empty(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value}
+
+
 def _agreed(definitions: list[Definition], keyword: str) -> Any:
+    """The value of a class keyword on which all versions that give it must agree."""
     values = {getattr(it, keyword) for it in definitions} - {None}
     if len(values) > 1:
         raise DeclarationError(
@@ -109,20 +111,19 @@ def _version(model: ResourceClass, is_storage: bool, to_install: bool) -> Json:
             version["deprecationWarning"] = shorten(printable(definition.deprecated), 256)
     schema = resource_schema(model, remarks := Remarks())
     if to_install:
-        _announce(model, schema, remarks)
+        _report_remarks(model, schema, remarks)
     try:
         subresources: Json = {"status": {}} if "status" in schema["properties"] else {}
         if definition.scale:
             subresources["scale"] = _scale(definition.scale, schema)
-        columns = _columns(definition.columns, schema, is_standard=model._has_standard_status())
+        columns = _columns(definition.columns, schema, is_standard=has_standard_status(model))
     except DeclarationError as error:
         raise DeclarationError(f"Class {model.__name__}: {error}.") from None
     optional = {"subresources": subresources, "additionalPrinterColumns": columns}
-    version |= {key: value for key, value in optional.items() if value}
-    return version | {"schema": {"openAPIV3Schema": schema}}
+    return version | _without_empty(optional) | {"schema": {"openAPIV3Schema": schema}}
 
 
-def _announce(model: ResourceClass, schema: Json, remarks: Remarks) -> None:
+def _report_remarks(model: ResourceClass, schema: Json, remarks: Remarks) -> None:
     if remarks.refusals:
         raise DeclarationError(f"Class {model.__name__}: {remarks.refusals[0]}.")
     # This runs users' schema hooks in a mode that they may not expect, and only for a warning.
@@ -139,8 +140,12 @@ def _unwritable(written: Json, read: Json | None, path: str) -> Iterator[str]:
     if read is None:
         yield f"{path} is written, but the server would drop it. Give it one name with alias="
         return
-    taken = {read.get("type"), *(("integer", "string") if INT_OR_STRING in read else ())} - {None}
-    if taken and written.get("type") not in {None, *taken, *(["integer"] * ("number" in taken))}:
+    taken = {read["type"]} if "type" in read else set()
+    if INT_OR_STRING in read:
+        taken |= {"integer", "string"}
+    if "number" in taken:
+        taken.add("integer")
+    if taken and written.get("type") not in {None, *taken}:
         yield (
             f"{path} is written as {written['type']}, which the server would refuse, since the "
             "model reads another type. Mark it Annotated[..., trimtab.Schemaless]"
@@ -159,7 +164,7 @@ def resource_schema(model: ResourceClass, remarks: Remarks | None = None) -> Jso
     try:
         schema = structural(json_schema(model), remarks, needed)
         properties = schema["properties"] = schema["properties"] | _ENVELOPE
-        if "status" in properties and model._has_standard_status():
+        if "status" in properties and has_standard_status(model):
             properties["status"] = _status(properties["status"])
     except DeclarationError as error:
         raise DeclarationError(f"Class {model.__name__}: {error}.") from None
@@ -199,9 +204,8 @@ def _column(column: Column, schema: Json) -> Json:
     kind = "date" if field.get("format") == "date-time" else field.get("type")
     kind = kind if kind in ("date", "integer", "number", "boolean") else "string"
     optional = {"description": column.description, "priority": int(column.wide)}
-    return {"name": column.name, "type": column.type or kind, "jsonPath": f".{path}"} | {
-        key: value for key, value in optional.items() if value
-    }
+    required = {"name": column.name, "type": column.type or kind, "jsonPath": f".{path}"}
+    return required | _without_empty(optional)
 
 
 def _scale(scale: Scale, schema: Json) -> Json:

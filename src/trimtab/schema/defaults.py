@@ -85,9 +85,8 @@ def _items_fit(value: list[Any], schema: Json) -> bool:
 def _text_fits(value: str, schema: Json) -> bool:
     try:
         if "pattern" in schema:
-            SchemaValidator(core_schema.str_schema(pattern=schema["pattern"])).validate_python(
-                value
-            )
+            validator = SchemaValidator(core_schema.str_schema(pattern=schema["pattern"]))
+            validator.validate_python(value)
         parse = _PARSERS.get(schema.get("format", ""))
         return parse is None or bool(parse(value))
     except (SchemaError, ValueError):

@@ -98,6 +98,12 @@ def definition_of(model: ResourceClass) -> Definition:
     return model.__definition__
 
 
+def has_standard_status(model: ResourceClass) -> bool:
+    # The method is private so that users' models don't offer it. It is a method so that this
+    # module need not import pydantic.
+    return model._has_standard_status()  # noqa: SLF001
+
+
 def versions_of(model: ResourceClass) -> dict[str, ResourceClass]:
     """The classes of its kind, by version. Of two for one version, the later counts."""
     own = definition_of(model)

@@ -1,9 +1,9 @@
-"""Turns models into what goes on the wire: the same bytes in every process, and no idle nulls."""
+"""Turns models into what goes on the wire: the same in every process, with no needless nulls."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any, Final
 
+import msgspec
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
@@ -18,12 +18,11 @@ _SEQUENCES: Final = (list, tuple)
 _Field = tuple[str, str, bool, bool]
 
 
-@dataclass(frozen=True, slots=True)
-class _Style:
+class _Style(msgspec.Struct, frozen=True):
     # In a merge patch, a None that was given removes its key.
     is_patch: bool
     has_defaults: bool = True
-    # Without what the server would drop, and the empty values that it would not fill in.
+    # A converter's result leaves out unknown fields, and empty lists and mappings.
     is_converted: bool = False
 
 
@@ -58,7 +57,7 @@ def _dump(model: BaseModel, style: _Style, skipped: set[str] | None = None) -> J
 
 @functools.cache
 def _fields(model: type[Any], every: bool) -> list[_Field] | None:
-    """Each one's name, its name on the wire, and whether its default is None, or empty.
+    """Each field's name, its name on the wire, and whether its default is None, or empty.
 
     A plain scalar never needs tidying, so it is listed only with `every`. None for a
     class that is no model.

@@ -21,7 +21,6 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 
 from trimtab.errors import DeclarationError
-from trimtab.kube.schemas import RULES
 from trimtab.schema.definitions import ResourceClass
 from trimtab.schema.dumping import dump
 from trimtab.schema.markers import (
@@ -36,12 +35,13 @@ from trimtab.schema.markers import (
     PYTHON_PATTERN,
     STRIPPED,
     WIRE_NAMES,
+    with_rules,
 )
 from trimtab.schema.models import Model
 from trimtab.schema.reading import is_model
 from trimtab.values.json import Json
 
-_FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s"}
+_FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 # pydantic makes a description of each class's docstring, but editing ours must not change users'
 # CRDs. These classes keep the descriptions that they were released with, and our others have none.
 _DESCRIPTIONS: Final = {
@@ -104,7 +104,6 @@ class _Generator(GenerateJsonSchema):
         result = super().str_schema(schema)
         if isinstance(pattern := schema.get("pattern"), re.Pattern):  # pydantic drops its flags.
             flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
-            flags += "x" if pattern.flags & re.VERBOSE else ""
             result["pattern"] = f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
         engine = schema.get("regex_engine", self._config.regex_engine)
         if pattern and (isinstance(pattern, re.Pattern) or engine == "python-re"):
@@ -138,7 +137,7 @@ class _Generator(GenerateJsonSchema):
         result = super().default_schema(schema)
         if isinstance(default, datetime) and not default.tzinfo and "date-time" in str(result):
             result[PROBLEM] = "has a default with no time zone. Give it one, or use NaiveDatetime"
-        # Other factories may give a new value each time, which a CRD can't.
+        # Only a model counts as a factory. Another may give a new value each time, as no CRD can.
         factory = schema.get("default_factory")
         return result | {DEFAULT_MODEL: id(factory)} if is_model(factory) else result
 
@@ -154,7 +153,7 @@ class _Generator(GenerateJsonSchema):
         if model.model_config.get("extra") is KEEP_UNKNOWN:
             result.pop("additionalProperties", None)
         if issubclass(model, Model) and model.__rules__:
-            result[RULES] = [*result.get(RULES, ()), *(it._as_json() for it in model.__rules__)]
+            result = with_rules(result, model.__rules__)
         return result | {MODEL: id(model)}
 
     def model_fields_schema(self, schema: Any) -> Json:
@@ -194,7 +193,7 @@ def _paths(name: str, field: Json) -> list[list[Any]]:
 
 
 def _aliases(fields: Json, properties: Json) -> dict[str, list[list[Any]]]:
-    """pydantic lists a field once: under its first plain alias, or else its name."""
+    """Each field's other names. pydantic lists only its first plain alias, or else its name."""
     found = {}
     for name, field in fields.items():
         paths = _paths(name, field)
@@ -217,6 +216,6 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _is_unprintable(value: Any) -> bool:
-    """Anyone may read a CRD, and JSON has no infinity."""
+    """Whether a default must stay out of the CRD: anyone may read that, and JSON has no NaN."""
     is_secret = isinstance(value, Secret | SecretStr | SecretBytes)
     return is_secret or (isinstance(value, float) and not math.isfinite(value))

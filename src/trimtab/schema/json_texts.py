@@ -29,7 +29,7 @@ def _has_json(node: Any) -> bool:
 
 
 def encode_json_texts(model: BaseModel, data: Json) -> None:
-    """In `data`, which is the model's dump."""
+    """Encode the `pydantic.Json` fields in `data`, which is the model's dump, in place."""
     dump = functools.partial(model.model_dump, mode="json", by_alias=True, warnings=False)
     plain = dump()
     # pydantic does not parse a default, so one that is a text is encoded already.

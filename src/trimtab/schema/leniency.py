@@ -16,7 +16,7 @@ from trimtab.values.json import Json
 _OTHER_SPELLINGS: Final = {
     # The server wants what an HTTP request could ask for: no `s3://bucket#key`, no lone `%`.
     "uri": ":",
-    # With a zone.
+    # An address with a zone.
     "ipv6": ":.*%",
     # A lone address, a mask like 255.0.0.0, or a zone.
     "cidr": r"^[0-9a-fA-F]*[.:][0-9a-fA-F.:]*(/[0-9]+\.[0-9.]+|%.+)?$",
@@ -27,7 +27,10 @@ _PADDED: Final = r"^[^!-~]|[^!-~]$"
 
 
 def lenient(schema: Json, outer_rules: str = "", *, is_ruled: bool = False) -> Json:
-    """The whole schema so loosened, and without the notes that it goes by."""
+    """The schema with its checks loosened at every level, and without the notes that say how.
+
+    `is_ruled` says that a CEL rule among `outer_rules` may use this value.
+    """
     schema, is_ruled = dict(schema), is_ruled or RULES in schema
     rules = " ".join((outer_rules, *(it["rule"] for it in schema.get(RULES, ()))))
     for key in ("items", "additionalProperties"):
@@ -49,10 +52,14 @@ def lenient(schema: Json, outer_rules: str = "", *, is_ruled: bool = False) -> J
     # this bound, and without it might refuse the CRD.
     if (schema.pop(ENCODED, False) or is_stripped) and not is_ruled:
         schema.pop("maxLength", None)
-    others = [_OTHER_SPELLINGS[name]] if (name := schema.get("format")) in _OTHER_SPELLINGS else []
-    checks = {"format": schema.pop("format")} if others else {}
+    checks, others = {}, []
+    if schema.get("format") in _OTHER_SPELLINGS:
+        checks["format"] = schema.pop("format")
+        others.append(_OTHER_SPELLINGS[checks["format"]])
     if "pattern" in schema:
-        texts = misjudged_texts(schema["pattern"], is_python=is_python) + [_PADDED] * is_stripped
+        texts = misjudged_texts(schema["pattern"], is_python=is_python)
+        if is_stripped:
+            texts.append(_PADDED)
         if texts:
             checks["pattern"], others = schema.pop("pattern"), others + texts
     return schema | {"anyOf": [checks, {"pattern": "|".join(others)}]} if others else schema

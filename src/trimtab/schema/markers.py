@@ -1,5 +1,6 @@
 """What a field's `Annotated[...]` and a resource's class keywords can say about its CRD."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Final, Literal
 
@@ -19,10 +20,12 @@ MODEL: Final = "x-trimtab-model"
 DEFAULT_MODEL: Final = "x-trimtab-default-model"
 # An enum whose `_missing_` may find members for other values.
 OPEN_ENUM: Final = "x-trimtab-open-enum"
-# Of a text: its pattern is for Python's `re`; the model strips it; it decodes it; it counts bytes.
+# A string whose pattern is in the syntax of Python's `re`, and not of Rust's.
 PYTHON_PATTERN: Final = "x-trimtab-python-pattern"
+# A string that the model strips, or decodes, before it checks it.
 STRIPPED: Final = "x-trimtab-stripped"
 ENCODED: Final = "x-trimtab-encoded"
+# A string whose length the model counts in bytes.
 BYTES: Final = "x-trimtab-bytes"
 
 
@@ -61,22 +64,26 @@ class Rule:
         if self.reason not in (None, *_REASONS):
             raise DeclarationError(f"a Rule's reason= is one of {', '.join(_REASONS)}")
 
-    def _as_json(self) -> Json:
-        # The server wants a message to be one line, and a rule of several lines to have one.
-        is_long = len(self.rule.strip().splitlines()) > 1
-        message = (self.message or "").strip() or (f"failed rule: {self.rule}" if is_long else "")
-        keys = {
-            "rule": self.rule,
-            "message": " ".join(line.strip() for line in message.splitlines()),
-            "messageExpression": self.message_expression,
-            "fieldPath": self.field_path,
-            "reason": self.reason,
-        }
-        return {key: value for key, value in keys.items() if value}
-
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Json:
-        inner: Json = handler(schema)
-        return inner | {RULES: [*inner.get(RULES, ()), self._as_json()]}
+        return with_rules(handler(schema), [self])
+
+
+def with_rules(schema: Json, rules: Iterable[Rule]) -> Json:
+    return schema | {RULES: [*schema.get(RULES, ()), *map(_as_json, rules)]}
+
+
+def _as_json(rule: Rule) -> Json:
+    # The server wants a message to be one line, and a rule of several lines to have one.
+    is_long = len(rule.rule.strip().splitlines()) > 1
+    message = (rule.message or "").strip() or (f"failed rule: {rule.rule}" if is_long else "")
+    keys = {
+        "rule": rule.rule,
+        "message": " ".join(line.strip() for line in message.splitlines()),
+        "messageExpression": rule.message_expression,
+        "fieldPath": rule.field_path,
+        "reason": rule.reason,
+    }
+    return {key: value for key, value in keys.items() if value}
 
 
 @dataclass(frozen=True, slots=True, init=False)

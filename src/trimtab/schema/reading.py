@@ -31,7 +31,7 @@ def read(model: type[_M], body: Mapping[str, Any]) -> _M:
 
 
 def describe(error: ValidationError, body: Any) -> str:
-    """With the fields' paths, and none of their values."""
+    """The error's problems in one line, with the fields' paths and none of their values."""
     problems = list(dict.fromkeys(_problems(error, body)))
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS} more"]
@@ -43,11 +43,10 @@ def _problems(error: ValidationError, body: Any) -> Iterator[str]:
         keys, node = [], body
         for number, step in enumerate(problem["loc"], start=1):
             # pydantic puts the names of a union's members among the keys.
-            if (isinstance(node, Mapping) and step in node) or (
-                isinstance(node, list) and isinstance(step, int) and step < len(node)
-            ):
+            is_index = isinstance(node, list) and isinstance(step, int) and step < len(node)
+            if is_index or (isinstance(node, Mapping) and step in node):
                 keys.append(str(step))
-                node = node[step]  # type: ignore[index]
+                node = node[step]
             elif body is None or (number == len(problem["loc"]) and problem["type"] == "missing"):
                 keys.append(str(step))
         text = shorten(problem["msg"].removeprefix("Value error, "), 300)
@@ -67,7 +66,7 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def salvage(model: type[_M], body: Mapping[str, Any]) -> _M:
-    """The parts that fit are parsed. The others stand as they are, and missing ones are absent.
+    """A model in which the parts that fit are parsed, and the others stand as they are.
 
     In place of JSON, `body` may hold what a constructor was given.
     """
@@ -119,7 +118,7 @@ def is_model(annotation: Any) -> bool:
 
 
 def likeliest(models: list[type[BaseModel]], value: Mapping[str, Any]) -> type[BaseModel]:
-    """Of a union's members. A literal that matches is likely its tag."""
+    """The member of a union that the value is most like. A matching literal is likely its tag."""
     return max(models, key=lambda it: _likeness(it, value))
 
 

@@ -18,7 +18,7 @@ _TYPES: Final = {str: "string", bool: "boolean", int: "integer", float: "number"
 
 
 def scalar_checks(node: Json) -> Json:
-    """With the notes on a text that `leniency` goes by."""
+    """The node's checks that the server can make, with the notes that `leniency` needs."""
     checks = counts(node, "Length")
     checks |= {key: True for key in (ENCODED, PYTHON_PATTERN, STRIPPED) if node.get(key)}
     if (name := _RENAMED_FORMATS.get(node.get("format", ""), node.get("format"))) in _FORMATS:
@@ -51,13 +51,13 @@ def _bound(node: Json, key: str, sign: int) -> Json:
     # The server keeps a bound as a float, and turns that into a 64-bit integer.
     if not isinstance(value, int | float) or not abs(value) < 2**63 or float(value) != value:
         return {}
-    # For a whole value it drops the bound's fraction, so that 0 would not be less than 0.5.
+    # For a whole value the server drops the bound's fraction, so that 0 would not be less than 0.5.
     is_cut = value != int(value) and sign * value < 0
     return {key: value, flag: True} if is_open and not is_cut else {key: value}
 
 
 def one_of(values: list[Any]) -> Json:
-    """JSON has no infinity, so no object could have that value."""
+    """The schema of an enum. Infinities are left out, since no JSON object could hold one."""
     values = [it for it in values if not isinstance(it, float) or math.isfinite(it)]
     return type_of_values(values) | {"enum": values}
 
@@ -72,11 +72,11 @@ def type_of_values(values: list[Any]) -> Json:
 
 
 def allow_null(schema: Json, *, absence_is_null: bool) -> Json:
-    """An `enum` refuses null even if it lists it, but one level down it is not asked."""
+    """Make the schema nullable. An `enum` always refuses null, except from inside an `allOf`."""
     if "enum" not in schema:
         return schema | {"nullable": True}
     rest = {key: value for key, value in schema.items() if key != "nullable"}
-    if absence_is_null:  # Then the server drops the null, which reads the same.
+    if absence_is_null:  # The server drops the null, and the model reads the absence as None.
         return rest
     values = rest.pop("enum")
     return rest | {"nullable": True, "allOf": [{"enum": values}]}

@@ -1,7 +1,7 @@
 """Turns pydantic's JSON Schema into a structural schema: one that the API server accepts.
 
-It never prunes or refuses what the model holds. What the server can't check is left out, and
-so to the model.
+The result never prunes or refuses what the model holds. A check that the server can't make is left
+out, and only the model makes it.
 """
 
 import math
@@ -50,6 +50,8 @@ class Remarks:
 
 @dataclass(frozen=True, slots=True)
 class _Place:
+    """Where in the schema the converter is, and what it must know of the schemas around."""
+
     path: str = ""
     # The models that are being expanded.
     inside: tuple[str, ...] = ()
@@ -92,7 +94,7 @@ class _Converter:
         self._remarks = remarks
 
     def convert(self, node: Json, place: _Place) -> Json:
-        """IMMUTABLE stays on the result, for the parent to act on."""
+        """The structural form of a node. The note IMMUTABLE stays on it, for its parent to use."""
         node, place, is_nullable = self._flatten(node, place)
         if PROBLEM in node:
             raise place.error(node[PROBLEM])
@@ -216,8 +218,8 @@ class _Converter:
             for name, paths in node.get(ALIASES, {}).items():
                 self._add_aliases(schema, name, paths, place)
         else:
-            patterned = list(node.get("patternProperties", {}).values())
-            value = patterned[0] if patterned else others if isinstance(others, dict) else {}
+            unpatterned = others if isinstance(others, dict) else {}
+            value = next(iter(node.get("patternProperties", {}).values()), unpatterned)
             values = self.convert(value, place.field("*").repeated(node.get("maxProperties")))
             values.pop(IMMUTABLE, None)
             is_free = values.keys() <= {PRESERVE, "nullable"}
@@ -225,7 +227,8 @@ class _Converter:
         schema |= counts(node, "Properties")
         for key in ("x-kubernetes-map-type", "x-kubernetes-embedded-resource"):
             schema[key] = node.get(key)
-        return {key: it for key, it in schema.items() if it or (it == 0 and it is not False)}
+        # What is empty or false is left out, but a bound of 0 means something.
+        return {key: it for key, it in schema.items() if it or type(it) is int}
 
     def _add_aliases(self, schema: Json, name: str, paths: list[list[Any]], place: _Place) -> None:
         """Keep a field under its other names too, or say that the server won't."""
@@ -277,8 +280,9 @@ def _union(members: list[Json], node: Json) -> Json:
     elif types <= {"integer", "string", "either"}:
         schema = {INT_OR_STRING: True}
         # A check of strings says nothing about integers, and the other way round.
-        for member in bare if len(bare) == len(types) == 2 and "either" not in types else ():
-            schema |= {k: v for k, v in scalar_checks(member).items() if k != "format"}
+        if len(bare) == 2 and types == {"integer", "string"}:
+            for member in bare:
+                schema |= {k: v for k, v in scalar_checks(member).items() if k != "format"}
     elif types == {"object"}:
         schema = _union_of_objects(bare)
     elif types == {"array"}:
@@ -342,7 +346,7 @@ def _refusal_of_rules(schema: Json, place: _Place) -> str | None:
 
 
 def _presence_rule(name: str, parent: _Place) -> Json:
-    """A rule on a field is not tried when the field comes or goes."""
+    """Forbid adding or removing an immutable field, in which cases its own rule is not tried."""
     if (escaped := cel.identifier(name)) is None:
         raise parent.field(name).error("can't be named in a rule. Make it required, or rename it")
     rule = f"has(self.{escaped}) == has(oldSelf.{escaped})"

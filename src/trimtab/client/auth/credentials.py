@@ -1,7 +1,7 @@
 """Keeps credentials fresh: re-reads files, and reruns exec plugins when their answer expires.
 
-A login that fails is an error. It never falls back to an anonymous request. Only a file
-that has become unusable is not: it is likely being replaced, so its last content serves meanwhile.
+A login that fails is an error, and never falls back to an anonymous request. The one exception is
+a file that has become unusable: it is likely being replaced, so its last content is used meanwhile.
 """
 
 import asyncio
@@ -19,13 +19,13 @@ from urllib.parse import urlsplit
 
 from trimtab.client.auth.connection import Connection
 from trimtab.client.auth.plugins import run_plugin
-from trimtab.client.auth.tls import make_context, namesakes, read_pem
+from trimtab.client.auth.tls import authorities_sharing_a_name, make_context, read_pem
 from trimtab.client.errors import ConfigError
 from trimtab.client.http.proxies import is_loopback
 
 _REREAD_FILES: Final = 30.0
 # After a failure or a 401, requests share one new attempt for this long.
-_QUIET: Final = 1.0
+_RETRY_AFTER: Final = 1.0
 
 logger = logging.getLogger("trimtab.client")
 
@@ -43,14 +43,14 @@ class _Trust:
 
     def __init__(self, connection: Connection, client: tuple[bytes, bytes] | None) -> None:
         self.connection, self.client = connection, client
-        # The one that the server was last verified with.
+        # The context with which the server was last verified.
         self.context = self._whole = make_context(connection, client)
 
     @functools.cached_property
     def choices(self) -> list[ssl.SSLContext]:
-        """The whole bundle's, and one for each authority that OpenSSL may overlook in it."""
+        """A context for the whole bundle, and one for each authority that OpenSSL may overlook."""
         bundle = self.connection.authority
-        singles = namesakes(bundle) if isinstance(bundle, bytes) else []
+        singles = authorities_sharing_a_name(bundle) if isinstance(bundle, bytes) else []
         connections = (replace(self.connection, authority=it) for it in singles)
         return [self._whole, *(make_context(it, self.client) for it in connections)]
 
@@ -66,8 +66,8 @@ class Authenticator:
         # Why files were unusable at the last look.
         self._file_problems: list[str] = []
         url = urlsplit(connection.server)
-        self._private = url.scheme == "https" or is_loopback(url.hostname or "")
-        if not self._private:
+        self._is_private = url.scheme == "https" or is_loopback(url.hostname or "")
+        if not self._is_private:
             logger.warning("%s is not HTTPS, so no credentials are sent to it.", connection.server)
 
     async def get(self) -> Credentials:
@@ -77,7 +77,7 @@ class Authenticator:
         async with self._lock:
             if self._current is None or self._current is current:
                 when, message = self._failure
-                if time.time() < when + _QUIET:
+                if time.time() < when + _RETRY_AFTER:
                     raise ConfigError(message)
                 try:
                     self._current = await self._load()
@@ -87,19 +87,19 @@ class Authenticator:
             return self._current
 
     def reject(self, credentials: Credentials) -> None:
-        """The server answered 401 to these."""
+        """Stop using credentials to which the server has answered 401."""
         # Plugins are slow and may call an identity provider, so don't run them in a loop.
-        earliest = credentials.made + _QUIET if self._connection.login.plugin else 0
+        earliest = credentials.made + _RETRY_AFTER if self._connection.login.plugin else 0
         credentials.good_until = min(credentials.good_until, earliest)
 
     def alternatives(self, credentials: Credentials) -> Iterator[Credentials]:
-        """What to try in turn when these could not verify the server."""
+        """The same credentials with other authorities, for when the server was not verified."""
         for context in self._trust.choices if self._trust else ():
             if context is not credentials.tls:
                 yield replace(credentials, tls=context)
 
     def prefer(self, credentials: Credentials) -> None:
-        """One of the alternatives has verified the server."""
+        """From now on, use this alternative, which has verified the server."""
         if self._trust and self._current and credentials.tls in self._trust.choices:
             self._trust.context = credentials.tls
             self._current = replace(self._current, tls=credentials.tls)
@@ -108,7 +108,7 @@ class Authenticator:
         login, client, good_until = self._connection.login, None, math.inf
         problems: list[str] = []
         if login.token_file is not None:
-            with _falling_back(problems, can=self._authorization is not None):
+            with _falling_back(problems, has_fallback=self._authorization is not None):
                 self._authorization = f"Bearer {_read_token(login.token_file)}"
         authorization = self._authorization
         if login.plugin is not None and authorization is None and not login.certificate:
@@ -123,16 +123,16 @@ class Authenticator:
                 "that no token has. Copy it again."
             )
         headers = login.impersonation
-        if authorization and self._private:
+        if authorization and self._is_private:
             headers = (("Authorization", authorization), *headers)
-        with _falling_back(problems, can=self._trust is not None and client is None):
+        with _falling_back(problems, has_fallback=self._trust is not None and client is None):
             self._read_trust(client)
         assert self._trust is not None
         for problem in set(problems) - set(self._file_problems):
             logger.warning("%s Going on with what was last read.", problem)
         self._file_problems = problems
         if problems and login.plugin is None:
-            good_until = time.time() + _QUIET
+            good_until = time.time() + _RETRY_AFTER
         return Credentials(headers, self._trust.context, good_until)
 
     def _read_trust(self, client: tuple[bytes, bytes] | None) -> None:
@@ -149,11 +149,12 @@ class Authenticator:
 
 
 @contextlib.contextmanager
-def _falling_back(problems: list[str], *, can: bool) -> Iterator[None]:
+def _falling_back(problems: list[str], *, has_fallback: bool) -> Iterator[None]:
+    """If there is something to fall back on, note a ConfigError in `problems`, and go on."""
     try:
         yield
     except ConfigError as error:
-        if not can:
+        if not has_fallback:
             raise
         problems.append(str(error))
 
@@ -166,8 +167,8 @@ def _read_token(file: Path) -> str:
 
 
 def _renewal_time(expiry: float | None) -> float:
-    """A little early, so that no request leaves with a token that dies on the way."""
+    """A little before the expiry, so that no token expires while its request is on the way."""
     if expiry is None:
         return math.inf
     now = time.time()
-    return now + max(_QUIET, expiry - now - min(10.0, (expiry - now) / 5))
+    return now + max(_RETRY_AFTER, expiry - now - min(10.0, (expiry - now) / 5))

@@ -1,7 +1,6 @@
 """Finds the cluster: in the given kubeconfig, `KUBECONFIG`, the pod, or `~/.kube/config`."""
 
 import base64
-import binascii
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,8 @@ from trimtab.kube.yaml.documents import DocumentError, parse_documents
 from trimtab.values.json import Json, scalar_text
 
 SERVICE_ACCOUNT: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-# Unquoted, the namespace `n` would be false, and the password `0123` would be 83.
+# These keys' values stay text. By YAML's rules, the namespace `n` would be false, and the
+# password `0123` would be 83.
 _TEXT_KEYS: Final = frozenset(
     {
         *("current-context", "name", "cluster", "user", "namespace", "tls-server-name"),
@@ -64,7 +64,7 @@ def find_connection(
 
 
 def _expanded(path: str | os.PathLike[str]) -> Path:
-    # Unlike `Path`'s, this leaves the home of an unknown user as it is, as a shell does.
+    # `Path.expanduser` raises for an unknown user. This leaves the `~name`, as a shell does.
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -128,7 +128,7 @@ class _Section(msgspec.Struct, frozen=True):
             return self.path(key)
         try:
             return base64.b64decode("".join(data.split()), validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise ConfigError(
                 f"In {self}, `{key}-data` is not base64. It should be a PEM file, base64-encoded."
             ) from None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.client.auth.connection import Connection, Login, Pem
+from trimtab.client.auth.tls import make_context, read_pem
 from trimtab.client.errors import ConfigError
 from trimtab.client.http.proxies import check_proxy, proxy_from_environment
 
@@ -24,7 +25,7 @@ class _Context:
     # Of several handlers' results, the highest is used.
     priority: int = 0
     default_namespace: str | None = None
-    # The handlers run again then. Without a zone, it is in UTC.
+    # When the login handlers are to run again. Without a zone, the time is in UTC.
     expiration: datetime | None = None
 
 
@@ -61,25 +62,24 @@ class ConnectionInfo(_Context):
         if self.username and self.password:
             pair = base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
             return {"Authorization": f"Basic {pair}"}
-        value = f"{self.scheme or ('Bearer' if self.token else '')} {self.token or ''}".strip()
+        scheme = self.scheme or ("Bearer" if self.token else "")
+        value = f"{scheme} {self.token or ''}".strip()
         return {"Authorization": value} if value else {}
 
     def as_aiohttp_basic_auth(self) -> Any:
         """An `aiohttp.BasicAuth`, or None without both a username and a password."""
         import aiohttp
 
-        is_set = self.username and self.password
-        return aiohttp.BasicAuth(self.username or "", self.password or "") if is_set else None
+        if self.username and self.password:
+            return aiohttp.BasicAuth(self.username, self.password)
+        return None
 
     def as_ssl_context(self) -> Any:
         """An `ssl.SSLContext` with this authority and client certificate."""
-        from trimtab.client.auth.tls import make_context, read_pem
-
-        connection = connection_for(self, "a ConnectionInfo")
+        connection, pair = connection_for(self, "a ConnectionInfo"), None
         certificate, key = connection.login.certificate, connection.login.key
-        if not (certificate and key):
-            return make_context(connection, None)
-        pair = (read_pem(certificate, "the certificate"), read_pem(key, "the key"))
+        if certificate and key:
+            pair = (read_pem(certificate, "the certificate"), read_pem(key, "the key"))
         return make_context(connection, pair)
 
 
@@ -91,7 +91,7 @@ class AiohttpSession(_Context):
 
 
 def connection_for(info: ConnectionInfo | AiohttpSession, source: str) -> Connection:
-    """`source` tells error messages where the credentials came from."""
+    """`source` names the login handler in error messages."""
     server, namespace = info.server.rstrip("/"), info.default_namespace or "default"
     if isinstance(info, AiohttpSession):
         return Connection(server, source, Login(), namespace, session=info.aiohttp_session)
@@ -102,7 +102,10 @@ def connection_for(info: ConnectionInfo | AiohttpSession, source: str) -> Connec
     )
     proxy = proxy_from_environment(server, os.environ) if info.trust_env else None
     return Connection(
-        *(server, source, login, namespace),
+        server,
+        source,
+        login,
+        namespace,
         authority=_pem(info.ca_path, info.ca_data, source),
         insecure=bool(info.insecure),
         proxy=check_proxy(info.proxy_url, source) if info.proxy_url else proxy,

@@ -53,7 +53,7 @@ class _Output(asyncio.SubprocessProtocol):
             self.ended.set()
             return
         self.printed[fd] += data
-        if fd == _STDERR:  # Even a plugin that asks nothing may say where to sign in.
+        if fd == _STDERR:  # It is passed on, since a plugin may say there where to sign in.
             text = data.decode(errors="replace").replace("\r\n", "\n")
             with contextlib.suppress(OSError, ValueError):
                 print(printable_lines(text), end="", file=sys.stderr, flush=True)

@@ -37,7 +37,7 @@ def read_pem(pem: Pem, what: str) -> bytes:
     return data
 
 
-def namesakes(bundle: bytes) -> list[bytes]:
+def authorities_sharing_a_name(bundle: bytes) -> list[bytes]:
     """The authorities in a bundle that share their name with another.
 
     Unless their key ids tell them apart, OpenSSL tries only the first of them, and kubectl all.
@@ -87,13 +87,16 @@ def _load_client(context: ssl.SSLContext, pem: bytes, source: str) -> None:
 
 
 def load_pair(context: ssl.SSLContext, pem: bytes) -> None:
-    """The ssl module reads keys only from files, and a pod may have nowhere to write one."""
+    """Load a certificate and its key from memory.
+
+    The ssl module reads keys only from files, and a pod may have nowhere to write one.
+    """
     if sys.platform == "linux" and hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
         with os.fdopen(os.memfd_create("pem"), "wb", buffering=0) as memory:
             memory.write(pem)
             return context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password=b"")
     import tempfile
 
-    with tempfile.TemporaryDirectory() as folder:  # It is private, and gone at once.
+    with tempfile.TemporaryDirectory() as folder:  # Only this user can read the folder.
         (file := Path(folder, "pair.pem")).write_bytes(pem)
         return context.load_cert_chain(file, password=b"")

@@ -40,7 +40,7 @@ from trimtab.settings import OperatorSettings
 
 # Load balancers forget idle connections without a word, so old ones are not trusted.
 _MAX_IDLE: Final = 15.0
-# None closes a connection for being idle sooner than this, so a busy one is spared the check.
+# No server closes an idle connection sooner than this, so one in steady use is not polled.
 _SURELY_OPEN_FOR: Final = 0.1
 _MAX_UNREAD: Final = 2**20
 _NEXT_ADDRESS_AFTER: Final = 0.25
@@ -48,7 +48,7 @@ _NEXT_ADDRESS_AFTER: Final = 0.25
 
 # Not a BufferedProtocol: under TLS, that loses what doesn't fit its buffer when the server closes.
 class _Connection(asyncio.Protocol):
-    """It carries one request at a time. For a watch, it is the `Stream` too."""
+    """A connection that carries one request at a time. For a watch, it is the `Stream` too."""
 
     def __init__(self, tls: ssl.SSLContext) -> None:
         self.tls = tls
@@ -57,7 +57,7 @@ class _Connection(asyncio.Protocol):
         self.deadline = self.idle_since = math.inf
         self._loop = asyncio.get_running_loop()
         self._body = bytearray()
-        # Bytes that have arrived: for this reply, and since the last piece of its body.
+        # The bytes that have arrived for this reply, and those since the last piece of its body.
         self._received = self._overhead = 0
         self._is_paused = False
         self._is_complete = True
@@ -78,7 +78,7 @@ class _Connection(asyncio.Protocol):
 
     async def read_all(self) -> Reply:
         while not self._is_complete:
-            await self._news()
+            await self._next_event()
         self.reply.data, self._body = bytes(self._body), bytearray()
         return self.reply
 
@@ -97,7 +97,7 @@ class _Connection(asyncio.Protocol):
         return data
 
     def has_unread_input(self) -> bool:
-        """On an idle connection, that is its closing, of which a busy loop has yet to hear."""
+        """Whether the server has closed this idle connection, and the loop has yet to notice."""
         if self._transport.is_closing():
             return True
         if time.monotonic() < self.idle_since + _SURELY_OPEN_FOR or not hasattr(select, "poll"):
@@ -107,13 +107,16 @@ class _Connection(asyncio.Protocol):
         return bool(poll.poll(0))
 
     def expire_at(self, deadline: float) -> None:
-        """The alarm is moved only when it rings, which saves a timer for each request."""
+        """Set the deadline. The timer is postponed only when it fires, which saves making many."""
         self.deadline = deadline
         if deadline < self._alarm_at and self.is_usable:
             if self._alarm is not None:
                 self._alarm.cancel()
             delay = max(deadline - self._loop.time(), 0.001)
-            self._alarm, self._alarm_at = self._loop.call_later(delay, self._ring), deadline
+            self._alarm, self._alarm_at = (
+                self._loop.call_later(delay, self._check_deadline),
+                deadline,
+            )
 
     def close(self, error: OSError | None = None) -> None:
         if self._error is not None:
@@ -124,7 +127,8 @@ class _Connection(asyncio.Protocol):
         self._transport.abort()
         if self._alarm is not None:
             self._alarm.cancel()
-        # Each of these refers to this object, and the garbage collector seldom runs.
+        # The transport, the parser and the timer all refer to this object. Break those cycles,
+        # since the garbage collector seldom runs.
         del self._transport, self._parser
         self._alarm = None
         self._wake()
@@ -134,10 +138,10 @@ class _Connection(asyncio.Protocol):
         assert self._limits is not None
         end, silence = self._limits
         self.expire_at(min(end, self._loop.time() + silence))
-        await self._news()
+        await self._next_event()
         self.deadline = end
 
-    def _news(self) -> asyncio.Future[None]:
+    def _next_event(self) -> asyncio.Future[None]:
         if self._error is not None:
             raise copy.copy(self._error)
         self._waiter = self._loop.create_future()
@@ -147,7 +151,7 @@ class _Connection(asyncio.Protocol):
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _ring(self) -> None:
+    def _check_deadline(self) -> None:
         self._alarm, self._alarm_at = None, math.inf
         if self._loop.time() >= self.deadline:
             self.close(TimeoutError())
@@ -210,7 +214,7 @@ class _Connection(asyncio.Protocol):
             raise ConnectionError("nobody asked for this reply")
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.reply.code:  # Or it is a trailer.
+        if not self.reply.code:  # A header that comes after the code is set is a trailer.
             self.reply.headers.setdefault(name.lower(), []).append(value)
 
     def on_headers_complete(self) -> None:
@@ -232,6 +236,8 @@ class _Connection(asyncio.Protocol):
 
 
 class DirectRoute:
+    """A pool of connections for requests, and a connection of its own for each watch."""
+
     def __init__(self, server: str, settings: OperatorSettings) -> None:
         url = urlsplit(server)
         self._is_secure = url.scheme == "https"
@@ -258,7 +264,7 @@ class DirectRoute:
                 reply = await connection.read_all()
             except BaseException as error:
                 connection.close()
-                # The server may have closed it just as we took it.
+                # The server may have closed a pooled connection just as we took it.
                 was_closed = isinstance(error, ConnectionResetError | BrokenPipeError)
                 if not (is_read and used and was_closed):
                     raise
@@ -319,12 +325,12 @@ class DirectRoute:
     async def _connect(self, tls: ssl.SSLContext, timeout: float | None) -> _Connection:
         try:
             async with asyncio.timeout(timeout or self._settings.networking.request_timeout):
-                return await self._dial(tls)
+                return await self._open_connection(tls)
         except (OSError, UnicodeError) as error:
-            traceback.clear_frames(error.__traceback__)  # Some of them refer to the error.
+            traceback.clear_frames(error.__traceback__)  # The frames and the error form a cycle.
             raise NotConnectedError from error
 
-    async def _dial(self, tls: ssl.SSLContext) -> _Connection:
+    async def _open_connection(self, tls: ssl.SSLContext) -> _Connection:
         def make() -> _Connection:
             return _Connection(tls)
 
@@ -333,7 +339,7 @@ class DirectRoute:
             return (await self._loop.create_connection(make, self._host, self._port, ssl=secure))[1]
         from aiohappyeyeballs import start_connection
 
-        # Of a name's addresses, one may swallow packets, so the others get their turn meanwhile.
+        # One of a name's addresses may drop packets, so the others are tried meanwhile.
         found = await self._loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
         sock = await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
         name = self._host.rstrip(".") if secure else None
@@ -344,7 +350,7 @@ class DirectRoute:
 def _ascii(host: str) -> str:
     try:
         return host if host.isascii() else host.encode("idna").decode()
-    except UnicodeError:  # Connecting reports it.
+    except UnicodeError:  # The attempt to connect will report the invalid name.
         return host
 
 

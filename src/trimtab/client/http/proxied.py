@@ -102,7 +102,8 @@ class ProxiedRoute:
             ssl=True if self._brings_its_tls else credentials.tls,
             proxy=self._http_proxy,
             timeout=timeout,
-            # Both routes share these jobs, and their limits.
+            # Redirects and decompression are done by our own code, with the same limits as on
+            # the direct route.
             allow_redirects=False,
             auto_decompress=False,
             max_field_size=MAX_HEADERS,
@@ -161,7 +162,8 @@ def _socks_connector(url: str) -> aiohttp.BaseConnector:
             """The proxy's protocol is never ended, so it would stay in a cycle with its writer."""
             transport, handler = await super()._connect_via_proxy(*args, **kwargs)
             with contextlib.suppress(AttributeError):
-                cast(Any, handler)._writer._protocol._stream_writer = None
+                # aiohttp-socks has no public way to reach that protocol.
+                cast(Any, handler)._writer._protocol._stream_writer = None  # noqa: SLF001
             return transport, handler
 
     return Connector.from_url(url, rdns=True, limit=0)

@@ -36,7 +36,7 @@ class _Decompressor:
         self._members = 0
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """In pieces, so that the caller can stop before a small input has filled the memory."""
+        """Decompress in pieces, so that the caller can stop before the memory is full."""
         if not self._is_gzip:
             yield data
             return
@@ -48,7 +48,8 @@ class _Decompressor:
                     yield member.decompress(rest)
                 except zlib.error:
                     raise BadReplyError("the reply's compression is damaged") from None
-                rest, self._member = member.unused_data, None if member.eof else member
+                rest = member.unused_data
+                self._member = None if member.eof else member
 
     def finish(self) -> None:
         if self._member is not None:
@@ -90,7 +91,7 @@ async def read_whole(stream: Stream) -> Reply:
 
 
 async def read_lines(stream: Stream) -> AsyncGenerator[list[bytes], None]:
-    """In batches, as they come."""
+    """The stream's lines, in batches as they arrive. Raises UnfinishedLineError if it is cut."""
     decompressor, pending = _Decompressor(stream.reply), bytearray()
     try:
         while data := await stream.read():

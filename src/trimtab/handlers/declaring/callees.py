@@ -54,7 +54,7 @@ index_names: set[str] = set()
 class Callee(msgspec.Struct, frozen=True):
     function: Callable[..., Any]
     arguments: tuple[str, ...]
-    # Those of them that it names, as opposed to taking them in `**kwargs`.
+    # The arguments that the function names, as opposed to taking them in `**kwargs`.
     named: frozenset[str]
     is_async: bool
     # It takes `**kwargs`, and so every index.
@@ -137,15 +137,15 @@ def _ignores_kwargs(function: Any) -> bool:
 def names_of(function: Any) -> frozenset[str]:
     """The parameters that it names or, for a combination of filters, that its parts do."""
     try:
-        return getattr(function, "named_by_parts", None) or frozenset(
-            signature_of(function).parameters
-        )
+        of_parts: frozenset[str] | None = getattr(function, "named_by_parts", None)
+        return of_parts or frozenset(signature_of(function).parameters)
     except (TypeError, ValueError):
         return frozenset()
 
 
 def signature_of(function: Any) -> inspect.Signature:
-    if sys.version_info >= (3, 14):  # Which would fail on names that only type checkers import.
+    if sys.version_info >= (3, 14):
+        # Evaluating the annotations would fail on names that only type checkers import.
         from annotationlib import Format
 
         return inspect.signature(function, follow_wrapped=False, annotation_format=Format.STRING)
@@ -201,6 +201,7 @@ def _has_own_value(parameter: _Parameter) -> bool:
 
 
 def requires(callee: Callee, name: str) -> bool:
+    """Whether the function takes that argument, and has no default for it."""
     if name not in callee.arguments:
         return False
     parameter = signature_of(callee.function).parameters.get(name)
