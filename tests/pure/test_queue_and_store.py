@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from trimtab.cache.store import Entry, Store
 from trimtab.client.wire import Header
+from trimtab.scheduling.clock import SystemClock
 from trimtab.scheduling.queue import Priority, WorkQueue
 from trimtab.scheduling.threads import Threads
 from trimtab.scheduling.workers import Workers
@@ -82,7 +83,7 @@ class Job:
 
 async def test_work_is_bounded_and_waiting_is_not():
     workers, release, all_waiting, all_done = (
-        Workers(QueueingSettings(workers=3)),
+        Workers(QueueingSettings(workers=3), SystemClock()),
         *(asyncio.Event() for _ in "abc"),
     )
     counts = {"working": 0, "most": 0, "waiting": 0, "done": 0}
@@ -114,7 +115,7 @@ async def test_work_is_bounded_and_waiting_is_not():
 
 async def test_jobs_that_hang_on_the_server_do_not_hold_up_the_rest():
     workers, release, reached = (
-        Workers(QueueingSettings(workers=1)),
+        Workers(QueueingSettings(workers=1), SystemClock()),
         asyncio.Event(),
         asyncio.Event(),
     )

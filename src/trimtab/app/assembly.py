@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from trimtab.client.api import client_for
 from trimtab.client.api_server import ApiServer
 from trimtab.controller.parts import Parts, assemble_parts
 from trimtab.controller.writes.writer import ServerWriter
-from trimtab.handlers.arguments.indexes import Index
+from trimtab.handlers.arguments.indexes import WritableIndex
 from trimtab.handlers.arguments.views import Memo
 from trimtab.handlers.calling.context import SharedArguments
 from trimtab.scheduling.clock import SystemClock
@@ -23,7 +22,7 @@ from trimtab.state.identity import prefix_of
 def assemble(
     config: Config,
     server: ApiServer,
-    indexes: Mapping[str, Index[Any, Any]],
+    indexes: Mapping[str, WritableIndex],
     on_doubt: Callable[[], None],
 ) -> Parts:
     """`on_doubt` is called when a watch of children suggests that their CRD has changed."""

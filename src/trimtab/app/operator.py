@@ -17,7 +17,7 @@ from trimtab.app.watchdog import watching_the_loop
 from trimtab.client.api_server import ApiServer
 from trimtab.client.crds import install_crds
 from trimtab.client.meter import Recorder
-from trimtab.handlers.arguments.indexes import Index
+from trimtab.handlers.arguments.indexes import WritableIndex
 from trimtab.handlers.calling.activities import run_activity
 from trimtab.handlers.calling.logins import Logins
 from trimtab.handlers.event_poster import EventPoster, current_poster
@@ -54,7 +54,7 @@ class Operator:
         )
         self.poster = EventPoster(server.transport, config.identity.name)
         current_poster.set(self.poster)
-        self._indexes: dict[str, Index[Any, Any]] = {}
+        self._indexes: dict[str, WritableIndex] = {}
         look_again = asyncio.Event()
         self.parts = assemble(config, server, self._indexes, look_again.set)
         self.serving = Serving(config, server, self.poster, self.parts, look_again)
@@ -70,7 +70,7 @@ class Operator:
     def _read_registry(self) -> None:
         """Again after the startup handlers, which may declare more."""
         for name in self.config.declarations.index_names():
-            self._indexes.setdefault(name, Index())
+            self._indexes.setdefault(name, WritableIndex())
         if any(it.role is Role.LOGIN for it in self._handlers):
             self.server.transport.log_in_with(Logins(self._handlers, self.parts.caller))
 
@@ -103,7 +103,7 @@ class Operator:
 
         metrics = Metrics(self.config.identity.name, self.serving, self.parts.workers)
         self._measure_with(metrics)
-        self.parts.workers.waited = metrics.waited
+        self.parts.workers.measure_waits(metrics.waited)
         checks = Checks(self._problems, self._is_ready, self._probe, metrics.page)
         await stack.enter_async_context(serve_health(endpoint, checks))
 

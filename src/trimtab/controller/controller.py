@@ -17,10 +17,10 @@ class Controller:
         self._parts = parts
 
     def worker_for(self, header: Header, raw: bytes) -> ObjectWorker | None:
-        """For an object that is new to a store. None if it can't be handled."""
+        """A worker for an object that is new to a store, or None if it can't be handled."""
         if header.has_uid or self.kind.handlers.is_passive:
             return ObjectWorker(self.kind, header, raw, self._parts)
-        # Once for each kind, since its other objects are likely the same.
+        # This is logged once for each kind, since its other objects are likely the same.
         if self.kind.is_first("no uid"):
             logger.error(
                 "%s %s has no uid, so it is skipped, as are any others like it: state and writes "

@@ -14,8 +14,8 @@ from trimtab.handlers.calling.context import SharedArguments
 
 
 def is_suspected(obj: ControlledObject, final: bytes) -> bool:
-    """Given the object of a DELETED event, which repeats the version that we hold."""
-    # One that is merely missing from a list comes as we last saw it, which proves nothing.
+    """Whether the object of a DELETED event, `final`, seems to have gone with our finalizer on."""
+    # An object that is merely missing from a relist comes as we last saw it, which proves nothing.
     if final is obj.raw or obj.deleting or not obj.kind.owns_objects:
         return False
     return obj.kind.settings.persistence.finalizer in (obj.header.finalizers or ())
@@ -25,7 +25,7 @@ async def clean_up_after(
     obj: ControlledObject, shared: SharedArguments, reads: Reads, family: Family
 ) -> None:
     try:
-        # A watch with a selector says the same of an object that has stopped matching.
+        # A watch with a selector also sends DELETED for an object that has only stopped matching.
         if await reads.get(obj.kind.resource, obj.header):
             return
         seen = Selection(shared, obj)

@@ -19,7 +19,8 @@ class ControlledObject(HandledObject[ServedKind], abc.ABC):
         self.is_assigned = False
         # With an election, the hold under which it is handled, or last was.
         self.lease_hold: LeaseHold | None = None
-        # The reply to removing the last finalizer still shows it, so this says that it is off.
+        # Our finalizer is off. The body can't say so, since the server's reply to removing the
+        # last finalizer still shows it.
         self.released = False
         # None until the first pass, and for a kind with no standard status.
         self.status: StatusKeeper | None = None
@@ -53,7 +54,8 @@ class ControlledObject(HandledObject[ServedKind], abc.ABC):
         Returns it as the store has it, which is other bytes if the watch was the faster.
         """
         header = parse_header(raw)
-        # The watch's echo of it will be no news, but it may hold someone else's edit too.
+        # The watch's event for this version will start no pass, so one is asked for here: the
+        # version may hold someone else's edit too.
         if self.overlay(header, raw):
             self.review()
         return self.raw if self.header.resource_version == header.resource_version else raw

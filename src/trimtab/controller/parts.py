@@ -42,7 +42,7 @@ Observer = Callable[[ControlledObject, PassReport], None]
 
 
 class Parts(msgspec.Struct, frozen=True):
-    """All controllers of one operator share these."""
+    """The parts that all controllers of one operator share."""
 
     # The three seams.
     clock: Clock
@@ -56,9 +56,9 @@ class Parts(msgspec.Struct, frozen=True):
     patcher: Patcher
     sender: Sender
     child_watches: ChildWatches
-    # By the name of their CRD.
+    # The converters, by the name of their CRD.
     converters: Mapping[str, KindConverter] = {}
-    # Those that are running, which the operator waits for when it stops.
+    # The daemons that are running, which the operator waits for when it stops.
     daemons: set[Daemon] = set()
     observer: Observer | None = None
 
@@ -78,10 +78,10 @@ def assemble_parts(
         reads,
         writer,
         Caller(shared, threads, meter),
-        Workers(settings.queueing),
+        Workers(settings.queueing, shared.clock),
         threads,
         meter,
         patcher,
-        Sender(patcher),
+        Sender(patcher, shared.clock),
         ChildWatches(reads, marks, namespaces),
     )

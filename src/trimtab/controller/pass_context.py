@@ -64,20 +64,20 @@ class PassContext:
         self._checked = checked
         self._outbox = Outbox()
         self._unmerged: list[Edit] = []
-        # What to tell, with the reason, if the server refuses an edit.
+        # For each edit, the function to call with the reason if the server refuses it.
         self._authors: dict[Edit, Callable[[str], None]] = {}
         # How to ask the pass for its progress, if the standard status is to show that.
         self._assess: Assess | None = None
         self._is_unwritten = self._has_early_write_failed = False
         self._early_alarm = Alarm(clock)
         self._early_write: asyncio.Task[None] | None = None
-        # Reading thousands of records has taken its time already.
+        # To read thousands of records has kept the event loop long enough, so yield at once.
         is_small = len(ledger.records) < _RECORDS_A_SECOND
         self._stretch_began = clock.monotonic() if is_small else float("-inf")
 
     @property
     def body(self) -> Json:
-        """With the edits of the handlers so far, as if they were written."""
+        """The body with the handlers' edits so far, as if they were written."""
         if self._unmerged:
             self._body = apply_edits(self._body, self._unmerged, with_fns=False)
             self._unmerged.clear()
@@ -94,7 +94,7 @@ class PassContext:
 
     @property
     def is_interrupted(self) -> bool:
-        """No further handler may start. Their records stay, so nothing is lost."""
+        """Whether no further handler may start. Their records stay, so nothing is lost."""
         obj = self.obj
         return obj.is_closing or not obj.is_assigned or obj.gone or obj.deleting != self.deleting
 
@@ -124,21 +124,22 @@ class PassContext:
 
     async def may_go_on(self) -> bool:
         """Whether the next change handler may start, once other work has had its turn."""
-        await self.breathe()
+        await self.yield_to_loop()
         await self.join_early_write()
         if self._has_early_write_failed and self.checkpoint.has_unstored_beginning:
             self.was_blocked = True
             return False
         return not self.is_interrupted
 
-    async def breathe(self) -> None:
+    async def yield_to_loop(self) -> None:
+        """Let other tasks run, if this pass has kept the event loop for a while."""
         if self._clock.monotonic() > self._stretch_began + _LONGEST_STRETCH:
             # A task that a timer or a socket wakes needs several turns of the loop, not just one.
             await asyncio.sleep(0.001)
             self._stretch_began = self._clock.monotonic()
 
     async def begin_changes(self) -> bool:
-        """Before the first call that a crash would have to undo. Returns whether to make it."""
+        """Prepare for the first call that a crash would undo. Returns whether to make it."""
         await self.join_early_write()
         self.checkpoint.begin()
         self._is_unwritten = not self.obj.kind.settings.persistence.write_ahead
@@ -149,7 +150,7 @@ class PassContext:
         return not self.is_interrupted
 
     def begin_call(self, *, is_routine: bool) -> None:
-        """What runs again for a generation that is known already does not make it unready."""
+        """Note that a call begins. A routine one on a known generation changes no phase."""
         if self._is_unwritten and not self._early_alarm.is_set and self._early_write is None:
             records = 0 if self.checkpoint.has_unstored_beginning else len(self.ledger.records)
             self._early_alarm.set(max(_EARLY_WRITE, records / _RECORDS_A_SECOND), self._write_early)
@@ -158,14 +159,18 @@ class PassContext:
             return
         if is_routine and keeper.work and keeper.work.generation == self.generation:
             return
-        # A failure that counted as done shows until an edit, and not just a sibling's retry.
+        # A failure that counted as done stays in the status until there is a new edit. A call
+        # that is only a sibling's retry does not clear it.
         if not self._has_failures and self.ledger.has_new_edit:
             keeper.forget_unrecorded()
         self.has_worked = True
         keeper.work_began(self._assess)
 
     def add_outcome(self, outcome: Outcome, on_refusal: Callable[[str], None]) -> None:
-        """Queue its edits. Call `join_early_write` first, and book it with no wait in between."""
+        """Put the outcome's edits into the outbox.
+
+        Call `join_early_write` first, and book the outcome in the ledger with no wait in between.
+        """
         self.has_errors = self.has_errors or outcome.is_error
         for edit in outcome.edits:
             self.add_edit(edit)
@@ -211,7 +216,7 @@ class PassContext:
     def _write_early(self) -> None:
         async def write() -> None:
             try:
-                # A pass that is cancelled waits for this, so a lost Lease must cancel it too.
+                # A cancelled pass waits for this task, so a lost Lease must cancel it too.
                 self.obj.claim_task()
                 await self.send()
             except ObjectGoneError:

@@ -70,14 +70,16 @@ class Pass:
         # None unless there are handlers to run. It holds what they have yet to write.
         self._context: PassContext | None = None
         self._calls: ChangeCalls | None = None
-        # The reconcilers have not had their turn; or one has yet to see this body.
-        self._is_before_reconcilers = self._has_unreconciled = False
+        # The reconcilers have not had their turn yet.
+        self._is_before_reconcilers = False
+        # They have had it, but one has yet to finish with this body.
+        self._has_unreconciled = False
         self._has_follow_up = self._has_written = False
-        # Once it has come to its end: what is stored.
+        # The ledger as it is stored, once the pass has come to its end.
         self._ledger: Ledger | None = None
         # The seconds until a handler wants to run again.
         self.delay: float | None = None
-        # As controller-runtime's metrics name it.
+        # How the pass ended, in the words of controller-runtime's metrics.
         self.result = "success"
 
     @property
@@ -109,6 +111,7 @@ class Pass:
         if ledger is None:
             if not (held or memory.reconcilers):
                 return await self._show_idle()
+            # With no state to keep, an empty ledger lets the reconcilers and the release go on.
             nothing = State(essence, self._handlers.scope, "")
             storage, ledger = None, Ledger(nothing, essence, self._handlers, obj.header.uid)
         elif storage and self._has_nothing_to_do(ledger) and storage.holds(ledger, body):
@@ -127,7 +130,7 @@ class Pass:
             await self._context.send()
 
     def close(self) -> None:
-        """All is written, or given up."""
+        """Free the pass, once all its writes are made or given up."""
         if self._context is not None:
             if self._context.shows_status and self._obj.status is not None:
                 self._obj.status.pass_closed()
@@ -164,7 +167,7 @@ class Pass:
             bool(self._handlers.finalizing) and self._seen.has_deletion_handler()
         )
         is_right = finalizer.set_on(body, is_needed=is_needed) is body
-        # It stays while a timer or daemon winds down.
+        # A finalizer that is no longer needed stays until the timers and daemons have ended.
         if not is_right and (is_needed or not obj.has_busy_runners):
             await self._set_finalizer(is_needed=is_needed)
         if runners and obj.is_assigned and not obj.is_closing:
@@ -203,7 +206,7 @@ class Pass:
         return self._memory.changes.open_ledger(obj, state, seen, self._memory.state)
 
     def _has_nothing_to_do(self, ledger: Ledger) -> bool:
-        """As for most objects after a restart, and after someone's edit to the status."""
+        """This holds for most objects after a restart, and after someone's edit to the status."""
         obj, memory = self._obj, self._memory
         has_own_steps = memory.reconcilers or obj.status or obj.deleting
         return not (ledger.records or memory.changes.resuming or has_own_steps)
@@ -331,7 +334,7 @@ class Pass:
                 )
 
     async def _show_idle(self) -> None:
-        """The standard status of an object for which no handler runs in this pass."""
+        """Write the standard status of an object for which no handler runs in this pass."""
         obj, keeper = self._obj, self._obj.status
         if keeper and claim_status(obj, self._seen) and (keeper.work or not obj.deleting):
             generation = self._seen.generation
@@ -343,7 +346,11 @@ class Pass:
         return None if rejection is None else Failure(FailureReason.INVALID, "", rejection)
 
     def _assess(self) -> Work | None:
-        """None if the object is about to go, or if the pass was cut short before any work."""
+        """How far the pass has got, for the standard status.
+
+        There is nothing to show if the object is about to go, or if the pass was cut short before
+        any work began.
+        """
         context, keeper, reconcilers = self._context, self._obj.status, self._memory.reconcilers
         assert context is not None and keeper is not None
         checkpoint, ledger = context.checkpoint, context.ledger

@@ -45,7 +45,7 @@ class Selection:
         return bool(first_selected(calls, self.body, claims, lambda *_: is_known))
 
     def has_deletion_handler(self) -> bool:
-        """A filter that raises leaves the finalizer as it is."""
+        """Whether one needs the finalizer. If its filter raises, the finalizer stays as it is."""
         kind, source, essence = self._obj.kind, snapshot(self.body), self.essence
 
         def has_finalizer(call: CallContext, error: FilterError) -> bool:
@@ -61,7 +61,7 @@ class Selection:
         return bool(first_selected(calls, self.body, if_error=has_finalizer))
 
     def interested_roles(self) -> set[Role]:
-        """Those of the change handlers for whose sake state is to be kept on a new object."""
+        """The roles of the change handlers for whose sake state is to be kept on a new object."""
         handlers, roles = self._obj.kind.handlers, set[Role]()
         is_interested = functools.partial(
             filters.is_interested, has_creation_handlers=handlers.has_creation_handlers

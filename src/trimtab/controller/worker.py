@@ -34,7 +34,10 @@ from trimtab.scheduling.queue import Priority
 from trimtab.scheduling.workers import WorkerPermit
 from trimtab.state.records import NewerStateError
 
+# The seconds until a write of only the standard status is tried again.
 _STATUS_RETRY: Final = 3.0
+# No object has this version. It stands for "none is handled, and no pass is asked for".
+_NO_VERSION: Final = "none"
 
 
 class ObjectWorker(ControlledObject):
@@ -44,6 +47,7 @@ class ObjectWorker(ControlledObject):
         "_alarm",
         "_events",
         "_failures",
+        "_handled_version",
         "_has_passed",
         "_has_vanished",
         "_indexing",
@@ -51,9 +55,8 @@ class ObjectWorker(ControlledObject):
         "_is_passing",
         "_memory",
         "_parts",
-        "_settled",
         "_unsent",
-        "_was_away",
+        "_was_unassigned",
     )
 
     def __init__(self, kind: ServedKind, header: Header, raw: bytes, parts: Parts) -> None:
@@ -72,11 +75,11 @@ class ObjectWorker(ControlledObject):
         self._unsent: Pass | None = None
         self._alarm: Alarm | None = None
         self._failures = 0
-        # The version that is known to need no pass, or None if one was asked for regardless.
-        self._settled: str | None = None
-        # It seems to have gone in spite of our finalizer, and is yet to be cleaned up after.
+        # The version that is known to need no pass. None says that a pass is wanted in any case.
+        self._handled_version: str | None = None
+        # The object seems to have gone in spite of our finalizer, and its cleanup is still to come.
         self._has_vanished = False
-        self._is_due = self._is_passing = self._has_passed = self._was_away = False
+        self._is_due = self._is_passing = self._has_passed = self._was_unassigned = False
 
     # What the other parts of the controller ask of it.
 
@@ -89,7 +92,7 @@ class ObjectWorker(ControlledObject):
         return self._memory.runners is not None and self._memory.runners.is_any_running
 
     def wake(self, priority: Priority = Priority.FRESH) -> None:
-        self._settled = None
+        self._handled_version = None
         self.review(priority)
 
     def review(self, priority: Priority = Priority.FRESH) -> None:
@@ -124,7 +127,7 @@ class ObjectWorker(ControlledObject):
             self.retire()
             self._tell_observer(PassReport())
             if self._has_vanished:
-                # As its own job, so after a pass that may still be making a child.
+                # The cleanup is queued, so that it follows any pass that is still making a child.
                 workers.add(self, priority)
         elif is_news:
             if self.deleting and self._memory.runners is not None:
@@ -134,18 +137,18 @@ class ObjectWorker(ControlledObject):
                 self.review(priority)
 
     def admit(self, is_assigned: bool, lease_hold: LeaseHold | None) -> None:
-        """Say whether it is this process's, before the informer first tells of it."""
+        """Say whether this process handles the object, before the informer first tells of it."""
         self.is_assigned, self.lease_hold = is_assigned, lease_hold
 
     def assign(self, is_assigned: bool, lease_hold: LeaseHold | None) -> None:
-        """While it is not assigned, it is still watched. Then it is as if it had been listed."""
+        """Give the object to this process, as if it were newly listed, or take it away."""
         self.lease_hold = lease_hold or self.lease_hold
         if is_assigned == self.is_assigned:
             return
         self.is_assigned = is_assigned
         if not is_assigned:
-            self._was_away = True
-            self._rest()
+            self._was_unassigned = True
+            self._stop_scheduled_work()
             return
         if not self._has_passed:
             self._memory.changes.note_listed()
@@ -153,12 +156,12 @@ class ObjectWorker(ControlledObject):
         self.wake(Priority.BACKGROUND)
 
     def retire(self) -> None:
-        """It is gone, or no longer watched."""
+        """Stop all work for the object, which is gone or no longer watched."""
         if self._memory.reconcilers is not None:
             self._parts.child_watches.disown(self._memory.reconcilers)
         if self._indexing is not None and self.gone:
             self._indexing.forget()
-        self._rest()
+        self._stop_scheduled_work()
         self._forget_if_gone()
 
     async def fill_indexes(self) -> None:
@@ -171,14 +174,14 @@ class ObjectWorker(ControlledObject):
         self._is_due = False
         if self._has_vanished:
             await self._clean_up_after_vanishing()
-        if self.gone or self.released or self._settled == self.header.resource_version:
+        if self.gone or self.released or self._handled_version == self.header.resource_version:
             return
         if not self.is_assigned:
             return
-        if self._was_away:
+        if self._was_unassigned:
             self._start_afresh()
         self.claim_task()
-        self._settled, self._decoded = "none yet", ()
+        self._handled_version, self._decoded = _NO_VERSION, ()
         self._has_passed = self._is_passing = True
         meter, result = self._parts.meter, "error"
         end = meter.begin("pass", (self.kind.resource.name,), str(self)) if meter.is_on else None
@@ -201,7 +204,7 @@ class ObjectWorker(ControlledObject):
         if self._unsent is not None:
             await self._send_unsent(self._unsent)
         if self.released or not self.kind.owns_objects:
-            self._rest_until(None, PassReport)
+            self._wait_for_next(None, PassReport)
             return "success"
         if self.status is None and self.kind.handlers.has_standard_status:
             self.status = StatusKeeper(self, self._parts.clock, self._runners, self._write_status)
@@ -210,10 +213,10 @@ class ObjectWorker(ControlledObject):
             await this.run(permit)
         finally:
             self._unsent = this if this.has_unsent_work else None
-        if self._settled is not None and this.covers_newest():
-            self._settled, self._is_due = self.header.resource_version, False
+        if self._handled_version is not None and this.covers_newest():
+            self._handled_version, self._is_due = self.header.resource_version, False
             self._parts.workers.withdraw(self)
-        self._rest_until(this.delay, lambda: this.report)
+        self._wait_for_next(this.delay, lambda: this.report)
         return this.result
 
     async def _send_unsent(self, earlier: Pass) -> None:
@@ -226,7 +229,7 @@ class ObjectWorker(ControlledObject):
                 raise
         self._drop_unsent()
 
-    def _rest_until(self, delay: float | None, report: Callable[[], PassReport]) -> None:
+    def _wait_for_next(self, delay: float | None, report: Callable[[], PassReport]) -> None:
         self._failures = 0
         self._wake_in(delay)
         if self._parts.observer is not None:
@@ -242,8 +245,8 @@ class ObjectWorker(ControlledObject):
             delay = write_backoff(self._failures, error)
             text = f"Can't finish with it; will try again in {delay:g} s. {error}"
         self._wake_in(delay)
-        # The first failure and then ever fewer, since an outage fails every object alike.
-        if self._failures & (self._failures - 1) == 0:
+        # An outage fails every object alike, so only failures 1, 2, 4, 8 and so on are logged.
+        if self._failures.bit_count() == 1:
             self.logger.error(
                 "%s", text, exc_info=None if isinstance(error, TrimtabError) else error
             )
@@ -271,7 +274,7 @@ class ObjectWorker(ControlledObject):
         return has_any and (self.is_assigned or self.lease_hold is not None)
 
     async def send_leftovers(self) -> None:
-        """Before the operator stops, or the object's shard moves."""
+        """Write what is still unwritten, before the operator stops or the object's shard moves."""
         self.claim_task()
         await (self._unsent.send() if self._unsent else self._parts.sender.send(self, Outbox()))
         self._drop_unsent()
@@ -326,8 +329,7 @@ class ObjectWorker(ControlledObject):
             self._alarm = self._alarm or Alarm(self._parts.clock)
             self._alarm.set(None if self.gone else delay, self.wake)
 
-    def _rest(self) -> None:
-        """Stop whatever is scheduled for it."""
+    def _stop_scheduled_work(self) -> None:
         self._wake_in(None)
         for record in (self._memory.runners, self._memory.reconcilers):
             if record is not None:
@@ -336,9 +338,9 @@ class ObjectWorker(ControlledObject):
             self.status.retire()
 
     def _start_afresh(self) -> None:
-        """Another process may have handled it meanwhile. Runners that wind down are kept."""
+        """Forget all but the runners, since another process may have handled it meanwhile."""
         self._drop_unsent()
-        memory, self.status, self._was_away = self._memory, None, False
+        memory, self.status, self._was_unassigned = self._memory, None, False
         state, reconcilers = (
             StateMemory(None, memory.state.digested),
             self._reconcilers(memory.finalizer),
@@ -353,11 +355,11 @@ class ObjectWorker(ControlledObject):
             self._unsent = None
 
     def _forget_if_gone(self) -> None:
-        """Drop the records that refer back to it, or it would wait for the garbage collector."""
+        """Drop the records that refer back to this worker, so that it is freed at once."""
         if not self.gone or self._is_passing or self._has_vanished:
             return
         self._drop_unsent()
-        self._rest()
+        self._stop_scheduled_work()
         if (reconcilers := self._memory.reconcilers) is not None:
             self._parts.child_watches.disown(reconcilers)
             reconcilers.close()

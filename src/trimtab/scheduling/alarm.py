@@ -21,7 +21,7 @@ class Alarm:
         return self._scheduled is not None
 
     def set(self, delay: float | None, callback: Callable[..., object], *args: Any) -> None:
-        """With no delay at all, it is only cancelled."""
+        """Call it after so many seconds. If the delay is None, the alarm is only cancelled."""
         self.cancel()
         if delay is not None:
             self._due = self._clock.monotonic() + delay

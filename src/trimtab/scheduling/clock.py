@@ -19,10 +19,10 @@ class Clock(Protocol):
         """Seconds that never go back, for how long something has taken."""
 
     def call_later(self, delay: float, callback: Callable[..., object], /, *args: Any) -> Scheduled:
-        """Only for the event loop's own thread."""
+        """Call it after so many seconds. Only the event loop's own thread may ask."""
 
     def call_soon(self, callback: Callable[[], object]) -> None:
-        """Safe in any thread, even in one that outlives the event loop."""
+        """Call it on the event loop. Any thread may ask, even one that outlives the loop."""
 
 
 class SystemClock:
@@ -47,8 +47,20 @@ def timestamp(seconds: float | None = None) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
+async def sleep_on(clock: Clock, seconds: float, stop: asyncio.Event | None = None) -> None:
+    """Sleep for so long by that clock, or until the event is set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as limit:
+            # Any deadline in the past ends the wait.
+            alarm = clock.call_later(seconds, limit.reschedule, 0)
+            try:
+                await (stop or asyncio.Event()).wait()
+            finally:
+                alarm.cancel()
+
+
 async def pause(seconds: float | None, stop: asyncio.Event) -> None:
-    """Sleep for so long, or until the event is set."""
+    """Sleep for so long in real time, or until the event is set. It is not for controllers."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await stop.wait()

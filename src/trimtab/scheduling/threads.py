@@ -49,7 +49,7 @@ class SideLoop:
 
 
 class CountingExecutor(ThreadPoolExecutor):
-    """For `asyncio.to_thread`, whose work goes on after its task is cancelled."""
+    """Counts the threads of `asyncio.to_thread` against the Lease, as they outlast their tasks."""
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         lease_hold = current_hold.get()
@@ -58,7 +58,7 @@ class CountingExecutor(ThreadPoolExecutor):
 
 
 class Threads:
-    """The standard pool has no priorities, and makes the interpreter wait for stuck threads."""
+    """A thread pool. The standard one has no priorities, and waits for stuck threads at exit."""
 
     def __init__(self, settings: ExecutionSettings) -> None:
         self._settings = settings
@@ -81,7 +81,7 @@ class Threads:
         return await future
 
     async def run_alone(self, function: Callable[[], Any]) -> Any:
-        """In a thread of its own, for what may run as long as the operator."""
+        """Run it in a thread of its own, outside the pool, since it may run for very long."""
         future, work = _prepare(function)
         threading.Thread(target=work, name="trimtab-daemon", daemon=True).start()
         return await future
@@ -95,7 +95,8 @@ class Threads:
         while work := self._queue.get()[2]:
             work()
             self._unfinished.discard(work)
-            del work  # Or an idle thread would keep the last object alive.
+            # An idle thread must not keep the object of its last call alive.
+            del work
 
 
 def _prepare(function: Callable[[], Any]) -> tuple[asyncio.Future[Any], _Work]:

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Final, Protocol, TypeVar
 
+from trimtab.scheduling.clock import Clock, Scheduled
 from trimtab.scheduling.queue import Priority, WorkQueue
 from trimtab.settings import QueueingSettings
 
@@ -27,7 +28,7 @@ class Job(Protocol):
 
 
 class WorkerPermit:
-    """One run of one job or, with no workers, of something that runs on its own."""
+    """The right of one run of a job to work. One without workers is for a task of its own."""
 
     __slots__ = ("_waits", "_workers", "priority")
 
@@ -48,58 +49,63 @@ class WorkerPermit:
         if workers is None:
             return await awaitable
         self._waits += 1
-        workers._release(self)
+        workers.release(self)
         try:
             return await awaitable
         finally:
             self._waits -= 1
-            if not self._waits and (granted := workers._reclaim(self)) is not None:
+            if not self._waits and (granted := workers.reclaim(self)) is not None:
                 await granted
 
     async def work(self, work: Coroutine[Any, Any, _T]) -> _T:
         """In the middle of a wait, hold a permit for something that is our own work again."""
         workers = self._workers
-        if workers is None or not self._waits or self in workers._holders:
+        if workers is None or not self._waits or workers.is_held(self):
             return await work
         try:
-            if (granted := workers._reclaim(self)) is not None:
+            if (granted := workers.reclaim(self)) is not None:
                 await granted
             return await work
         finally:
             work.close()
             if self._waits:
-                workers._release(self)
+                workers.release(self)
 
 
 class Workers:
-    def __init__(self, settings: QueueingSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: QueueingSettings, clock: Clock) -> None:
+        self._settings, self._clock = settings, clock
         self._loop = asyncio.get_running_loop()
         # Each job starts from this, not from the context of whichever handler woke it.
         self._context = contextvars.copy_context()
         self._queue: WorkQueue[Job] = WorkQueue()
-        self._holders: dict[WorkerPermit, float] = {}  # And since when; the oldest is first.
+        # The permits that are held, each with the time since when.
+        self._holders: dict[WorkerPermit, float] = {}
+        # The permits whose wait has ended, and that are to be held again.
         self._returning: deque[tuple[WorkerPermit, asyncio.Future[None]]] = deque()
         self._dispatch_due = False
-        self._expiry: asyncio.TimerHandle | None = None
+        self._expiry: Scheduled | None = None
         self.running: dict[Job, asyncio.Task[None]] = {}
         self.closed = False
-        # If set, it is told how many seconds each job has waited.
-        self.waited: Callable[[float], None] | None = None
+        self._on_wait: Callable[[float], None] | None = None
         self._added: dict[Job, float] = {}
 
     @property
     def depth(self) -> int:
         return len(self._queue)
 
+    def measure_waits(self, on_wait: Callable[[float], None]) -> None:
+        """From now on, tell that function how many seconds each job has waited in the queue."""
+        self._on_wait = on_wait
+
     def add(self, job: Job, priority: Priority) -> None:
-        if self.waited is not None:
-            self._added.setdefault(job, self._loop.time())
+        if self._on_wait is not None:
+            self._added.setdefault(job, self._clock.monotonic())
         self._queue.add(job, priority)
         self._dispatch_soon()
 
     def withdraw(self, job: Job) -> None:
-        """For a running job that has covered whatever it was added for meanwhile."""
+        """Don't run it again: its present run has covered whatever it was added for meanwhile."""
         self._queue.withdraw(job)
         self._added.pop(job, None)
 
@@ -107,13 +113,17 @@ class Workers:
         """Start no more jobs."""
         self.closed = True
 
-    def _release(self, permit: WorkerPermit) -> None:
+    def is_held(self, permit: WorkerPermit) -> bool:
+        return permit in self._holders
+
+    def release(self, permit: WorkerPermit) -> None:
         self._holders.pop(permit, None)
         self._dispatch_soon()
 
-    def _reclaim(self, permit: WorkerPermit) -> asyncio.Future[None] | None:
+    def reclaim(self, permit: WorkerPermit) -> asyncio.Future[None] | None:
+        """None if the permit is held again at once, and otherwise what to await until it is."""
         if len(self._holders) < self._settings.workers:
-            self._holders[permit] = self._loop.time()
+            self._holders[permit] = self._clock.monotonic()
             return None
         granted = self._loop.create_future()
         self._returning.append((permit, granted))
@@ -128,7 +138,7 @@ class Workers:
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
-        limit, now = self._settings.worker_limit, self._loop.time()
+        limit, now = self._settings.worker_limit, self._clock.monotonic()
         while len(self._holders) < self._settings.workers:
             if self._returning:
                 permit, granted = self._returning.popleft()
@@ -137,8 +147,8 @@ class Workers:
                 granted.set_result(None)
             elif self._queue and not self.closed and (limit is None or len(self.running) < limit):
                 job, priority = self._queue.take()
-                if self.waited is not None:
-                    self.waited(now - self._added.pop(job, now))
+                if self._on_wait is not None:
+                    self._on_wait(now - self._added.pop(job, now))
                 permit = WorkerPermit(self, priority)
                 self.running[job] = self._loop.create_task(
                     self._run(job, permit), context=self._context.copy()
@@ -147,11 +157,11 @@ class Workers:
                 return
             self._holders[permit] = now
         if self._expiry is None:
-            self._expiry = self._loop.call_later(_LONGEST_HOLD / 4, self._expire)
+            self._expiry = self._clock.call_later(_LONGEST_HOLD / 4, self._expire)
 
     def _expire(self) -> None:
         self._expiry = None
-        oldest = self._loop.time() - _LONGEST_HOLD
+        oldest = self._clock.monotonic() - _LONGEST_HOLD
         self._holders = {permit: since for permit, since in self._holders.items() if since > oldest}
         self._dispatch_soon()
 
@@ -163,4 +173,4 @@ class Workers:
         finally:
             del self.running[job]
             self._queue.done(job)
-            self._release(permit)
+            self.release(permit)

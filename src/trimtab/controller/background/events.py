@@ -23,7 +23,7 @@ _MAX_EVENTS: Final = 1000
 
 
 class EventQueue:
-    """An object has one only while it has unhandled events. `on_empty` is told when that ends."""
+    """One object's unhandled events. Once it is empty, `on_empty` is called to drop it."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class EventQueue:
         if self._queue and (self._obj.is_assigned or self._is_draining):
             self._obj.claim_task()
             await self._handle_next(permit)
-            # In this one task, which its shard waits for.
+            # A shard that is moving waits only for running tasks, so this one handles them all.
             while self._queue and self._is_draining:
                 await self._handle_next(permit)
         else:
@@ -92,5 +92,7 @@ class EventQueue:
                 edits += (await caller.attempt(attempt, run)).edits
         if edits:
             outbox = Outbox(edits)
-            while await self._sender.send_patiently(obj, outbox, permit, _WRITES_PER_EVENT):
+            while await self._sender.send_patiently(
+                obj, outbox, permit, attempts=_WRITES_PER_EVENT
+            ):
                 pass

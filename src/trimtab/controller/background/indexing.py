@@ -76,4 +76,4 @@ class Indexing:
 
     def _put(self, group: HandlerGroup, entries: Mapping[Any, Any]) -> None:
         obj, index = self._obj, self._caller.shared.indexes[group.handlers[0].id]
-        index._put(f"{obj.header.uid}/{group.key}", {} if obj.gone else entries)
+        index.put(f"{obj.header.uid}/{group.key}", {} if obj.gone else entries)

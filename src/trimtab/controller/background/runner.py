@@ -1,5 +1,6 @@
 """What timers and daemons share: they run beside an object for as long as it matches and exists."""
 
+import functools
 import logging
 from typing import Final
 
@@ -7,7 +8,7 @@ from trimtab.controller.objects import ControlledObject
 from trimtab.controller.writes.outbox import Outbox
 from trimtab.controller.writes.sender import Sender
 from trimtab.handlers.arguments.reporter import Reporter
-from trimtab.handlers.arguments.stopping import DaemonStopped, DaemonStoppingReason
+from trimtab.handlers.arguments.stopping import DaemonStoppingReason, StopFlag
 from trimtab.handlers.calling.caller import Attempt, Caller
 from trimtab.handlers.calling.context import CallContext
 from trimtab.handlers.declaring.callees import Callee
@@ -19,7 +20,7 @@ from trimtab.state.digests import digest
 from trimtab.state.records import Progress
 from trimtab.values.json import Json
 
-# A timer that will tick again does not insist on writing this tick's result.
+# A timer that will tick again gives up on writing this tick's result after so many attempts.
 _WRITES_PER_TICK: Final = 3
 
 
@@ -29,9 +30,9 @@ class Runner:
         "_failed_on",
         "_flag",
         "_generation",
+        "_reports_ready",
         "_retries",
         "_sender",
-        "_vouches",
         "failure",
         "handler",
         "is_awaited",
@@ -50,39 +51,40 @@ class Runner:
         sender: Sender,
         failure: Failure | None,
     ) -> None:
-        """`failure` is one from before it was started, which shows until it gets over that."""
+        """`failure` is an earlier runner's. The status shows it until a call succeeds."""
         self.obj, self.handler, self._caller, self._sender = obj, handler, caller, sender
         self.failure = failure
         self.is_running = self.is_stopping = False
         # It has ended by itself, and won't run again in this process.
         self.is_finished = False
-        # It is about to say whether the object is ready.
+        # Readiness waits for its first report, since it takes `report` and starts at once.
         self.is_awaited = self._takes_report and not (
             handler.timing.initial_delay or handler.timing.idle
         )
         # What its last call has yet to write, if readiness waits for that call.
         self.outbox: Outbox | None = None
-        self._flag: DaemonStopped | None = None
+        self._flag: StopFlag | None = None
         self._retries = NO_RETRIES
         # The digest of the essence on which its last call failed for good.
         self._failed_on: str | None = None
-        # It has reported `ready=`, and the generation that its last call began on.
-        self._vouches, self._generation = False, 0
+        # Whether it has ever reported `ready=`, and the generation on which its last call began.
+        self._reports_ready, self._generation = False, 0
 
     def __str__(self) -> str:
         return f"{self.handler} of {self.obj}"
 
     @property
     def maintains(self) -> bool:
+        """Whether it goes on looking after the object, which makes the phase Reconciling."""
         return not self.is_finished
 
     def stop(self) -> None:
         self.is_stopping = True
         if self._flag is not None:
-            self._flag._set(self._stopping_reason())
+            self._flag.raise_for(self._stopping_reason())
 
     def stop_if_edited_since_failure(self, body: Json) -> None:
-        """`Failed` promises that the next edit tries again, so it makes way for a new runner."""
+        """The phase Failed promises that the next edit tries again, which takes a new runner."""
         has_failed = self._failed_on is not None and self.failure and not self.is_running
         if has_failed and self._failed_on != self._fingerprint(body):
             self.stop()
@@ -92,27 +94,27 @@ class Runner:
         """The object's essence has changed, at that time of the monotonic clock."""
 
     def is_behind(self, generation: int) -> bool:
-        """Whether its word on readiness is about an earlier generation."""
+        """Whether it last reported `ready=` for an earlier generation."""
         return False
 
     def catch_up(self) -> None:
-        """If it is behind, it runs soon."""
+        """Run it soon if it is behind."""
 
     @property
     def _takes_report(self) -> bool:
         return "report" in self.handler.callee.arguments
 
-    def _heard(self, message: str | None, version: str | None, ready: bool | None) -> None:
-        """Told each of its reports, in any thread."""
+    def _on_report(self, message: str | None, version: str | None, ready: bool | None) -> None:
+        """Take one of its reports. This may be called in any thread."""
         self.obj.report(message, version, ready)
 
     def _call_ended(self) -> bool:
         """Whether the call that has just ended lifts a hold on readiness."""
         return False
 
-    def _stopped(self) -> DaemonStopped:
+    def _stopped(self) -> StopFlag:
         if self._flag is None:
-            self._flag = DaemonStopped(self.handler.callee.is_async)
+            self._flag = StopFlag(self.handler.callee.is_async)
         return self._flag
 
     def _stopping_reason(self) -> DaemonStoppingReason:
@@ -126,7 +128,7 @@ class Runner:
 
     def _call(self) -> CallContext:
         stopped = self._stopped() if "stopped" in self.handler.callee.arguments else None
-        given = {"stopped": stopped, "report": Reporter(self._heard)}
+        given = {"stopped": stopped, "report": Reporter(self._on_report)}
         shared, body = self._caller.shared, self.obj.live_body()
         return CallContext(shared, self.handler, self.obj, body, retries=self._retries, given=given)
 
@@ -141,6 +143,7 @@ class Runner:
             return 0
 
     async def _attempt(self, permit: WorkerPermit, *, will_repeat: bool) -> Verdict:
+        """Make one call, and write its edits."""
         call, generation = self._call(), self._newest_generation()
         level = logging.DEBUG if will_repeat else logging.INFO
         attempt = Attempt(call, str(self.handler), self.handler.result_at, level)
@@ -153,18 +156,20 @@ class Runner:
             is_lifting or self.is_awaited or bool(self.failure) or self.is_behind(generation)
         )
         is_last = not (will_repeat or verdict.progress is Progress.RETRYING)
-        insists = (is_last or (is_decisive and has_succeeded)) and not self.is_stopping
+        must_land = (is_last or (is_decisive and has_succeeded)) and not self.is_stopping
         self.outbox, self._generation = outbox if is_decisive else None, generation
-        # One that returns because it was told to has not got over its failure.
+        # A call that returns only because it was told to stop does not end an earlier failure.
         if not (self.is_stopping and has_succeeded):
             self._conclude(verdict)
         edits_spec = self._edits_spec(outbox)
-        attempts = self._stopped()._for_tasks if insists else _WRITES_PER_TICK
-        while refusals := await self._sender.send_patiently(self.obj, outbox, permit, attempts):
+        attempts, stop = (None, self._stopped().event) if must_land else (_WRITES_PER_TICK, None)
+        send = functools.partial(self._sender.send_patiently, self.obj, outbox, permit)
+        while refusals := await send(attempts=attempts, stop=stop):
             if has_succeeded:
                 self._conclude(Verdict(Progress.FAILED, message=next(iter(refusals.values()))))
         self.outbox = None
-        # Its own edit must not start it again, without end. Someone else's beside it must.
+        # Its own edit to the spec must not leave it behind, or it would run again without end.
+        # If the generation has risen by more, someone else has edited too, and it is behind.
         if edits_spec and self._newest_generation() == generation + 1:
             self._generation += 1
         if self.obj.status is not None:
@@ -172,7 +177,9 @@ class Runner:
         return verdict
 
     def _edits_spec(self, outbox: Outbox) -> bool:
-        is_possible = self._vouches and any(it.fns or "spec" in it.patch for it in outbox.edits)
+        is_possible = self._reports_ready and any(
+            it.fns or "spec" in it.patch for it in outbox.edits
+        )
         return is_possible and outbox.has_patches(self.obj)
 
     def _newest_generation(self) -> int:

@@ -22,7 +22,7 @@ from trimtab.values.json import Json
 
 
 class Runners:
-    """Those of one object, by their handlers' keys."""
+    """The timers and daemons of one object, by their handlers' keys."""
 
     __slots__ = (
         "_by_key",
@@ -79,7 +79,7 @@ class Runners:
         return wanted
 
     def keep_only(self, wanted: dict[str, Handler], essence: Json) -> None:
-        """Stop the others. One that is wanted starts once its predecessor has wound down."""
+        """Stop those not `wanted`, and start each wanted one once its predecessor has ended."""
         obj, runners = self._obj, self._by_key
         inherited, failures = self._inherited_failures(), self._own_failures()
         if obj.status is not None and not obj.deleting:
@@ -98,7 +98,8 @@ class Runners:
             if key in runners:
                 runners[key].catch_up()
                 continue
-            # An edit has started it again. A mere restart changes nothing that the status shows.
+            # After a permanent failure, it is an edit that starts it again, so it is retrying. A
+            # failure that is inherited from an earlier process shows as it was.
             failure = failures.get(key)
             if failure is not None and failure.is_final:
                 failure = replace(failure, reason=FailureReason.RETRYING)
@@ -120,7 +121,7 @@ class Runners:
                 runner.edited(self._changed_at)
 
     def _own_failures(self) -> dict[str, Failure]:
-        """What a timer or daemon has yet to get over, even if it is started anew."""
+        """The failures that the status shows until a call succeeds, even of a new runner."""
         if (keeper := self._obj.status) is None:
             return {}
         present = {key: it.failure for key, it in self._by_key.items() if it.failure}

@@ -1,4 +1,4 @@
-"""Timers: their ticks take turns in the queue, like passes."""
+"""Timers. Each tick is a job in the workers' queue, as a pass is."""
 
 from trimtab.controller.background.runner import Runner
 from trimtab.handlers.retries import SHORTEST_RETRY
@@ -9,7 +9,7 @@ from trimtab.state.records import Progress
 
 
 class Timer(Runner):
-    """Between ticks it is an alarm, not a task."""
+    """One object's timer. Between ticks it has only an alarm, and no task."""
 
     __slots__ = ("_alarm", "_changed_at", "_says_ready", "_workers")
 
@@ -34,10 +34,14 @@ class Timer(Runner):
             self._tick_in(timing.idle)
 
     def is_behind(self, generation: int) -> bool:
-        return self._vouches and self._generation < generation
+        return self._reports_ready and self._generation < generation
 
     def catch_up(self) -> None:
-        if self._vouches and not self.is_running and self.is_behind(self._newest_generation()):
+        if (
+            self._reports_ready
+            and not self.is_running
+            and self.is_behind(self._newest_generation())
+        ):
             self._tick_in(0)
 
     async def run(self, permit: WorkerPermit) -> None:
@@ -63,10 +67,10 @@ class Timer(Runner):
             self._tick_in(timing.interval - elapsed)
         self.catch_up()
 
-    def _heard(self, message: str | None, version: str | None, ready: bool | None) -> None:
+    def _on_report(self, message: str | None, version: str | None, ready: bool | None) -> None:
         """`ready=True` waits for the end of the call, which may yet raise or return a result."""
         if ready is not None:
-            self._vouches, self._says_ready = True, ready
+            self._reports_ready, self._says_ready = True, ready
         self.obj.report(message, version, False if ready is False else None)
 
     def _call_ended(self) -> bool:

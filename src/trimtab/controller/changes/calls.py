@@ -102,13 +102,12 @@ class ChangeCalls:
         if verdict.progress is Progress.DONE:
             self.settle(planned.key, planned.done)
             if planned.attempt.call.reason is not Reason.RESUME:
-                self.ledger.note_success(
-                    planned.pending.parent or planned.key, self.shared.clock.now()
-                )
+                handler = planned.pending.parent or planned.key
+                self.ledger.note_success(handler, self.shared.clock.now())
             return
         if outcome.is_waiting or verdict.progress is Progress.FAILED:
             for edit in outcome.edits:
-                context.checkpoint.excuse(edit)
+                context.checkpoint.ignore_edit(edit)
         if verdict.progress is Progress.FAILED:
             self._fail(planned, verdict.message)
             return
@@ -144,11 +143,9 @@ class ChangeCalls:
         )
         self._fail(replace(planned, pending=pending), reason)
         self.ledger.forget_success(planned.key)
-        if (
-            planned.parent is not None
-            and self.ledger.records.get(planned.parent.key) == planned.parent.done
-        ):
-            self._fail_late(planned.parent, reason)
+        parent = planned.parent
+        if parent is not None and self.ledger.records.get(parent.key) == parent.done:
+            self._fail_late(parent, reason)
 
     def _log_diff(self, planned: PlannedCall) -> None:
         call = planned.attempt.call

@@ -172,9 +172,8 @@ class _Parent:
         done = replace(
             pending, baseline=ledger.essence, progress=Progress.DONE, seen=(ledger.fingerprint,)
         )
-        planned = PlannedCall(
-            key, Attempt(call, str(handler), handler.result_at), pending, done, parent
-        )
+        attempt = Attempt(call, str(handler), handler.result_at)
+        planned = PlannedCall(key, attempt, pending, done, parent)
         if not await _run_if_selected(
             calls, planned, record, self._group, is_due=calls.is_due(record)
         ):

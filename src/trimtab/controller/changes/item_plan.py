@@ -97,7 +97,7 @@ def _earlier(items: list[Any], rule: Keys, rules: list[Keys]) -> _Earlier:
     keyed = _keyed(items, rule)
     if len(keyed) == len(items):
         return _Earlier(keyed, has_unknowns=False)
-    # An item that today's rule can't name is gone, under the key that it had.
+    # An item that today's rule can't name counts as removed, under the key that it had then.
     own = _keyed(items, _rule_of(items, rule, rules))
     unnamed = {key: it for key, it in own.items() if identity_of(it[1], rule) is None}
     has_unknowns = any(identity_of(it, rule) is None and _has_unknown(it) for it in items)
@@ -124,7 +124,7 @@ def plan_items(lists: KeyedLists, pending: dict[str, Record], parent: str) -> di
     unfinished: dict[str, Record] = {}
     for record in pending.values():
         if item := record.item:
-            # Keyed afresh, in case another identity rule applies by now.
+            # Its key is worked out afresh, in case another identity rule applies by now.
             key = identity_of(item.get("tried", item.get("old")), lists.rule)
             unfinished[item["key"] if key is None else key] = record
     keys: dict[str, object] = {**unfinished, **lists.old.items, **lists.new}
@@ -158,7 +158,7 @@ def _plan_item(
         was_at, had, tried = record.item["index"], record.item.get("old"), record.item.get("tried")
         begun[:0] = record.begun
         if record.reason is Reason.DELETE and record.attempts and now is not None:
-            # It may be half removed, so it is added again.
+            # The item is back, but a failed call may have half removed it, so it is added again.
             had, tried = None, had
     elif had is None:
         was_at = next((it.items[key][0] for it in lists.begun if key in it.items), 0)
@@ -167,11 +167,8 @@ def _plan_item(
         old = next((it for it in (had, tried, *begun) if it is not None), None)
         if old is None:
             return None
-        return (
-            Reason.DELETE,
-            {"key": key, "index": was_at, "old": old},
-            _other_states(old, had, begun),
-        )
+        item = {"key": key, "index": was_at, "old": old}
+        return Reason.DELETE, item, _other_states(old, had, begun)
     item = {"key": key, "index": index}
     if had is None or None in begun:
         item = item if tried is None else item | {"tried": tried}

@@ -59,9 +59,9 @@ async def call_items(calls: ChangeCalls, group: HandlerGroup) -> None:
         )
         ledger.put(group.key, failed)
         return
-    await calls.context.breathe()
+    await calls.context.yield_to_loop()
     due = {} if lists is None else plan_items(lists, pending, group.key)
-    await calls.context.breathe()
+    await calls.context.yield_to_loop()
     calls.settle(group.key)
     ledger.replace_children(group.key, due)
     if call is not None and lists is not None:

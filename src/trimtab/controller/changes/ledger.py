@@ -23,7 +23,7 @@ class Beginning(msgspec.Struct, frozen=True):
 
 
 class Ledger:
-    """The common baseline is always the essence in hand. Whoever is behind it has a record."""
+    """A handler with no record is up to date with `essence`. Every other one has a record."""
 
     def __init__(self, state: State | None, essence: Json, handlers: HandlerSet, uid: str) -> None:
         self.essence = essence
@@ -42,7 +42,7 @@ class Ledger:
         self._fingerprint = ""
         if state is not None:
             self.records = dict(state.records)
-        # What they had all finished with, before this pass. None during a creation.
+        # The essence that every handler had finished with before this pass. None in a creation.
         behind = [it.baseline for it in self.records.values() if it.parent is None]
         self.last_handled = (
             None if state is None or None in behind else behind[0] if behind else self.previous
@@ -87,8 +87,8 @@ class Ledger:
         # A new set, since a `Beginning` may hold the present one.
         self.upcoming = self.upcoming - {key}
 
-    def excuse(self, fingerprints: list[str]) -> None:
-        """Those that have stopped on this essence are not started again by those essences."""
+    def count_as_unedited(self, fingerprints: list[str]) -> None:
+        """Handlers that have stopped on this essence won't take those essences for an edit."""
         for key, record in self.records.items():
             if record.progress is not Progress.DONE and self.fingerprint in record.seen:
                 self.records[key] = replace(record, seen=tuple(dict.fromkeys(fingerprints)))
@@ -103,7 +103,7 @@ class Ledger:
         return self.essence if Reason.UPDATE in group.reasons else self.previous
 
     def is_creating(self, ignoring: Collection[str] = ()) -> bool:
-        """Whether a creation handler has yet to finish. One that has failed for good has."""
+        """Whether a creation handler has yet to finish. A permanent failure counts as finished."""
         for group in self._handlers.changes:
             record = self.records.get(group.key) if Role.CREATE in group.roles else None
             if record is None or record.baseline is not None or group.key in ignoring:
@@ -124,14 +124,14 @@ class Ledger:
         return found
 
     def forget_children(self, key: str) -> None:
-        """And theirs."""
+        """Drop the records of its items and sub-handlers, at any depth."""
         for name in self.families([key]) - {key}:
             del self.records[name]
 
     def failures(
         self, records: Mapping[str, Record], *, even_if_edited: bool = False
     ) -> Iterator[Failure]:
-        """Why these have not succeeded. A parent that waits for sub-handlers leaves it to them."""
+        """Why these have not succeeded. A parent that waits is explained by its sub-handlers."""
         waiting = {it.parent for it in records.values() if it.progress is Progress.RETRYING}
         for key, record in records.items():
             if record.progress is Progress.FAILED:
@@ -142,7 +142,7 @@ class Ledger:
                 yield Failure(reason, key, record.message)
 
     def live_records(self) -> dict[str, Record]:
-        """Without those of handlers that no longer exist, or of finished parents' steps."""
+        """The records, less those of handlers that no longer exist or whose parent has finished."""
         return {key: record for key, record in self.records.items() if self._is_live(key)}
 
     def begin(self) -> Beginning:
@@ -168,7 +168,8 @@ class Ledger:
         return State(self.essence, handlers.scope, api_version, records, succeeded)
 
     def _is_live(self, key: str) -> bool:
-        for _ in self.records:  # Bounded, in case a damaged state makes a record its own parent.
+        # The loop is bounded, in case a damaged state makes a record its own parent.
+        for _ in self.records:
             record = self.records[key]
             if record.parent is None or record.item is not None:
                 return (record.parent or key) in self._handlers.reasons

@@ -33,7 +33,7 @@ class ChangeMemory:
     def open_ledger(
         self, obj: ControlledObject, state: State | None, selection: Selection, stored: StateMemory
     ) -> Ledger | None:
-        """None for an object that no handler has ever been interested in: it is left unmarked."""
+        """Returns None if no handler has ever wanted the object, which then stays unmarked."""
         handlers, was_listed = obj.kind.handlers, self._was_listed
         interested = selection.interested_roles() if state is None and not obj.deleting else None
         self._was_listed = False

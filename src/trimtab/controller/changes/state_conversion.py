@@ -18,7 +18,7 @@ from trimtab.controller.selection import Selection
 from trimtab.controller.writes.storage import Storage
 from trimtab.conversion.kind_converter import KindConverter
 from trimtab.conversion.reviews import ConversionError
-from trimtab.state import conversion_annotation as kept
+from trimtab.state import conversion_annotation
 from trimtab.state.digests import digest
 from trimtab.state.records import Record, State
 from trimtab.values.json import UNKNOWN, Json, encode, same
@@ -41,13 +41,14 @@ class StateConversion:
             state.scope, has_standard_status=kind.handlers.has_standard_status
         )
         self._finalizer = kind.settings.persistence.finalizer
-        self._then: Json | None = None
+        # The object as it now is, at the version that the state was stored at.
+        self._old_body: Json | None = None
         self._problem = ""
 
     async def run(self, storage: Storage) -> State:
         obj, state = self._obj, self._state
-        self._then = await self._at_old_version()
-        earlier = self._scope.essence(self._then or self._body, self._finalizer)
+        self._old_body = await self._at_old_version()
+        earlier = self._scope.essence(self._old_body or self._body, self._finalizer)
         # Digests stand for values that are found only at the old version.
         state = storage.reread(self._body, earlier) or state
         baselines = {
@@ -96,13 +97,11 @@ class StateConversion:
         old = self._scope.recall(remembered, self._scope, earlier)
         if same(old, earlier):
             return self._essence
-        then, scope = self._then, self._obj.kind.handlers.scope
-        if (
-            then is not None
-            and self._converter is None
-            and same(_content(then), _content(self._body))
-        ):
-            return scope.recall(remembered, self._scope, self._essence)  # The versions are alike.
+        then, scope = self._old_body, self._obj.kind.handlers.scope
+        is_alike = then is not None and same(_content(then), _content(self._body))
+        if is_alike and self._converter is None:
+            # The two versions differ only in name, so the baseline holds for both.
+            return scope.recall(remembered, self._scope, self._essence)
         if then is None or self._converter is None:
             self._problem = "the operator has no converter for that version"
         elif encode(UNKNOWN) in encode(old):
@@ -118,8 +117,8 @@ class StateConversion:
         assert self._converter is not None
         metadata = {k: v for k, v in then["metadata"].items() if k not in ("labels", "annotations")}
         metadata = merge(metadata, essence.get("metadata", {})) | {"managedFields": []}
-        if text := then["metadata"].get("annotations", {}).get(kept.ANNOTATION):
-            metadata = merge(metadata, {"annotations": {kept.ANNOTATION: text}})
+        if text := then["metadata"].get("annotations", {}).get(conversion_annotation.ANNOTATION):
+            metadata = merge(metadata, {"annotations": {conversion_annotation.ANNOTATION: text}})
         envelope = {"apiVersion": then["apiVersion"], "kind": then["kind"], "metadata": metadata}
         status = merge(then.get("status"), essence.get("status", {}))
         body = essence | envelope | ({"status": status} if status else {})
@@ -135,8 +134,8 @@ class StateConversion:
         return replace(record, item=item, begun=tuple(begun))
 
     async def _item(self, item: Any, handler: str | None) -> Any:
-        """An item is converted in its list, which is the remembered field that gives it back."""
-        then = self._then
+        """Convert an item by putting it into each remembered field, until one gives it back."""
+        then = self._old_body
         groups = (it for it in self._obj.kind.handlers.changes if it.key == handler)
         path = next((it.handlers[0].path for it in groups), None)
         if then is None or self._converter is None or path is None:
@@ -160,10 +159,10 @@ class StateConversion:
         name, _, rest = key.partition("/")
         if not rest or any(key == it or key.startswith((f"{it}/", f"{it}[")) for it in reasons):
             return key
-        heirs = list(self._heirs(name))
-        return heirs[0] + rest[len(rest.partition("/")[0]) :] if len(heirs) == 1 else key
+        successors = list(self._successors(name))
+        return successors[0] + rest[len(rest.partition("/")[0]) :] if len(successors) == 1 else key
 
-    def _heirs(self, name: str) -> Iterator[str]:
+    def _successors(self, name: str) -> Iterator[str]:
         known = self._state.records.keys()
         groups = self._obj.kind.handlers.changes
         return (it.key for it in groups if it.key.startswith(f"{name}/") and it.key not in known)

@@ -10,8 +10,9 @@ from trimtab.values.backoff import growing_delay
 FIRST_BACKOFF: Final = 0.25
 _LONGEST_BACKOFF: Final = 300.0
 
-# What comes later than this after a run was not set off by it.
+# An event that comes later than this after a run was not caused by that run.
 _ECHO: Final = 0.5
+# A streak longer than this is slowed down.
 _TOLERATED: Final = 10.0
 _LONGEST_DAMPING: Final = 60.0
 
@@ -22,18 +23,18 @@ _LONGEST_LULL: Final = 900.0
 
 
 def backoff(failures: int, first: float, chance: float) -> float:
-    """`chance`, from 0 to 1, spreads objects that fail together."""
+    """The seconds to wait. `chance` is random, from 0 to 1, to spread objects that fail at once."""
     return round(growing_delay(failures, first, max(first, _LONGEST_BACKOFF)) * (1 + chance / 2), 2)
 
 
 class LoopDamper(msgspec.Struct):
-    """Counts runs that follow hard on one another, each as surely as it caused the next."""
+    """Counts runs that follow hard on one another, each by the odds that it caused the next."""
 
     streak: float = 0.0
     ended: float = float("-inf")
 
-    def woken(self, now: float, blame: float) -> None:
-        self.streak = self.streak + blame if now <= self.ended + _ECHO else 0.0
+    def woken(self, now: float, self_caused: float) -> None:
+        self.streak = self.streak + self_caused if now <= self.ended + _ECHO else 0.0
 
     def run_ended(self, now: float) -> None:
         self.ended = now

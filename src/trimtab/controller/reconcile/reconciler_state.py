@@ -20,10 +20,11 @@ from trimtab.state.records import Progress
 _QUIET: Final = 0.03
 _QUIET_AFTER_DELETION: Final = 0.005
 _LONGEST_BURST: Final = 0.5
-# How surely a run caused what woke it again.
+# How likely it is that a run itself caused what woke the reconciler again, for the loop damper.
 _SURELY: Final = 1.0
 _PERHAPS: Final = 0.5
 _HARDLY: Final = 0.1
+# A reconciler that is slowed down by this many seconds gets a warning.
 _WORTH_A_WARNING: Final = 1.0
 
 
@@ -48,7 +49,6 @@ class RunResult(msgspec.Struct, frozen=True):
 class ReconcilerState:
     __slots__ = (
         "_alarm",
-        "_blame",
         "_burst",
         "_burst_began",
         "_clock",
@@ -57,13 +57,14 @@ class ReconcilerState:
         "_failures",
         "_fingerprint",
         "_first_owners",
+        "_has_watched_change",
         "_has_written",
         "_is_due",
-        "_is_prompted",
         "_is_running",
         "_obj",
         "_postponed",
         "_repairs",
+        "_self_caused",
         "failure",
         "handler",
         "is_routine",
@@ -87,12 +88,12 @@ class ReconcilerState:
         # Of its last run: each child's version, whether it wrote one, and how likely it is to
         # have edited the object or something that it watches.
         self.seen: dict[str, str] = {}
-        self._has_written, self._blame = False, _HARDLY
-        # Of the object as its last run saw it, and of an edit whose run the damper holds back.
+        self._has_written, self._self_caused = False, _HARDLY
+        # The digests of the object as its last run saw it, and of an edit that the damper delays.
         self._fingerprint: str | None = None
         self._postponed: str | None = None
         # Its time has come; something that it watches has changed; it is running.
-        self._is_due = self._is_prompted = self._is_running = False
+        self._is_due = self._has_watched_change = self._is_running = False
         self._failures = 0
         self._damper = LoopDamper()
         self._dirty: set[Child] | None = None
@@ -127,7 +128,7 @@ class ReconcilerState:
             self._wake_after_burst(_QUIET_AFTER_DELETION if child.gone else _QUIET)
 
     def watched_changed(self) -> None:
-        self._is_prompted = True
+        self._has_watched_change = True
         self._wake_after_burst(_QUIET)
 
     def stop(self) -> None:
@@ -137,20 +138,20 @@ class ReconcilerState:
     def has_seen(self, fingerprint: str) -> bool:
         return fingerprint == self._fingerprint
 
-    def take_turn(self, fingerprint: str) -> bool:
-        """Whether it runs now, on the object with that fingerprint."""
-        is_edited, blame = not self.has_seen(fingerprint), self._take_news()
-        if self._is_prompted or (is_edited and fingerprint != self._postponed):
-            blame = max(blame or 0, self._blame)
-        self._is_prompted, now = False, self._clock.monotonic()
-        if blame is not None:
-            self._damper.woken(now, blame)
+    def claim_run(self, fingerprint: str) -> bool:
+        """Whether it is to run now, on the object with that digest. If so, it must be run."""
+        is_edited, self_caused = not self.has_seen(fingerprint), self._take_news()
+        if self._has_watched_change or (is_edited and fingerprint != self._postponed):
+            self_caused = max(self_caused or 0, self._self_caused)
+        self._has_watched_change, now = False, self._clock.monotonic()
+        if self_caused is not None:
+            self._damper.woken(now, self_caused)
         left = self._damper.time_left(now)
-        if not self._is_due and (blame is None or left > 0):
-            if blame is not None:
+        if not self._is_due and (self_caused is None or left > 0):
+            if self_caused is not None:
                 self._postpone(fingerprint, left)
             return False
-        if is_edited and self._blame < _SURELY:
+        if is_edited and self._self_caused < _SURELY:
             self.retries, self._failures = NO_RETRIES, 0
         self.is_routine = not is_edited or self._fingerprint is None
         self._fingerprint, self._postponed, self._is_due = fingerprint, None, False
@@ -175,7 +176,7 @@ class ReconcilerState:
         may_have_edited = "client" in self.handler.callee.arguments or (
             run.has_written and self.handler.watches
         )
-        self._blame = _SURELY if run.has_patched else _PERHAPS if may_have_edited else _HARDLY
+        self._self_caused = _SURELY if run.has_patched else _PERHAPS if may_have_edited else _HARDLY
         self._damper.run_ended(self._clock.monotonic())
         self.failure, self.retries = failure_of(self.key, run.verdict), run.retries
         self._failures = 0 if run.is_whole else self._failures + 1
@@ -215,18 +216,20 @@ class ReconcilerState:
         return _PERHAPS if self._has_written and not all(it.gone for it in news) else _HARDLY
 
     def _is_news(self, child: Child) -> bool:
-        """Not the echo of its own write, nor another reconciler's child."""
+        """False for the echo of its own write, and for another reconciler's child."""
         version = self.seen.get(child.header.uid)
         if version is not None:
             return child.gone or version != child.header.resource_version
         mark = child.mark()
-        is_pruned = child.is_doomed or (child.gone and self.failure is None and not self.is_waiting)
+        is_pruned = child.is_deleted or (
+            child.gone and self.failure is None and not self.is_waiting
+        )
         return mark is not None and mark.reconciler == self.key and not is_pruned
 
     def _run_in(self, delay: float | None, priority: Priority = Priority.BACKGROUND) -> None:
-        self._alarm.set(delay, self._ring, priority)
+        self._alarm.set(delay, self._on_alarm, priority)
 
-    def _ring(self, priority: Priority) -> None:
+    def _on_alarm(self, priority: Priority) -> None:
         self._is_due = True
         self._obj.wake(priority)
 
@@ -239,7 +242,11 @@ class ReconcilerState:
         )
 
     def _end_burst(self) -> None:
-        if self._is_prompted or self._is_running or any(map(self._is_news, self._dirty or ())):
+        if (
+            self._has_watched_change
+            or self._is_running
+            or any(map(self._is_news, self._dirty or ()))
+        ):
             self._obj.wake()
         else:
             self._dirty = None

@@ -34,7 +34,7 @@ class Reconcilers:
 
     @property
     def states(self) -> list[ReconcilerState]:
-        """Of those that select the object."""
+        """The states of the reconcilers that select the object."""
         return list(self._by_key.values())
 
     @property
@@ -72,7 +72,7 @@ class Reconcilers:
             if (state := self._by_key.get(group.key)) is None:
                 continue
             fingerprint = digest(_OUTSIDE_STATUS.essence(context.body), self.obj.header.uid)
-            if state.take_turn(fingerprint):
+            if state.claim_run(fingerprint):
                 run = ReconcilerRun(context, state, self.family, self._by_key.keys(), self._caller)
                 is_reconciled = await run.make() and is_reconciled
             elif not state.has_seen(fingerprint):
@@ -80,7 +80,7 @@ class Reconcilers:
         return is_reconciled
 
     async def review_children(self, *, is_valid: bool) -> None:
-        """After the runs. `is_valid` says that no model rejects the object."""
+        """Tidy up after the runs. `is_valid` says that no model rejects the object."""
         if not self.obj.kind.handlers.owns_children:
             return
         states, family = self.states, self.family
@@ -115,7 +115,7 @@ class Reconcilers:
             obj.status.review_selection(obj.kind.handlers.reconcilers, states, unfinished)
 
     def _unfinished_work(self) -> dict[str, Failure]:
-        """Of each reconciler that has failed, or has said that the object is not ready."""
+        """A failure for each reconciler that has failed, or says that the object is not ready."""
         keeper = self.obj.status
         if keeper is None or not self.obj.kind.handlers.may_abandon_work:
             return {}

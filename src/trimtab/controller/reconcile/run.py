@@ -34,7 +34,7 @@ class ReconcilerRun:
         self._is_unpruned = False
 
     async def make(self) -> bool:
-        """False if it was stopped before it could prune, so that its work is not done."""
+        """Returns whether its work is done, which it is not if it was stopped before pruning."""
         context, state, handler = self._context, self._state, self._state.handler
         shared, keeper = self._caller.shared, self._obj.status
         children = Children(self._ensurer, context.permit)
@@ -42,7 +42,7 @@ class ReconcilerRun:
             "children": children
             if handler.callee.is_async
             else BlockingChildren(children, shared.loop),
-            "report": Reporter(self._heard),
+            "report": Reporter(self._on_report),
         }
         body = snapshot(context.body)
         call = CallContext(
@@ -80,7 +80,7 @@ class ReconcilerRun:
             ensurer.end()
             if ensurer.unfinished:
                 raise PermanentError("it returned before a children.ensure() had ended. Await each")
-            # One that can't land fails the run, before anything is pruned.
+            # A result that can't be stored must fail the run before anything is pruned.
             result = checked_result(result, call.handler.result_at)
             self._is_unpruned = context.is_interrupted
             if not (self._is_unpruned or self._is_held or ensurer.has_failed or ensurer.leaving):
@@ -90,7 +90,7 @@ class ReconcilerRun:
             raise
         return result
 
-    def _heard(self, message: str | None, version: str | None, ready: bool | None) -> None:
+    def _on_report(self, message: str | None, version: str | None, ready: bool | None) -> None:
         """A reconciler's `ready=False` holds only until its next run."""
         self._is_held = self._is_held if ready is None else not ready
         if self._is_held:
@@ -116,7 +116,7 @@ class ReconcilerRun:
         self._state.book(result)
 
     def _tidy_message(self, *, has_reported: bool) -> None:
-        """What it said of a wait must not outlast the wait."""
+        """Clear the message that the reconciler reported while it waited, once the wait is over."""
         state, keeper = self._state, self._obj.status
         if keeper is None:
             return

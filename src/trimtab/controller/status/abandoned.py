@@ -53,6 +53,7 @@ class AbandonedWork:
         return left
 
     def _takes_over(self, group: HandlerGroup, leaving: HandlerGroup) -> bool:
+        """Whether `group` has begun to select the object in the place of `leaving`."""
         # A creation handler that is selected later does not run, and so stands in for nobody.
         if not (group.roles & leaving.roles) or (group.reasons and not group.follows_edits):
             return False
@@ -61,7 +62,8 @@ class AbandonedWork:
         # Whom the object matched before a restart is unknown, so go by how they are declared.
         ours, theirs = _object_tests(group.handlers[0]), _object_tests(leaving.handlers[0])
         differing = {it for it in ours.keys() & theirs.keys() if ours[it] != theirs[it]}
-        # Two functions may well both hold, so with no sign of an edit they say nothing new.
+        # Two `when=` functions may both have held all along, so they show a takeover only if
+        # the spec has been edited.
         if leaving.key in self._stored and not self._is_spec_edited:
             differing.discard(_WHEN)
         return bool(differing)

@@ -37,7 +37,7 @@ from trimtab.scheduling.clock import Clock, timestamp
 from trimtab.values.json import Json, same
 
 SHOWS_AFTER: Final = 1.0
-# Two operators that both keep the status must come to rest.
+# If two operators both keep the status, each stops putting it back after so many times.
 _MOST_REPAIRS: Final = 3
 _REPAIRS_FORGOTTEN: Final = 60.0
 
@@ -62,9 +62,9 @@ class StatusKeeper:
         "_repairs",
         "_runners",
         "_shown",
+        "_stored_generation",
         "_unrecorded",
         "_version",
-        "_vouched_for",
         "abandoned",
         "first_message",
         "has_news",
@@ -85,22 +85,22 @@ class StatusKeeper:
     ) -> None:
         """It starts from the status that is stored. `flush` makes a write for its sake alone."""
         self._obj, self._clock, self._runners, self._flush = obj, clock, runners, flush
-        # Status writes take turns, or an older one might land last.
+        # Status writes hold this lock, or an older one might land after a newer one.
         self.lock = asyncio.Lock()
         stored = read_summary(status_of(body := obj.body()))
         facts = stored.facts if stored else Facts()
         is_maintained = facts.is_maintained and bool(obj.kind.handlers.reconcilers)
-        # None until the object is picked up.
+        # How far the last pass got. It is None until a pass has picked the object up.
         self.work: Work | None = None
         if stored is not None:
             self.work = Work(
                 stored.generation, facts.failure, facts.is_working, False, is_maintained
             )
-        self._vouched_for = stored.generation if stored and not facts.is_working else None
+        self._stored_generation = stored.generation if stored and not facts.is_working else None
         is_current = stored is not None and stored.generation == body["metadata"].get("generation")
         self.abandoned = AbandonedWork(facts.deselected, is_spec_edited=not is_current)
         self.message = self.first_message = stored.message if stored else None
-        # How many have been reported.
+        # How many messages have been reported.
         self.messages = 0
         self.is_held = facts.is_held
         # The failure that an earlier process showed.
@@ -132,7 +132,7 @@ class StatusKeeper:
     # What handlers say.
 
     def report(self, message: str | None, version: str | None, ready: bool | None) -> None:
-        """Safe in any thread."""
+        """Take a handler's report. This may be called in any thread."""
         if message is not None:
             self.message, self._is_message_newer = message, True
             self.messages += 1
@@ -145,6 +145,7 @@ class StatusKeeper:
             self._clock.call_soon(self._show_news_soon)
 
     def absorb(self, edit: Edit, seen: Source) -> Edit:
+        """The edit without the standard fields, which count as a report instead."""
         if not reports.has_standard_fields(edit):
             return edit
         found = reports.absorb(edit, status_of(dict(seen())), timestamp(self._clock.now()))
@@ -189,7 +190,7 @@ class StatusKeeper:
         self._is_claimed = True
 
     def let_go(self, generation: int) -> bool:
-        """No handler selects it now. Whether to say, one last time, that nothing maintains it."""
+        """No handler selects it now. Returns whether one last write must end Reconciling."""
         was_claimed, self._is_claimed = self._is_claimed, False
         was_kept = self.phase is Phase.RECONCILING
         if was_claimed and was_kept and self.work and self.work.generation == generation:
@@ -221,13 +222,13 @@ class StatusKeeper:
         self._pass_outbox = outbox
 
     def work_began(self, assess: Assess) -> None:
-        """It shows once it has taken a second."""
+        """A handler has begun work, which the status shows once it has taken a second."""
         if self._began is None:
             self._began, self._is_message_newer = (self._clock.monotonic(), assess), False
             self.show_in(SHOWS_AFTER)
 
     def work_ended(self, assess: Assess) -> None:
-        """The pass is asked at each write, since the server may yet refuse a handler's result."""
+        """The calls are over. Each write still asks `assess`, as a result may yet be refused."""
         self._began, self._assess = None, assess
 
     def pass_closed(self) -> None:
@@ -245,10 +246,10 @@ class StatusKeeper:
     # Writing.
 
     def show_in(self, delay: float) -> None:
-        self._alarm.set_unless_sooner(delay, self._ring)
+        self._alarm.set_unless_sooner(delay, self._on_alarm)
 
     def show_if_changed(self) -> None:
-        """After a timer's or a daemon's call. A mere message can wait its second."""
+        """Write at once if a timer's or daemon's call has changed more than the message."""
         summary, shown = self._summary(), self._shown
         if summary is not None and (shown is None or summary.facts != shown.facts):
             self.show_in(0)
@@ -296,7 +297,9 @@ class StatusKeeper:
         facts = decide(
             work,
             runners,
-            Standing(self.is_held, self._vouched_for, self.abandoned.failures, self._is_retired),
+            Standing(
+                self.is_held, self._stored_generation, self.abandoned.failures, self._is_retired
+            ),
             has_writes_ahead=lambda: self._has_writes_ahead(runners, carried),
             is_stored_as_ready=lambda: is_ready_at(self._obj.body(), work.generation),
         )
@@ -316,7 +319,7 @@ class StatusKeeper:
         if self.has_news:
             self.show_in(SHOWS_AFTER)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         if self._began is not None and self._assess != self._began[1]:
             left = self._began[0] + SHOWS_AFTER - self._clock.monotonic()
             if left > 0.01:

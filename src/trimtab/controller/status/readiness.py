@@ -24,9 +24,9 @@ class Work(msgspec.Struct, frozen=True):
     # Whether a reconciler maintains the object, and whether one says that it is not ready.
     is_maintained: bool = False
     is_held: bool = False
-    # That one's id, if its filters could stop matching.
+    # The id of the reconciler that says so, if its filters could stop matching.
     held_by: str = ""
-    # Their own edits are a change to other handlers, which the next pass calls.
+    # The handlers' own edits are a change to other handlers, which the next pass calls.
     has_follow_up: bool = False
 
 
@@ -49,7 +49,7 @@ class RunnerFacts(Protocol):
         """What its last call has yet to write, if readiness waits for that call."""
 
     def is_behind(self, generation: int) -> bool:
-        """Whether its word on readiness is about an earlier generation."""
+        """Whether it last reported `ready=` for an earlier generation."""
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -57,11 +57,11 @@ class Standing(msgspec.Struct, frozen=True):
 
     # A handler has reported `ready=False`.
     is_held: bool = False
-    # The generation that was ready before this process began, and so awaits nobody's word.
+    # The generation that an earlier process had finished with, which awaits no first report.
     vouched_for: int | None = None
     # By handler, the work that was unfinished when it stopped selecting the object.
     abandoned: Mapping[str, Failure] = {}
-    # The operator is stopping, so that its runners stop says nothing about the object.
+    # The operator is stopping, so the stopping of its runners says nothing about the object.
     is_retired: bool = False
 
 
@@ -73,7 +73,10 @@ def decide(
     has_writes_ahead: Callable[[], bool],
     is_stored_as_ready: Callable[[], bool],
 ) -> Facts:
-    """The two functions are asked only if all else says that the object is ready."""
+    """The facts that the standard status is to show, from which its phase and readiness follow.
+
+    The two functions are dear, so they are asked only if all else says that the object is ready.
+    """
     runners, abandoned = ((), {}) if work.is_deleting else (runners, standing.abandoned)
     live = [it for it in runners if standing.is_retired or not it.is_stopping]
     is_awaited = any(

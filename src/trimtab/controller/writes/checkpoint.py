@@ -11,7 +11,7 @@ from trimtab.values.json import Json
 
 
 class Checkpoint:
-    """It is worked out anew for each attempt, since a refused result changes the ledger."""
+    """One pass's checkpoint. Each write works it out anew, as a refusal changes the ledger."""
 
     def __init__(
         self,
@@ -27,8 +27,8 @@ class Checkpoint:
         self.held = held
         self.is_for_deletion = obj.deleting
         self._is_release_allowed = self._is_releasing = False
-        # The edits of handlers that an edit would start again.
-        self._futile_edits: list[Edit] = []
+        # The patches of handlers that have failed, and that now wait for someone else's edit.
+        self._failed_edits: list[Edit] = []
         # The ledger from before the first call, for as long as no checkpoint is stored.
         self._beginning: Beginning | None = None
 
@@ -40,9 +40,9 @@ class Checkpoint:
         """The first call that a crash would have to undo is about to be made."""
         self._beginning = self._ledger.begin()
 
-    def excuse(self, edit: Edit) -> None:
+    def ignore_edit(self, edit: Edit) -> None:
         """What a failed handler patches is no reason to run it again, or it would never stop."""
-        self._futile_edits.append(edit)
+        self._failed_edits.append(edit)
 
     def allow_release(self) -> None:
         """Every deletion handler has had its turn, and no child needs the finalizer."""
@@ -56,13 +56,16 @@ class Checkpoint:
         return not (is_blocked or self._obj.has_busy_runners)
 
     async def put_on(self, body: Json, *, only_beginning: bool = False) -> Json:
-        """With `only_beginning`, no handler counts as finished, so no result need come first."""
+        """The body with the checkpoint on it.
+
+        With `only_beginning`, no handler counts as finished, so no result has to be written first.
+        """
         self._is_releasing = not only_beginning and self.may_release()
         if self._is_releasing:
             # No state is written with it: nothing about that must keep the object from going.
             return finalizers.without(body, self.held)
-        if self._futile_edits:
-            self._ledger.excuse(self._futile_fingerprints(body))
+        if self._failed_edits:
+            self._ledger.count_as_unedited(self._unedited_fingerprints(body))
         if self._storage is None:
             return body
         beginning = self._beginning if only_beginning else None
@@ -78,23 +81,23 @@ class Checkpoint:
             self._storage.confirm(raw)
 
     def take_less_room(self) -> bool:
-        """For an object that is too large with it. False if it is as small as it gets."""
+        """Shrink the state, as the object is too large. False if it is as small as it gets."""
         return self._storage is not None and self._storage.take_less_room()
 
     def do_without(self, refusal: Exception) -> bool:
-        """Whether we can go on although the server refuses it."""
+        """Keep a refused state in memory. False if it is the release that was refused."""
         if self._is_releasing or self._storage is None:
             return False
         self._storage.keep_in_memory(self._ledger, refusal)
         self._beginning = None
         return True
 
-    def _futile_fingerprints(self, desired: Json) -> list[str]:
-        """Those of the essences that differ from the pass's own only by the futile edits."""
-        patched = apply_edits(self._body, self._futile_edits, with_fns=False)
+    def _unedited_fingerprints(self, desired: Json) -> list[str]:
+        """The digests of the essences that differ from ours only by failed handlers' edits."""
+        patched = apply_edits(self._body, self._failed_edits, with_fns=False)
         seen = [self._ledger.fingerprint, self._fingerprint(patched)]
-        # What functions do is known only now, and can be told apart only if nobody else wrote.
-        has_functions = any(edit.fns for edit in self._futile_edits)
+        # What `patch.fns` do is known only from `desired`, and only if nobody else has written.
+        has_functions = any(edit.fns for edit in self._failed_edits)
         if has_functions and self._fingerprint(self._obj.body()) in seen:
             seen.append(self._fingerprint(desired))
         return seen

@@ -17,7 +17,7 @@ _MOST_NAMED: Final = 10
 def dropped_fields(
     obj: ControlledObject, edits: list[Edit], desired: Json, stored: Json, *, status: bool
 ) -> dict[str, list[str]]:
-    """For each author, those that it has not been told of yet."""
+    """For each edit's author, the dropped fields that no warning has named yet."""
     kind = obj.kind
     # A Secret's `stringData` is write-only, and the server sets parts of `metadata`.
     sections = ("status",) if status else desired.keys() - {"metadata", "stringData"}

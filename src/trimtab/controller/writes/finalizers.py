@@ -5,7 +5,7 @@ from trimtab.values.json import Json
 
 
 class Finalizer:
-    """One object's."""
+    """Our finalizer on one object, and those of the operator's earlier identities."""
 
     __slots__ = ("_has_taken_over", "_kind")
 

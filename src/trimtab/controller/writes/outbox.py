@@ -8,13 +8,13 @@ from trimtab.values.json import Json, same
 
 
 class Outbox:
-    """Sending it again, after an error or a refusal, goes on where it stopped."""
+    """Edits leave it as they are written, so that sending it again goes on where it stopped."""
 
     __slots__ = ("_status_sent", "edits")
 
     def __init__(self, edits: Iterable[Edit] = ()) -> None:
         self.edits = list(edits)
-        # Those whose part under `status` has been written.
+        # The edits whose part under `status` has been written.
         self._status_sent: set[Edit] = set()
 
     def add(self, edit: Edit) -> None:

@@ -64,13 +64,14 @@ class Patcher:
             try:
                 stored = await self._writer.patch(resource, header, patch, status=status)
             except (InvalidError, NotFoundError, ConflictError) as error:
-                # A failed test and a deleted object look like other refusals, so go and see.
+                # A failed test and a deleted object look like any refusal, so read the object.
                 if (newest := await self._reads.get(resource, header)) is None:
                     obj.mark_gone()
                     raise ObjectGoneError from None
                 obj.take_reply(newest)
                 has_moved = obj.header.resource_version != header.resource_version
-                # Causes mean that the tests held. Only a deletion can have made the patch wrong.
+                # An error that names fields comes from validation, so the patch's tests held. A
+                # new attempt could then differ only if the object's deletion has begun since.
                 is_final = (
                     error.causes and obj.header.deletion_timestamp == header.deletion_timestamp
                 )

@@ -8,7 +8,7 @@ from trimtab.values.json import encode
 from trimtab.values.patches import leaves
 
 _BRACKETS = str.maketrans({"[": ".", "]": None})
-# After so many, refusals are taken to be common. So many in a row, and the server minds them all.
+# After so many refusals, they are taken to be common. After so many in a row, all are refused.
 _MANY_REFUSED = 8
 
 
@@ -21,7 +21,7 @@ class Bisection:
         self._halve(edits)
 
     def next_part(self) -> list[Edit]:
-        """Empty at the end. Where refusals are common, a large part is not worth a try."""
+        """The edits to send next, or none at the end. If refusals are common, parts are small."""
         if self._refused >= _MANY_REFUSED and self._in_a_row < _MANY_REFUSED:
             while self._parts and len(self._parts[-1]) > max(
                 1, self._settled // self._refused // 2
@@ -33,7 +33,7 @@ class Bisection:
         self._settled, self._in_a_row = self._settled + len(part), 0
 
     def refused(self, part: list[Edit]) -> bool:
-        """Whether that is final. Otherwise its halves come next."""
+        """Returns whether these edits count as refused. Otherwise their halves are tried next."""
         if len(part) > 1 and self._in_a_row < _MANY_REFUSED:
             self._halve(part)
             return False
@@ -48,7 +48,7 @@ class Bisection:
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether it is about what was sent, and not about the server."""
+    """Whether the error is about what was sent, and not about the server."""
     return not isinstance(error, APIError) or refuses_content(error)
 
 
@@ -64,7 +64,7 @@ def reason_of(error: Exception) -> str:
 
 
 def blame(edits: Sequence[Edit], error: Exception) -> dict[Edit, str]:
-    """Those to leave out, each with the reason. It is empty if the error does not tell."""
+    """The edits to leave out, each with the reason. There are none if the error does not tell."""
     if is_about_size(error):
         return dict.fromkeys(_larger_half(edits), reason_of(error))
     causes = error.causes if isinstance(error, APIError) else []
@@ -90,7 +90,7 @@ def _index(edits: Sequence[Edit]) -> tuple[dict[str, Edit], dict[str, Edit | Non
     for edit in edits:
         for keys in leaves(edit.patch):
             setters[leaf := ".".join(keys).translate(_BRACKETS)] = edit
-            # Trimtab writes to `status` and `metadata` too, so these say nothing.
+            # Trimtab also writes to `status` and `metadata`, so a fault in those blames no edit.
             for parent in (it for it in _parents(leaf) if "." in it):
                 inside[parent] = edit if inside.get(parent, edit) is edit else None
     return setters, inside

@@ -28,7 +28,7 @@ from trimtab.controller.writes.refusals import (
 from trimtab.errors import TrimtabError
 from trimtab.handlers.calling.edits import Edit, FunctionError, apply_edits
 from trimtab.kube.standard_status import Summary
-from trimtab.scheduling.clock import pause
+from trimtab.scheduling.clock import Clock, sleep_on
 from trimtab.scheduling.workers import WorkerPermit
 from trimtab.values.json import Json
 from trimtab.values.text import shorten
@@ -42,26 +42,31 @@ Refusals = dict[Edit, str]
 
 
 class Sender:
-    def __init__(self, patcher: Patcher) -> None:
-        self._patcher = patcher
+    def __init__(self, patcher: Patcher, clock: Clock) -> None:
+        self._patcher, self._clock = patcher, clock
 
     async def send(
         self, obj: ControlledObject, outbox: Outbox, checkpoint: Checkpoint | None = None
     ) -> Refusals:
-        """Returns no refusals once all is written. The standard status goes along."""
+        """Write the outbox, with the standard status. All is written if no refusal is returned."""
         refusals = None
         while refusals is None:
             refusals = await _Delivery(self._patcher, obj, outbox, checkpoint).run()
-        return _told(obj, refusals) if refusals else refusals
+        return _announce(obj, refusals) if refusals else refusals
 
     async def send_patiently(
         self,
         obj: ControlledObject,
         outbox: Outbox,
         permit: WorkerPermit,
-        attempts: int | asyncio.Event,
+        *,
+        attempts: int | None,
+        stop: asyncio.Event | None = None,
     ) -> Refusals:
-        """For handlers outside the pass: so many attempts, or until that is set. It logs errors."""
+        """Send for a handler that runs outside a pass, and log errors instead of raising them.
+
+        It gives up after so many `attempts`, or once `stop` is set.
+        """
         failures = 0
         while outbox.edits and not obj.gone:
             # The edits may all be sent by the time that the standard status fails.
@@ -72,19 +77,18 @@ class Sender:
                 break
             except TrimtabError as error:
                 failures += 1
-                is_over = failures >= attempts if isinstance(attempts, int) else attempts.is_set()
-                is_over = is_over or obj.is_closing
+                is_stopped = obj.is_closing or (stop is not None and stop.is_set())
+                is_over = is_stopped or failures == attempts
                 plan = "giving up" if is_over else "will try again"
                 obj.logger.error("Can't write for %s; %s. %s", author, plan, error)
                 if is_over:
                     break
-                stop = asyncio.Event() if isinstance(attempts, int) else attempts
-                await permit.wait(pause(write_backoff(failures, error), stop))
+                await permit.wait(sleep_on(self._clock, write_backoff(failures, error), stop))
         return {}
 
 
-def _told(obj: ControlledObject, refusals: Refusals) -> Refusals:
-    """With reasons that are safe to show. Hundreds of refused items are worth one message."""
+def _announce(obj: ControlledObject, refusals: Refusals) -> Refusals:
+    """Log them, many as one message, and return them with reasons that are safe to show."""
     shown = {it: shorten(obj.redact(it), 1000) for it in set(refusals.values())}
     refusals = {edit: shown[reason] for edit, reason in refusals.items()}
     lines = [(edit.author, reason) for edit, reason in refusals.items()]
@@ -96,20 +100,21 @@ def _told(obj: ControlledObject, refusals: Refusals) -> Refusals:
 
 
 class _Delivery:
-    """One go at an outbox, for as long as the kind's status subresource stays as it is."""
+    """One attempt to send an outbox. It assumes that the status subresource stays as it is."""
 
     def __init__(
         self, patcher: Patcher, obj: ControlledObject, outbox: Outbox, checkpoint: Checkpoint | None
     ) -> None:
         self._patcher, self._obj, self._outbox = patcher, obj, outbox
         self._checkpoint = checkpoint
+        # With a status subresource, the status and the rest of the object take separate writes.
         self._is_split = obj.kind.has_status_subresource
         self._keeper = obj.status if self._is_split else None
         self._has_status_moved = False
         self._only_beginning = False
 
     async def run(self) -> Refusals | None:
-        """None if the status subresource has come or gone, and it must be done again."""
+        """Returns None if the status subresource has come or gone, which takes a new attempt."""
         obj, outbox, keeper = self._obj, self._outbox, self._keeper
         # When handlers have patched the object, Ready is written after those patches, so the
         # standard status needs no write of its own before them.
@@ -176,7 +181,7 @@ class _Delivery:
         return {}
 
     async def _send_by_halves(self, edits: list[Edit], *, status: bool) -> Refusals:
-        """Where the server does not say which edit it minds, that takes a few writes to find."""
+        """Find the refused edits by bisection, for when the server does not name their fields."""
         search, refusals = Bisection(edits), Refusals()
         while part := search.next_part():
             try:
@@ -225,7 +230,7 @@ class _Delivery:
             await self._look_for_dropped_fields(edits, desired, stored, status=status)
 
     def _edited(self, current: Json, edits: list[Edit], *, status: bool) -> Json:
-        """With those parts of the edits that this write can carry."""
+        """The body with those parts of the edits that this write can carry."""
         desired = apply_edits(current, edits)
         if self._is_split:
             desired = with_status(current, desired) if status else with_status(desired, current)
@@ -245,7 +250,7 @@ class _Delivery:
                 warn_of_dropped(obj, lost)
 
     async def _save_in_status(self, checkpoint: Checkpoint) -> bytes:
-        """A storage of the user's may keep the state there."""
+        """Write the checkpoint to the status, where a storage of the user's may keep it."""
 
         async def change(current: Json) -> Json:
             saved = await checkpoint.put_on(current, only_beginning=self._only_beginning)
@@ -254,7 +259,7 @@ class _Delivery:
         return (await self._patcher.write(self._obj, change, status=True))[1]
 
     async def _save_beginning(self, error: APIError) -> None:
-        """The checkpoint must wait for the results. What the pass has begun need not."""
+        """The results have failed, so the checkpoint must wait. Store only what the pass began."""
         if self._checkpoint and self._checkpoint.has_unstored_beginning and not retry_after(error):
             self._only_beginning = True
             with contextlib.suppress(TrimtabError):

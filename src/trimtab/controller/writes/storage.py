@@ -16,7 +16,7 @@ from trimtab.state.records import ANNOTATIONS_LIMIT, DamagedStateError, State, S
 from trimtab.values.json import Json, encode
 from trimtab.values.patches import merge
 
-# For an object so large that the server has no room for more, the state is halved, and then this.
+# If the object is too large for the server, its state is first halved, and then cut to this size.
 _SMALLEST_LIMIT: Final = 1024
 # Past either of these, making the state fit would hold up the event loop noticeably.
 _LARGE_OBJECT: Final = 100_000
@@ -29,8 +29,8 @@ class StateMemory:
     __slots__ = ("digested", "last_raw", "revision", "unsaved")
 
     def __init__(self, first_raw: bytes | None, digested: dict[str, Any] | None = None) -> None:
-        # What to go by if the object turns out to have no state: the version that last had ours
-        # or, before that, the one first seen. Mostly these are the very bytes in the store.
+        # The version to go by if the object turns out to have no state: the last one that had
+        # ours or, before that, the first one seen. It mostly shares its bytes with the store.
         self.last_raw = first_raw
         self.revision = 0
         # The values behind the state's digests.
@@ -102,7 +102,7 @@ class Storage:
         return self._stored and self._format.read(replace(subject, essence=essence))
 
     def holds(self, ledger: Ledger, body: Json) -> bool:
-        """Whether saving it would change nothing."""
+        """Whether the object has this ledger's state already, so that saving changes nothing."""
         return not self._memory.unsaved and self._is_stored(self._to_store(ledger), body)
 
     async def save(self, ledger: Ledger, body: Json) -> Json:
@@ -153,7 +153,8 @@ class Storage:
     def _predecessors_state(self, body: Json) -> State | None:
         for predecessor in self._kind.predecessors:
             if predecessor.presumed and self._format.erase(self._subject(body, self._vault)):
-                continue  # It is a copy of an object that we had taken over already.
+                # It has our marks too, so it is a copy of an object that we had taken over.
+                continue
             if predecessor.format and (state := self._read(predecessor.format, body)):
                 self._obj.logger.debug("Taking over the state that an earlier identity left.")
                 return state
@@ -176,7 +177,7 @@ class Storage:
         return state if handlers.scope.whole else state.map_baselines(handlers.scope.project)
 
     def _without_leftovers(self, body: Json) -> Json:
-        """Less the state of identities that we were told are ours."""
+        """The body without the state of the identities that `--formerly` names."""
         for predecessor in self._kind.predecessors:
             if predecessor.format and not predecessor.presumed:
                 patch = predecessor.format.erase(self._subject(body, self._vault))

@@ -33,7 +33,7 @@ class Writer(Protocol):
         """Raises what creating it would. Nothing is stored."""
 
     async def delete(self, resource: Resource, header: Header) -> None:
-        """That very object, and not a namesake."""
+        """Delete the object with that UID, and never another of its name."""
 
 
 class ServerWriter:

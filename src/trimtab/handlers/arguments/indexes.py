@@ -1,7 +1,7 @@
 """An index: what handlers have said of many objects, by key."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -15,7 +15,7 @@ class Store(Collection[_V]):
     def __init__(self) -> None:
         self._values: dict[str, _V] = {}
 
-    # Over a copy, since handlers read it from threads and across awaits.
+    # It iterates over a copy, since handlers read it from threads and across awaits.
     def __iter__(self) -> Iterator[_V]:
         return iter(list(self._values.values()))
 
@@ -37,7 +37,6 @@ class Index(Mapping[_K, Store[_V]]):
 
     def __init__(self) -> None:
         self._stores: dict[_K, Store[_V]] = {}
-        self._keys_of: dict[str, tuple[_K, ...]] = {}
 
     def __getitem__(self, key: _K) -> Store[_V]:
         return self._stores[key]
@@ -59,16 +58,37 @@ class Index(Mapping[_K, Store[_V]]):
         """The stores, safe to loop over while the index changes."""
         return dict(self._stores).values()
 
-    def _put(self, uid: str, entries: Mapping[_K, _V]) -> None:
-        """In place of what that object gave before."""
+
+class _WritableStore(Store[Any]):
+    __slots__ = ()
+
+    def put(self, source: str, value: Any) -> None:
+        self._values[source] = value
+
+    def remove(self, source: str) -> None:
+        del self._values[source]
+
+
+class WritableIndex(Index[Any, Any]):
+    """An index as the controller has it. Handlers know it only as an `Index`."""
+
+    def __init__(self) -> None:
+        self._writable: dict[Any, _WritableStore] = {}
+        self._stores = cast(dict[Any, Store[Any]], self._writable)
+        self._keys_of: dict[str, tuple[Any, ...]] = {}
+
+    def put(self, source: str, entries: Mapping[Any, Any]) -> None:
+        """Replace the entries that came from that source, which is one function on one object."""
+        stores = self._writable
         for key, value in entries.items():
-            store = self._stores.get(key) or Store()
-            store._values[uid] = value
-            self._stores[key] = store
-        for key in self._keys_of.pop(uid, ()):
+            # A store is filled before it is shown, since threads may read at any moment.
+            store = stores.get(key) or _WritableStore()
+            store.put(source, value)
+            stores[key] = store
+        for key in self._keys_of.pop(source, ()):
             if key not in entries:
-                del self._stores[key]._values[uid]
-                if not self._stores[key]:
-                    del self._stores[key]
+                stores[key].remove(source)
+                if not stores[key]:
+                    del stores[key]
         if entries:
-            self._keys_of[uid] = tuple(entries)
+            self._keys_of[source] = tuple(entries)

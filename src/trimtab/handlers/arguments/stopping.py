@@ -42,20 +42,30 @@ class DaemonStopped:
         """Sleep until stopped, or for `timeout` seconds. An `async def` must await it."""
         if not self._is_async:
             self._for_threads.wait(timeout)
-        return Wait(self, timeout)
+        return Wait(self, self._for_tasks, timeout)
 
     def __repr__(self) -> str:
         return f"<stopped: {bool(self)}, reason={self.reason}>"
 
-    def _set(self, reason: DaemonStoppingReason) -> None:
+
+class StopFlag(DaemonStopped):
+    """The flag as the controller has it. A daemon knows it only as a `DaemonStopped`."""
+
+    @property
+    def event(self) -> asyncio.Event:
+        return self._for_tasks
+
+    def raise_for(self, reason: DaemonStoppingReason) -> None:
         self.reason = reason | (self.reason or reason)
         self._for_threads.set()
         self._for_tasks.set()
 
 
 class Wait:
-    def __init__(self, flag: DaemonStopped, timeout: float | None) -> None:
-        self._flag = flag
+    """What `wait` returns. It can be awaited, and otherwise stands for the flag."""
+
+    def __init__(self, flag: DaemonStopped, event: asyncio.Event, timeout: float | None) -> None:
+        self._flag, self._event = flag, event
         self._timeout = timeout
 
     def __bool__(self) -> bool:
@@ -65,5 +75,5 @@ class Wait:
         return getattr(self._flag, name)
 
     def __await__(self) -> Generator[Any, None, DaemonStopped]:
-        yield from pause(self._timeout, self._flag._for_tasks).__await__()
+        yield from pause(self._timeout, self._event).__await__()
         return self._flag

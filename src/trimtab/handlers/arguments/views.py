@@ -14,6 +14,14 @@ Annotations = Mapping[str, str]
 PatchFn = Callable[[Json], object]
 
 
+def _mapping_at(data: Any, keys: Keys) -> Mapping[str, Any]:
+    for key in keys:
+        data = data.get(key)
+        if not isinstance(data, dict):
+            return {}
+    return data  # type: ignore[no-any-return]
+
+
 class View(Mapping[str, Any]):
     """A read-only mapping, empty where the object lacks it. What is nested in it is plain data."""
 
@@ -24,12 +32,7 @@ class View(Mapping[str, Any]):
         self._at = at
 
     def _data(self) -> Mapping[str, Any]:
-        data: Any = self._source()
-        for key in self._at:
-            data = data.get(key)
-            if not isinstance(data, dict):
-                return {}
-        return data  # type: ignore[no-any-return]
+        return _mapping_at(self._source(), self._at)
 
     def __getitem__(self, key: str) -> Any:
         return self._data()[key]
@@ -52,7 +55,7 @@ class _Section(View):
     __slots__ = ()
 
     def __init__(self, source: Source | Mapping[str, Any], at: Keys = ()) -> None:
-        """Given a body, it is that part of it."""
+        """A test may give it a whole body, of which it then shows its own section."""
         if not at and isinstance(source, Mapping):
             key = {Meta: "metadata", Spec: "spec"}.get(type(self), "status")
             at = (key,) if isinstance(source, Body) or isinstance(source.get(key), dict) else ()
@@ -145,7 +148,7 @@ class PatchSection(MutableMapping[str, Any]):
         self._at = at
 
     def _data(self) -> Mapping[str, Any]:
-        return View(self._patch, self._at)._data()
+        return _mapping_at(self._patch, self._at)
 
     def _writable(self) -> Json:
         data = self._patch

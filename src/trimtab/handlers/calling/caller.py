@@ -59,7 +59,7 @@ class Attempt(msgspec.Struct, frozen=True):
     title: str
     result_at: Keys | None
     success_level: int = logging.INFO
-    # In place of the handler's own.
+    # The delay before a retry, in place of the handler's `backoff=`.
     backoff: float | None = None
 
     @property
@@ -143,7 +143,7 @@ class Caller:
         self._meter = meter
 
     def with_shared(self, shared: SharedArguments) -> "Caller":
-        """One for another event loop, which has a client of its own."""
+        """A caller for another event loop, which has a client of its own."""
         return Caller(shared, self._threads, self._meter)
 
     async def attempt(self, attempt: Attempt, run: Callable[[], Awaitable[Any]]) -> Outcome:
@@ -207,7 +207,7 @@ def checked_result(result: Any, result_at: Keys) -> Any:
 
 
 def is_interruption(error: BaseException) -> bool:
-    """A handler's own `sys.exit()`, or a cancellation that it let out, is only a failure."""
+    """Whether our task is to end. A handler's `sys.exit()` or stray cancellation is a failure."""
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         return isinstance(error, LeaseLostError) or task is None or task.cancelling() > 0
@@ -225,7 +225,9 @@ def log_failure(
         Progress.FAILED: "failed permanently",
         Progress.DONE: "failed, which is ignored",
     }[verdict.progress]
-    what = "failed" if isinstance(error, ChildError) else what  # It goes on trying.
+    if isinstance(error, ChildError):
+        # The phase is Failed, but the reconciler goes on trying, so it is not called permanent.
+        what = "failed"
     text = f"{title} {what}: {verdict.message}"
     is_routine = isinstance(error, TemporaryError) and verdict.progress is Progress.RETRYING
     logger.log(

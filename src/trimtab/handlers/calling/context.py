@@ -15,7 +15,7 @@ import msgspec
 from trimtab.client.api import Client
 from trimtab.client.blocking import BlockingClient
 from trimtab.errors import ModelError, PermanentError
-from trimtab.handlers.arguments.indexes import Index
+from trimtab.handlers.arguments.indexes import WritableIndex
 from trimtab.handlers.arguments.logger import diffs_logger
 from trimtab.handlers.arguments.reporter import Reporter
 from trimtab.handlers.arguments.views import Body, Meta, Patch, Source, Spec, Status, View
@@ -39,7 +39,7 @@ class SharedArguments(msgspec.Struct, frozen=True):
 
     settings: OperatorSettings
     memo: Any
-    indexes: Mapping[str, Index[Any, Any]]
+    indexes: Mapping[str, WritableIndex]
     clock: Clock
     client: Client
     # The loop on which that client works.
@@ -66,11 +66,11 @@ class CallContext(msgspec.Struct):
     given: Mapping[str, Any] = {}
     # Where the calls for all items of a list keep the one typed object that they share.
     typed_cache: dict[Handler, Any] | None = None
-    # The pass's own reading of this very body, which spares the first call another.
+    # The pass has read this very body as its models already, and one call may reuse that.
     checked: CheckedModels | None = None
-    # None unless the handler has asked for it.
+    # The patch is made only when the handler asks for it.
     patch: Patch | None = None
-    # Its `obj` argument is only as much as fits the model.
+    # The object does not fit its model, so the `obj` argument is partly plain JSON.
     is_salvaged: bool = False
     _started: float = 0.0
     _change: Change | None = None
@@ -89,7 +89,7 @@ class CallContext(msgspec.Struct):
 
     @property
     def change(self) -> Change:
-        """Made from copies if a function is to get it, since that may edit what it gets."""
+        """The step from `old` to `new`. If the handler takes it, it is made from copies to edit."""
         if self._change is None:
             self._is_copy = not _SIDES.isdisjoint(self.handler.callee.arguments)
             self._change = self._compare(copy=self._is_copy)
@@ -101,7 +101,7 @@ class CallContext(msgspec.Struct):
 
     @property
     def needs_list_keys(self) -> bool:
-        """Whether the way that items are matched can make a difference to it."""
+        """Whether the call depends on how list items are matched, which the schema has a say in."""
         handler, path = self.handler, self.handler.path
         if self.old is None or self.old is self.new:
             return False
@@ -171,7 +171,7 @@ def diff_rules(handler: Handler, settings: DiffsSettings) -> DiffRules:
 
 
 def snapshot(body: Json) -> Source:
-    """A copy for a handler to read and scribble on, made only if it looks."""
+    """A copy of the body that a handler may edit. It is made only if the handler reads it."""
     copy: Json | None = None
 
     def source() -> Json:

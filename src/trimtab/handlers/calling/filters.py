@@ -18,12 +18,12 @@ class FilterError(Exception):
 
 
 def selects_object(call: CallContext, body: Json) -> bool:
-    """Every filter, asked about the object as it stands."""
+    """Whether every filter holds for the object as it stands."""
     return selects_metadata(call, body) and _has_field(call, body) and passes_when(call)
 
 
 def selects_change(call: CallContext, body: Json) -> bool:
-    """Every filter, asked about the step from `call.old` to `call.new`."""
+    """Whether every filter holds for the change from `call.old` to `call.new`."""
     return selects_metadata(call, body) and _selects_field(call) and passes_when(call)
 
 
@@ -39,7 +39,9 @@ def is_interested(call: CallContext, body: Json, *, has_creation_handlers: bool)
         return selects_object(call, body)
     if handler.role is Role.FIELD:
         needs_field = filters.value is not None or filters.old is None
-    else:  # With a creation handler, the edit that makes `value=` hold may be its cue instead.
+    else:
+        # Beside a creation handler, an object that fails `value=` stays unmarked, so that the edit
+        # which makes it match counts as its creation.
         needs_field = filters.value is not None and has_creation_handlers
     return (
         selects_metadata(call, body)
@@ -53,7 +55,7 @@ def is_interested(call: CallContext, body: Json, *, has_creation_handlers: bool)
 
 
 def claims(call: CallContext, body: Json, *, is_known: bool) -> bool:
-    """The filters about the object itself: they hold even if there is nothing to do for it.
+    """Whether the filters about the object itself hold, even if there is nothing to do for it.
 
     For an object that the operator has handled before, a `when=` that looks at `new` is taken to
     pick among its changes, as `new=` does.
@@ -131,7 +133,7 @@ def _all_hold(
 
 
 def _holds(call: CallContext, test: Any, values: Iterable[Any]) -> bool:
-    """Whether it holds for some value. An UNKNOWN may have been anything, so it passes."""
+    """Whether the test holds for some value. An UNKNOWN may be anything, so it passes."""
     for value in values:
         if test is PRESENT or test is ABSENT:
             found = (value is MISSING) == (test is ABSENT)

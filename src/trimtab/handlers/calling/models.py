@@ -10,7 +10,10 @@ from trimtab.values.json import Json, clone
 
 
 def read_as(model: ResourceClass, obj: AnyObject, body: Mapping[str, Any]) -> Any:
-    """Raises ModelError. A misfit in `status` is let through, since only a handler can mend it."""
+    """The object as that model. Raises ModelError if it does not fit.
+
+    A `status` that does not fit is let through, since only a handler can mend it.
+    """
     try:
         return model.from_body(body)
     except ModelError as error:
@@ -46,7 +49,7 @@ class CheckedModels:
     def __init__(self, models: Iterable[ResourceClass], obj: AnyObject, body: Json) -> None:
         self._body = body
         self._unused: dict[ResourceClass, Any] = {}
-        # Why each model that rejects the object does.
+        # For each model that rejects the object, the reason.
         self.rejections: dict[ResourceClass, str] = {}
         for model in models:
             try:
@@ -61,5 +64,5 @@ class CheckedModels:
         return self._unused.pop(model, None)
 
     def of(self, body: Json) -> "CheckedModels | None":
-        """None unless that is the very version which was read."""
+        """This reading if it was made from that very body, and otherwise None."""
         return self if body is self._body else None

@@ -59,9 +59,10 @@ class HandledObject(Entry, Generic[Kind_co]):
         # Why its model rejects it.
         self.rejection: str | None = None
         self._memo = memo
-        # What a Secret held lately: a running handler may still have it, and let it slip.
+        # The values that a Secret held lately, which a running handler may still put in a log.
         self._former_values: list[str] | None = None
-        # The last version that was decoded. It is None while versions are not to be kept.
+        # During a pass, the last version that was decoded, or () before the first. Otherwise it
+        # is None, since an idle object keeps only its bytes.
         self._decoded: tuple[bytes, Json] | tuple[()] | None = None
 
     def __str__(self) -> str:

@@ -24,7 +24,7 @@ from trimtab.controller.reconcile.children.recreating import (
     passing_update,
     reason_to_keep,
 )
-from trimtab.controller.reconcile.children.requests import ChildRequests, Live
+from trimtab.controller.reconcile.children.requests import ChildRequests, LiveChild
 from trimtab.controller.reconcile.reconciler_state import ReconcilerState
 from trimtab.errors import ChildError, Pending
 from trimtab.kube.apply.clashes import clearings, keyless_items
@@ -50,7 +50,7 @@ class EnsureOptions(msgspec.Struct, frozen=True):
 
 
 class Convergence:
-    """One call of `ensure`. A step that returns None has the whole begin again."""
+    """One call of `ensure`. If one of its steps returns None, it begins again from the start."""
 
     def __init__(
         self,
@@ -73,22 +73,22 @@ class Convergence:
                 return live.body
         raise Pending(f"others keep editing {self._wanted}", delay=1)
 
-    async def _attempt(self) -> Live | None:
+    async def _attempt(self) -> LiveChild | None:
         wanted = self._wanted
         child = self._family.watches.index.find(wanted.resource, *wanted.place)
         with contextlib.suppress(ConflictError):
             if child is None:
                 return await self._create()
-            return await self._update(Live(child.raw, child.body(), child))
+            return await self._update(LiveChild(child.raw, child.body(), child))
         # The watch is behind, or the object lacks our label.
         live = await self._requests.read()
         if child is not None and (live is None or live.body["metadata"]["uid"] != child.header.uid):
-            child.set_doomed(True)
+            child.set_deleted(True)
         with contextlib.suppress(ConflictError):
             return live and await self._update(live)
         return None
 
-    async def _create(self) -> Live:
+    async def _create(self) -> LiveChild:
         self._family.check_parent()
         try:
             return await self._apply(None)
@@ -97,7 +97,7 @@ class Convergence:
                 raise
             raise self._refused(error) from error
 
-    async def _update(self, live: Live) -> Live | None:
+    async def _update(self, live: LiveChild) -> LiveChild | None:
         wanted, requests = self._wanted, self._requests
         check_rights(
             self._family,
@@ -121,10 +121,10 @@ class Convergence:
             live = await take_dropped(requests, live, dropped)
             return await self._apply(live)
         except APIError as error:
-            return await self._overcome(live, error)
+            return await self._after_refusal(live, error)
 
-    async def _repair(self, live: Live) -> Live | None:
-        """For a child to which this very manifest has been applied."""
+    async def _repair(self, live: LiveChild) -> LiveChild | None:
+        """Undo others' changes to a child to which this very manifest has been applied."""
         settled = live.child and live.child.settled
         if settled and settled.manifest_id != self._wanted.manifest_id:
             settled = None
@@ -147,22 +147,23 @@ class Convergence:
         except APIError as error:
             is_certain = settled or any(it.evidence is Evidence.TAKEN for it in drift)
             if not is_certain and _is_about_immutables(error):
-                # Nobody else can have changed it either, so a webhook did when it was created.
+                # Nobody can edit an immutable field, so the difference is a webhook's, from when
+                # the child was created.
                 return self._settle(live, found)
-            return await self._overcome(live, error)
+            return await self._after_refusal(live, error)
         if repaired.version != live.version:
             now = self._clock.monotonic()
             note_repair(self._family, self._state, self._wanted, live.body, drift, now)
         return repaired
 
-    async def _apply(self, over: Live | None) -> Live:
+    async def _apply(self, over: LiveChild | None) -> LiveChild:
         live = await self._requests.apply(over)
         self.has_written = True
         if live.child is None:
             self._state.watched_changed()
         return self._settle(live, None)
 
-    async def _overcome(self, live: Live, error: APIError) -> Live | None:
+    async def _after_refusal(self, live: LiveChild, error: APIError) -> LiveChild | None:
         """The server has refused an update. Is it the manifest, others' fields, or the change?"""
         requests = self._requests
         if not (_is_about_immutables(error) or refuses_resizing(error.message)):
@@ -174,23 +175,24 @@ class Convergence:
                 raise self._refused(error) from error
             if isinstance(await creation_refusal(requests, live), InvalidError):
                 raise self._refused(error) from error
-            if await self._make_room(live, error.causes):
+            if await self._clear_clashes(live, error.causes):
                 return None
-            if is_denial(error.message):  # It may have reasons that a deletion must not get around.
+            # Admission may have reasons for a denial that a deletion must not get around.
+            if is_denial(error.message):
                 raise self._refused(error) from error
         if isinstance(error, InvalidError) and not is_denial(error.message):
             dropped = find_dropped(self._family.marks, self._wanted, live).roots
-            if (patch := await passing_update(requests, live, dropped)) and await self._clear(
-                live, patch
-            ):
+            patch = await passing_update(requests, live, dropped)
+            if patch and await self._clear(live, patch):
                 return None
         if why := reason_to_keep(requests, live, error):
             raise ChildError(f"{self._wanted} can't be changed like that. {why} {error}") from error
-        # It could be created so, but not changed so. That is immutable, whatever the words.
+        # The server would create such a child, but not change one into it. So the field is
+        # immutable, whatever the error's wording.
         return await self._recreate(live, str(error))
 
-    async def _make_room(self, live: Live, causes: list[dict[str, str]]) -> bool:
-        """For a manifest that is invalid only together with what others have set."""
+    async def _clear_clashes(self, live: LiveChild, causes: list[dict[str, str]]) -> bool:
+        """Remove what others have set and the manifest clashes with. Returns whether it did."""
         wanted, requests = self._wanted, self._requests
         dropped = find_dropped(self._family.marks, wanted, live)
         faulted = [it.get("field", "") for it in causes]
@@ -201,8 +203,8 @@ class Convergence:
                 return True
         return False
 
-    async def _clear(self, live: Live, edits: list[Json]) -> bool:
-        """False if the server refuses that patch, or if it changes nothing."""
+    async def _clear(self, live: LiveChild, edits: list[Json]) -> bool:
+        """Patch the child. Returns False if the server refuses that, or if it changes nothing."""
         try:
             patched = await self._requests.patch(live, *edits)
         except APIError as error:
@@ -219,7 +221,7 @@ class Convergence:
         await self._requests.set_managed_fields(patched, *others)
         return True
 
-    async def _recreate(self, live: Live, why: str) -> Live | None:
+    async def _recreate(self, live: LiveChild, why: str) -> LiveChild | None:
         wanted, requests = self._wanted, self._requests
         if not self._options.recreate:
             raise ChildError(
@@ -237,7 +239,7 @@ class Convergence:
         wanted, manager = self._wanted, self._requests.marks.manager
         return differences(wanted.manifest, body, manager, is_custom=wanted.resource.is_custom)
 
-    def _settle(self, live: Live, found: frozenset[Difference] | None) -> Live:
+    def _settle(self, live: LiveChild, found: frozenset[Difference] | None) -> LiveChild:
         if live.child is not None:
             live.child.settle(Settled(self._wanted.manifest_id, live.raw, found))
         return live

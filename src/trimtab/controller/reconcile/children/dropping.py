@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from trimtab.client.errors import APIError, ConflictError, refuses_content
 from trimtab.client.wire import parse_body
 from trimtab.controller.reconcile.children.recreating import accepts
-from trimtab.controller.reconcile.children.requests import ChildRequests, Live, Wanted
+from trimtab.controller.reconcile.children.requests import ChildRequests, DesiredChild, LiveChild
 from trimtab.kube.apply.dropped_fields import DroppedFields, History, field_names, locate
 from trimtab.kube.apply.immutables import is_volume
 from trimtab.kube.apply.list_members import is_member
@@ -15,7 +15,7 @@ from trimtab.state.child_marks import OperatorMarks
 from trimtab.values.json import MISSING, canonical, same
 
 
-def find_dropped(marks: OperatorMarks, wanted: Wanted, live: Live) -> DroppedFields:
+def find_dropped(marks: OperatorMarks, wanted: DesiredChild, live: LiveChild) -> DroppedFields:
     claimed, uid = marks.left_on(live.body), wanted.mark.owner
     # Whoever made an adopted child may have tied it to the parent, which would take it along.
     references = live.body["metadata"].get("ownerReferences") or ()
@@ -32,8 +32,8 @@ def find_dropped(marks: OperatorMarks, wanted: Wanted, live: Live) -> DroppedFie
 
 
 async def take_dropped(
-    requests: ChildRequests, live: Live, dropped: DroppedFields, faulted: Iterable[str] = ()
-) -> Live:
+    requests: ChildRequests, live: LiveChild, dropped: DroppedFields, faulted: Iterable[str] = ()
+) -> LiveChild:
     """Makes the dropped fields ours alone. It makes no request if they are, as they mostly are.
 
     Others' values in a dropped mapping stay, unless the server has `faulted` a field in it: a
@@ -45,7 +45,8 @@ async def take_dropped(
         names = field_names(root)
         if not any(it[: len(names)] == names for it in faults):
             staying += await _without_defaults(requests, live, paths)
-    # To take from its other owners a field that a volume can't lose would get the volume deleted.
+    # If a volume can't lose a field, an apply without it would be refused, and with
+    # `recreate=True` the volume would be deleted. So such a field stays with its other owners.
     for root in dropped.roots if is_volume(live.body) else ():
         pointer, value = locate(root, live.body)
         removal = {"op": "remove", "path": pointer}
@@ -55,8 +56,10 @@ async def take_dropped(
     return live if entries is None else await requests.set_managed_fields(live, *entries)
 
 
-async def _without_defaults(requests: ChildRequests, live: Live, paths: list[Path]) -> list[Path]:
-    """Those that somebody has really set.
+async def _without_defaults(
+    requests: ChildRequests, live: LiveChild, paths: list[Path]
+) -> list[Path]:
+    """The paths whose values somebody has really set.
 
     Whoever creates an object is on record as the owner of its defaults too, and those would keep
     a dropped mapping alive. A default is what comes back when it is removed in a dry run.

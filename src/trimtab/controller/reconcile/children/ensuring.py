@@ -8,7 +8,7 @@ from trimtab.controller.reconcile.children.converging import Convergence, Ensure
 from trimtab.controller.reconcile.children.family import Family
 from trimtab.controller.reconcile.children.generated_names import GeneratedName
 from trimtab.controller.reconcile.children.manifests import prepare
-from trimtab.controller.reconcile.children.requests import ChildRequests, Wanted
+from trimtab.controller.reconcile.children.requests import ChildRequests, DesiredChild
 from trimtab.controller.reconcile.reconciler_state import ReconcilerState
 from trimtab.errors import ChildError
 from trimtab.kube.apply.unset_fields import leave_to_server, unset_fields
@@ -33,9 +33,9 @@ class Ensurer:
         self._family, self._state, self._siblings = family, state, siblings
         self._parent, self._clock = parent, clock
         self._watches, self._header = family.watches, family.parent.header
-        # Those of its `owns=` that the cluster has.
+        # The kinds in the reconciler's `owns=` that the cluster has.
         self._owned = family.parent.kind.owned.get(state.handler, [])
-        # The digest of each one's manifest.
+        # For each child that this run has ensured, the digest of its manifest.
         self._ensured: dict[tuple[str, str | None, str], str] = {}
         # The version of each child that this run has seen, by UID.
         self.seen: dict[str, str] = {}
@@ -65,7 +65,7 @@ class Ensurer:
             self.unfinished -= 1
 
     def expect(self) -> None:
-        """Counted before it is awaited, so that a forgotten `await` gets no child pruned."""
+        """Count a call of `ensure` as it is made, so that a missing `await` prunes nothing."""
         self.unfinished += 1
 
     async def allows_status(self, child: Json) -> bool:
@@ -93,10 +93,10 @@ class Ensurer:
         if stem is not None:
             await self._inherit_name(resource, manifest["metadata"], stem, options)
         mark = await self._put_marks_on(resource, manifest, options)
-        # After the digest, so that a child's mark does not depend on which defaults its CRD has.
+        # This follows the digest, so that a child's mark does not depend on its CRD's defaults.
         unset = unset_fields(given, manifest) if resource.is_custom else []
         left = unset and leave_to_server(manifest, unset, await watches.schema_of(resource))
-        wanted = Wanted(
+        wanted = DesiredChild(
             resource, manifest, mark, digest(left, mark.digest) if left else mark.digest
         )
         requests = ChildRequests(family.reads, family.writer, family.marks.own, store, wanted)
@@ -129,11 +129,11 @@ class Ensurer:
     async def _put_marks_on(
         self, resource: Resource, manifest: Json, options: EnsureOptions
     ) -> Mark:
-        """Also gives the parent the finalizer or the note that such a child needs."""
+        """Mark the manifest, and give the parent the finalizer or the note that it calls for."""
         namespace = manifest["metadata"].get("namespace")
         uid, own_namespace = self._header.uid, self._header.namespace
-        mark = Mark(VERSION, uid, address_of(self._parent), self._state.key, address_of(manifest))
-        mark.keep = options.keep
+        parent, own = address_of(self._parent), address_of(manifest)
+        mark = Mark(VERSION, uid, parent, self._state.key, own, keep=options.keep)
         may_be_owned = own_namespace in (None, namespace)
         owner = owner_reference(self._parent) if may_be_owned and not options.keep else None
         self._family.marks.own.put_on(manifest, mark, owner)
@@ -151,7 +151,7 @@ class Ensurer:
         family, names = self._family, {it.name for it in self._owned}
         await family.list_former_children(self._owned)
         for child in family.children():
-            if child.key in self._ensured or child.key[0] not in names or child.is_doomed:
+            if child.key in self._ensured or child.key[0] not in names or child.is_deleted:
                 continue
             body = child.body()
             mark = child.marks.read(body)

@@ -62,13 +62,13 @@ class Family:
         return self.watches.index.children_of(self.parent.header.uid)
 
     def needs_finalizer(self, body: Json) -> bool:
-        """Until the children have been looked at, a finalizer that is there may be for them."""
+        """Whether some child needs it. Until that is known, a finalizer that is there is kept."""
         if self.has_unowned_children is None:
             self.has_unowned_children = bool(self._finalizer.ours(body, is_needed=False))
         return self.has_unowned_children
 
     def check_parent(self) -> None:
-        """Before a child is written."""
+        """Raises if the parent is being deleted, since no child may be written then."""
         if self.parent.gone or self.parent.deleting:
             raise ParentLeavingError
 
@@ -86,7 +86,7 @@ class Family:
             await self.writer.delete(resource, header)
             self.parent.logger.info("Deleted its %s %s.", resource.kind, header.name)
         for child in self.children():
-            child.set_doomed(child.header.uid == header.uid)
+            child.set_deleted(child.header.uid == header.uid)
 
     async def prepare_for(self, namespace: str | None, *, needs_finalizer: bool) -> None:
         """Give the parent the finalizer or the note that a child in that namespace needs."""
@@ -106,7 +106,7 @@ class Family:
             raise ParentLeavingError from None
 
     async def list_former_children(self, owned: list[Resource]) -> None:
-        """Finds those that still have an earlier name's marks, so that they can be pruned."""
+        """Finds the children that still have an earlier name's marks, for pruning."""
         for marks, resource in itertools.product(self.marks.former, owned):
             with contextlib.suppress(NotFoundError):
                 elsewhere = self.marks.noted_namespaces(self.parent.body())
@@ -115,14 +115,16 @@ class Family:
     async def review(self, *, is_settled: bool) -> None:
         """Drop the finalizer and the note if no child needs them, and none may be unknown to us."""
         parent, before = self.parent, self.has_unowned_children
-        unowned = (it for it in self._abroad() if self.may_delete(it.body()))
+        unowned = (it for it in self._in_other_namespaces() if self.may_delete(it.body()))
         # A parent at cluster scope can own anything.
         has_any = bool(parent.header.namespace and any(unowned))
         self.has_unowned_children = has_any or bool(before and not is_settled)
         if self.has_unowned_children != before:
             parent.wake()
         if is_settled and (noted := set(self.marks.noted_namespaces(parent.body()))):
-            note = self.marks.own.noting(noted & {it.header.namespace for it in self._abroad()})
+            note = self.marks.own.noting(
+                noted & {it.header.namespace for it in self._in_other_namespaces()}
+            )
             for marks in self.marks.former:
                 note["metadata"]["annotations"][marks.elsewhere] = None
             await self._patcher.write(parent, lambda body: merge(body, note))
@@ -168,11 +170,11 @@ class Family:
         with contextlib.suppress(NotFoundError):
             for raw in await self.reads.list(resource, namespace, labels=labels):
                 child = parse_header(raw)
-                is_abroad = child.namespace != self.parent.header.namespace
-                if is_abroad and self.may_delete(parse_body(raw, resource)):
+                is_in_another = child.namespace != self.parent.header.namespace
+                if is_in_another and self.may_delete(parse_body(raw, resource)):
                     await self.delete(resource, child)
 
-    def _abroad(self) -> Iterator[Child]:
+    def _in_other_namespaces(self) -> Iterator[Child]:
         own = self.parent.header.namespace
         return (it for it in self.children() if it.header.namespace != own)
 

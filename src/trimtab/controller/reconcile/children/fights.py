@@ -3,7 +3,7 @@
 from typing import Final
 
 from trimtab.controller.reconcile.children.family import Family
-from trimtab.controller.reconcile.children.requests import Wanted
+from trimtab.controller.reconcile.children.requests import DesiredChild
 from trimtab.controller.reconcile.reconciler_state import ReconcilerState
 from trimtab.kube.apply.drift import Difference
 from trimtab.kube.apply.managed_fields import as_in_conflicts, other_managers
@@ -16,7 +16,7 @@ _MAX_NAMED: Final = 5
 def note_repair(
     family: Family,
     state: ReconcilerState,
-    wanted: Wanted,
+    wanted: DesiredChild,
     drifted: Json,
     drift: frozenset[Difference],
     now: float,

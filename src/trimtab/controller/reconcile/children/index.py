@@ -22,21 +22,21 @@ class Settled(msgspec.Struct, frozen=True):
 
 
 class Child(Entry):
-    """It puts itself into the index, and keeps its place there right."""
+    """A watched child. It adds itself to the index, and moves there when its parent changes."""
 
-    __slots__ = ("_index", "is_doomed", "is_reported", "marks", "owner", "resource", "settled")
+    __slots__ = ("_index", "is_deleted", "is_reported", "marks", "owner", "resource", "settled")
 
     def __init__(
         self, index: "ChildIndex", resource: Resource, header: Header, raw: bytes, marks: Marks
     ) -> None:
         super().__init__(header, raw)
         self._index, self.resource = index, resource
-        # The operator's, or those of an earlier name of it. Only the first are watched.
+        # The marks of the operator's present name, or of an earlier one, which is not watched.
         self.marks = marks
         # Its parent's UID.
         self.owner = (header.labels or {}).get(marks.label, "")
         # We have deleted it, though the watch may not have said so yet.
-        self.is_doomed = False
+        self.is_deleted = False
         # A warning has said that its reconciler is gone.
         self.is_reported = False
         self.settled: Settled | None = None
@@ -52,8 +52,8 @@ class Child(Entry):
     def mark(self) -> Mark | None:
         return self.marks.read(self.body())
 
-    def set_doomed(self, is_doomed: bool) -> None:
-        self.is_doomed = is_doomed
+    def set_deleted(self, is_deleted: bool) -> None:
+        self.is_deleted = is_deleted
 
     def note_reported(self) -> None:
         self.is_reported = True
@@ -87,11 +87,11 @@ class ChildIndex:
         self._former: dict[str, Child] = {}
 
     def children_of(self, uid: str) -> list[Child]:
-        return [it for it in self._by_owner.get(uid, ()) if not it.is_doomed]
+        return [it for it in self._by_owner.get(uid, ()) if not it.is_deleted]
 
     def find(self, resource: Resource, namespace: str | None, name: str) -> Child | None:
         child = self._by_name.get((resource, namespace, name))
-        return None if child is None or child.is_doomed else child
+        return None if child is None or child.is_deleted else child
 
     def children_of_others(self, uids: Collection[str]) -> Iterator[Child]:
         for uid in [it for it in self._by_owner if it not in uids]:

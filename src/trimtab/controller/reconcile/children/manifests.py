@@ -19,7 +19,7 @@ _MODEL_NAME = re.compile(r"[A-Za-z]*V\d+(?:(?:alpha|beta)\d+)?([A-Z]\w*)")
 async def prepare(
     given: Any, reads: Reads, parent: Header, handler: Handler, owned: list[Resource]
 ) -> tuple[Resource, Json, str | None]:
-    """Also returns its `generateName`, if that is where its name comes from."""
+    """Returns the child's kind, its manifest, and its `generateName` if the name comes from one."""
     try:
         manifest = to_json(given, "the manifest")
         if hasattr(type(given), "attribute_map"):

@@ -14,7 +14,7 @@ from trimtab.client.errors import (
     refuses_content,
 )
 from trimtab.client.wire import parse_header
-from trimtab.controller.reconcile.children.requests import ChildRequests, Live
+from trimtab.controller.reconcile.children.requests import ChildRequests, LiveChild
 from trimtab.kube.apply.clashes import in_place_update
 from trimtab.kube.apply.drift import Evidence, differences
 from trimtab.kube.apply.dropped_fields import field_names
@@ -28,7 +28,7 @@ _SELECTIONS: Final = 32
 
 
 async def passing_update(
-    requests: ChildRequests, live: Live, dropped: Iterable[Path]
+    requests: ChildRequests, live: LiveChild, dropped: Iterable[Path]
 ) -> list[Json] | None:
     """The patch that brings in the manifest's content and undoes the least of what others set.
 
@@ -56,7 +56,7 @@ async def passing_update(
     return [*update, *needed]
 
 
-async def accepts(requests: ChildRequests, live: Live, *edits: Json) -> bool:
+async def accepts(requests: ChildRequests, live: LiveChild, *edits: Json) -> bool:
     """Whether that patch passes a dry run."""
     try:
         await requests.try_patch(live, *edits)
@@ -68,7 +68,7 @@ async def accepts(requests: ChildRequests, live: Live, *edits: Json) -> bool:
     return True
 
 
-def reason_to_keep(requests: ChildRequests, live: Live, error: APIError) -> str | None:
+def reason_to_keep(requests: ChildRequests, live: LiveChild, error: APIError) -> str | None:
     """Why that refusal of an update must not cost the child, and what to do instead."""
     wanted, manager = requests.wanted, requests.marks.manager
     faulted = {it.get("field", "") for it in error.causes}
@@ -96,7 +96,7 @@ def reason_to_keep(requests: ChildRequests, live: Live, error: APIError) -> str 
     return None
 
 
-async def creation_refusal(requests: ChildRequests, live: Live) -> APIError | None:
+async def creation_refusal(requests: ChildRequests, live: LiveChild) -> APIError | None:
     """What the server would answer to the manifest once the live object is gone, if not yes."""
     try:
         await requests.try_create(without_own_node_ports(requests.wanted.manifest, live.body))
@@ -110,7 +110,7 @@ async def creation_refusal(requests: ChildRequests, live: Live) -> APIError | No
     return None
 
 
-async def address_refusal(requests: ChildRequests, live: Live) -> str | None:
+async def address_refusal(requests: ChildRequests, live: LiveChild) -> str | None:
     """Says which other Service has the manifest's cluster IP. A dry run does not check that."""
     manifest = requests.wanted.manifest
     spec = (manifest.get("spec") or {}) if is_service(manifest) else {}

@@ -16,11 +16,11 @@ from trimtab.state.child_marks import Mark, Marks, title_of
 from trimtab.values.json import Json
 
 
-class Wanted(msgspec.Struct, frozen=True):
+class DesiredChild(msgspec.Struct, frozen=True):
     """A child as it should be."""
 
     resource: Resource
-    # With the operator's marks on it.
+    # The manifest has the operator's marks on it already.
     manifest: Json
     mark: Mark
     # It differs whenever the manifest does. The mark's digest does not tell a model's field that
@@ -36,7 +36,7 @@ class Wanted(msgspec.Struct, frozen=True):
         return title_of(self.resource.kind, *self.place)
 
 
-class Live(msgspec.Struct, frozen=True):
+class LiveChild(msgspec.Struct, frozen=True):
     """One version of the object that has the child's name."""
 
     raw: bytes
@@ -54,10 +54,10 @@ class ChildRequests(msgspec.Struct, frozen=True):
     writer: Writer
     marks: Marks
     store: LabelledStore[Child]
-    wanted: Wanted
+    wanted: DesiredChild
 
-    async def read(self) -> Live | None:
-        """It is listed by name, because an operator's role need not include `get`."""
+    async def read(self) -> LiveChild | None:
+        """Read the child by listing its name, because an operator's role need not include `get`."""
         namespace, name = self.wanted.place
         found = await self.list(namespace, {"metadata.name": name})
         return self._take(found[0]) if found else None
@@ -66,7 +66,7 @@ class ChildRequests(msgspec.Struct, frozen=True):
         """Objects of the child's kind."""
         return await self.reads.list(self.wanted.resource, namespace, fields=field_selector(fields))
 
-    async def apply(self, over: Live | None) -> Live:
+    async def apply(self, over: LiveChild | None) -> LiveChild:
         """Raises ConflictError unless the object is still that version or, for None, absent."""
         manifest = self.wanted.manifest
         # No object has this version, so the apply can create one, and nothing else.
@@ -82,18 +82,18 @@ class ChildRequests(msgspec.Struct, frozen=True):
                 raise ConflictError(409, error.message) from None
             raise
 
-    async def patch(self, live: Live, *edits: Json) -> Live:
+    async def patch(self, live: LiveChild, *edits: Json) -> LiveChild:
         """Raises ConflictError unless the object is still that version."""
         return self._take(await self._patch(live, edits, dry_run=False))
 
-    async def set_managed_fields(self, live: Live, *entries: Json) -> Live:
+    async def set_managed_fields(self, live: LiveChild, *entries: Json) -> LiveChild:
         # The server takes an empty list for no change, and one empty entry for none.
         value = entries or ({},)
         return await self.patch(
             live, {"op": "add", "path": "/metadata/managedFields", "value": value}
         )
 
-    async def try_patch(self, live: Live, *edits: Json) -> Json:
+    async def try_patch(self, live: LiveChild, *edits: Json) -> Json:
         """What the server would store. Nothing is stored."""
         return parse_body(await self._patch(live, edits, dry_run=True), self.wanted.resource)
 
@@ -101,13 +101,13 @@ class ChildRequests(msgspec.Struct, frozen=True):
         """Raises what creating it would. Nothing is stored."""
         await self.writer.try_create(self.wanted.resource, manifest)
 
-    async def _patch(self, live: Live, edits: tuple[Json, ...], *, dry_run: bool) -> bytes:
+    async def _patch(self, live: LiveChild, edits: tuple[Json, ...], *, dry_run: bool) -> bytes:
         unchanged = {"op": "add", "path": "/metadata/resourceVersion", "value": live.version}
         resource, operations = self.wanted.resource, [unchanged, *edits]
         return await self.writer.patch_child(resource, live.body, operations, dry_run=dry_run)
 
-    def _take(self, raw: bytes) -> Live:
+    def _take(self, raw: bytes) -> LiveChild:
         header = parse_header(raw)
         is_watched = self.marks.label in (header.labels or ())
         child = self.store.take(header, raw) if is_watched else None
-        return Live(raw, parse_body(raw, self.wanted.resource), child)
+        return LiveChild(raw, parse_body(raw, self.wanted.resource), child)

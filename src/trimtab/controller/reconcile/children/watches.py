@@ -53,7 +53,11 @@ Concerns = tuple[tuple[Interest, Name], ...]
 
 
 class _Watched(Entry):
-    """It keeps no body, only whom that concerned, so that they also hear when it stops to."""
+    """An object in `watches=`.
+
+    Instead of its body, it keeps the parents that the body concerned. They must also be woken by
+    an edit after which it no longer concerns them.
+    """
 
     __slots__ = ("_concerned", "_resource", "_watches")
 
@@ -80,7 +84,7 @@ class ChildWatches:
         self.marks = marks
         self.index = ChildIndex(marks.own, self._tell)
         self._reads, self._namespaces = reads, namespaces
-        # By UID and by name.
+        # The parents, by UID and by name.
         self._parents: dict[str, Parent] = {}
         self._named: dict[tuple[Resource, str | None, str], Parent] = {}
         self._owned: dict[Place, Informer] = {}
@@ -90,7 +94,7 @@ class ChildWatches:
         self._complaints: set[object] = set()
         self._listed: set[tuple[Marks, Resource, str | None]] = set()
         self._schemas: dict[Resource, Json] = {}
-        # So that many parents make one request for a list or a schema between them.
+        # With this lock, many parents share one request for a list or a schema.
         self._reading = asyncio.Lock()
 
     @property
@@ -99,7 +103,7 @@ class ChildWatches:
 
     @property
     def resources(self) -> set[Resource]:
-        """Those whose watches have not met a 404."""
+        """The watched resources, less those whose watches have met a 404."""
         places = (*self._owned.items(), *self._watched.items())
         return {resource for (resource, _), informer in places if not informer.is_missing}
 
@@ -158,7 +162,7 @@ class ChildWatches:
             await informer.tried.wait()
 
     async def store_for(self, resource: Resource, namespace: str | None) -> LabelledStore[Child]:
-        """Raises unless it holds all that exists."""
+        """The store for a child there. Raises if its informer has not been able to list."""
         is_narrow = resource.namespaced and self._namespaces.names
         informer = self._owned_at(resource, namespace if is_narrow else None)
         await _has_listed(informer)
@@ -195,7 +199,7 @@ class ChildWatches:
                 self._listed.add(place)
 
     async def schema_of(self, resource: Resource) -> Json:
-        """That of a custom kind of children. It is empty if we may not read it."""
+        """The schema of a custom kind of children. It is empty if we may not read it."""
         if resource not in self._schemas:
             async with self._reading:
                 if resource not in self._schemas:
@@ -264,7 +268,7 @@ class ChildWatches:
         labels: str | None = None,
     ) -> Informer:
         informer = self._reads.informer(resource, namespace, store, labels)
-        # Not in the context of whichever handler needed it first.
+        # The informer must not inherit the context, and so the Lease, of the handler that needs it.
         self._tasks[informer] = asyncio.create_task(informer.run(), context=contextvars.Context())
         return informer
 
