@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kopf._cogs.structs import diffs as kopfs
-from support.strategies import edited, mappings, pairs, text, values
+from support.strategies import mappings, pairs, pairs_of_lists, related, text, values
 
 import trimtab
 from trimtab.kube.schemas import list_keys_of
@@ -57,7 +57,7 @@ def test_a_removals_path_leads_into_the_old_value_and_any_other_into_the_new(pai
         assert text(node) == text(expected)
 
 
-@given(pairs.filter(lambda pair: all(isinstance(side, list) for side in pair)))
+@given(pairs_of_lists)
 def test_entries_are_sorted_by_index_with_a_removal_first(pair):
     ranks = [(int(it.path[0]), it.op != "remove") for it in trimtab.diff(*pair)]
     assert ranks == sorted(ranks)
@@ -208,7 +208,7 @@ KOPF_RULES = DiffRules(by_item=None, loose=True)
 
 @settings(max_examples=400)
 @given(
-    mappings.flatmap(lambda it: st.tuples(st.just(it), edited(it))),
+    related(mappings),
     st.sampled_from([None, "a", "a.b"]),
 )
 def test_the_kopf_profile_gives_kopfs_diff(pair, field):

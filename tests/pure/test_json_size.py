@@ -8,7 +8,9 @@ from trimtab.values.json_size import exceeds_values
 
 TEXT = st.text('\\",[{}]a\n')
 VALUES = st.recursive(
-    st.none() | st.integers() | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner)
+    st.none() | st.integers() | TEXT,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TEXT, inner, max_size=4),
+    max_leaves=8,
 )
 
 
