@@ -2,6 +2,7 @@ import pytest
 from support.lab import GROUP, manifest, unique_kind
 
 from trimtab.client.schemas import CRDS
+from trimtab.testing.cluster import skip_creation_delay
 
 
 class Fleets:
@@ -22,6 +23,7 @@ class Fleets:
         return (GROUP, version, f"{self.kind.lower()}s")
 
     def create(self, name="f", spec=None, **metadata):
+        skip_creation_delay(self.client, self.name)
         return self.client.create(
             manifest(self.kind, name, {"image": "app:1"} | (spec or {}), **metadata)
         )

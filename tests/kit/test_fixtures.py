@@ -1,5 +1,8 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from support.commands import ROOT
+from support.lab import crd, unique_kind
 
 from trimtab.testing import WaitTimeoutError
 
@@ -30,6 +33,13 @@ def test_yaml_text_may_hold_several_documents_and_lands_in_the_fresh_namespace(c
         "configmap/a",
         "configmap/b",
     ]
+
+
+def test_a_crd_that_was_just_applied_is_too_old_for_the_server_to_delay_creations(cluster):
+    conditions = cluster.get(cluster.apply(crd(unique_kind())))["status"]["conditions"]
+    [established] = (it for it in conditions if it["type"] == "Established")
+    age = datetime.now(UTC) - datetime.fromisoformat(established["lastTransitionTime"])
+    assert (established["status"], age >= timedelta(seconds=5)) == ("True", True)
 
 
 def test_the_examples_own_test_passes_with_no_configuration(control_plane, pytester, monkeypatch):

@@ -143,7 +143,6 @@ def test_generated_models_take_what_is_valid_and_refuse_the_rest(cluster):
         cluster.apply(made.crd())
         cases.append((made, *case))
 
-    # All are installed first, because the server delays creations just after that.
     install()
     assert len(cases) == 12
     for made, shapes, values in cases:

@@ -7,13 +7,15 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Final, Self, TypeVar
 
 from trimtab.client.api import Client, api_server_of
 from trimtab.client.blocking import BlockingClient, wait_on
-from trimtab.client.errors import NotFoundError, UnknownResourceError
+from trimtab.client.errors import ConflictError, NotFoundError, UnknownResourceError
 from trimtab.client.manifest_files import read_manifests_at
+from trimtab.client.schemas import CRDS
 from trimtab.errors import TrimtabError
 from trimtab.kube.bodies import KubernetesObject, body_of
 from trimtab.kube.yaml.documents import DocumentError, parse_manifests
@@ -26,6 +28,7 @@ _T = TypeVar("_T")
 
 _TIMEOUT: Final = 30.0
 _LOG_LINES: Final = 60
+_DELAYED_FOR: Final = timedelta(seconds=5)
 
 Manifests = str | os.PathLike[str] | KubernetesObject
 
@@ -224,6 +227,7 @@ class Cluster:
                 lambda: self._is_served(applied),
                 f"the CRD {applied['metadata']['name']} to be served",
             )
+            skip_creation_delay(self.client, applied["metadata"]["name"])
         return applied
 
     def _is_served(self, crd: Json) -> bool:
@@ -239,6 +243,23 @@ class Cluster:
         except UnknownResourceError:
             return False
         return True
+
+
+def skip_creation_delay(client: BlockingClient, crd_name: str) -> None:
+    """Backdate the moment at which that CRD was established.
+
+    For five seconds after that moment, the API server holds each creation for two seconds, so
+    that its peers can learn of the CRD. A local control plane has no peers.
+    """
+    with contextlib.suppress(ConflictError, NotFoundError):  # Then the delay only stays.
+        crd = client.get(CRDS, crd_name)
+        conditions, now = crd["status"].get("conditions") or [], datetime.now(UTC)
+        for it in (it for it in conditions if it["type"] == "Established"):
+            if datetime.fromisoformat(it["lastTransitionTime"]) > now - _DELAYED_FOR:
+                it["lastTransitionTime"] = f"{now - _DELAYED_FOR:%Y-%m-%dT%H:%M:%SZ}"
+                unchanged = {"resourceVersion": crd["metadata"]["resourceVersion"]}
+                patch = {"metadata": unchanged, "status": {"conditions": conditions}}
+                client.patch(CRDS, crd_name, patch, subresource="status")
 
 
 def read_manifests(manifests: Manifests) -> list[Json]:
