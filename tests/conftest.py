@@ -1,3 +1,7 @@
+import gc
+import math
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import forks
@@ -18,6 +22,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Each worker is handed an equal run of the tests. Put the long ones at the runs' heads."""
+    workers, total = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), len(items)
+    long = [it for it in items if it.get_closest_marker("long")]
+    items[:] = [it for it in items if it not in long]
+    for worker in range(workers):
+        head = math.ceil(worker * total / workers)
+        items[head:head] = long[worker::workers]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all that the test modules have imported.
 
 
 @pytest.fixture(autouse=True)

@@ -62,6 +62,7 @@ def silence_watches(own, _):
     own.lab.relay.silence_open_watches()
 
 
+@pytest.mark.long
 @pytest.mark.timeout(200 + 90 * ROUNDS)
 def test_nothing_is_lost_stranded_or_doubled(tmp_path):
     print(f"\nSEED={SEED}")

@@ -861,6 +861,7 @@ def the_edit_that_makes_a_filter_hold(kopf):
 
 if name := os.environ.get("SCENARIO"):
     import kopf
+    import probe  # noqa: F401 (It answers when the test asks whether the operator is idle.)
 
     SCENARIOS[name].declare(kopf)
     kopf.on.probe(id="up")(lambda **_: True)

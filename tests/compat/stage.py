@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from support.lab import Health, manifest
+from support.raw import try_creating
 
 from trimtab import APIError, WebhookServer
 from trimtab.testing import processes
@@ -47,8 +48,8 @@ class Stage:
                     self._settled() if expected is None else self._reached(expected[number])
                 )
                 self.seen += len(outcomes[-1]["calls"])
-            if expected is not None:
-                self.lab.rest()
+            if expected is not None and self.process.poll() is None:
+                self.lab.wait_idle(self.process)
                 outcomes[-1]["calls"] += self.look()["calls"]
         finally:
             self.do_stop()
@@ -138,13 +139,8 @@ class Stage:
         self.answer = events
 
     def do_admit(self, name, spec):
-        dry_run = ("create", "--dry-run=server", "-f", "-")
-
         def is_hooked():
-            body = json.dumps(manifest("Widget", "probe", {"size": 0}))
-            with contextlib.suppress(Exception):
-                return not self.cluster.kubectl(*dry_run, input=body)
-            return True
+            return try_creating(self.cluster, manifest("Widget", "probe", {"size": 0})).code >= 400
 
         self.cluster.wait_until(is_hooked, "the API server to load the webhooks")
         try:

@@ -217,7 +217,7 @@ def test_it_comes_to_rest_beside_a_live_kopf(lab):
         lab.cluster.wait_for(
             widget, lambda it: set(it["metadata"]["finalizers"]) == {FINALIZER, KOPF_FINALIZER}
         )
-        lab.rest(widget)
+        lab.wait_idle()
         lab.cluster.delete(widget)
         lab.cluster.wait_gone(widget)
     assert sorted(it["call"] for it in lab.notes()) == ["create", "delete", "delete"]

@@ -2,7 +2,7 @@
 
 import pytest
 from support.commands import trimtab
-from support.kopfs import real_kopf
+from support.kopfs import BASELINE, real_kopf
 from support.lab import crd, manifest
 
 OPERATOR = """
@@ -29,9 +29,10 @@ def wait_peers(lab, peering, count):
 
 
 def handled_by(lab, name):
-    widget = lab.create(name=name)
-    lab.wait_notes(name=name)
-    lab.rest(widget)
+    """Who has handled a new object of that name, once that is on record."""
+    lab.cluster.wait_for(lab.create(name=name), lambda it: it["metadata"]["annotations"][BASELINE])
+    if lab.operator and lab.operator.exit_code is None:
+        lab.wait_idle()
     return [it["call"] for it in lab.notes(name=name)]
 
 
@@ -53,7 +54,8 @@ def test_in_a_rolling_update_it_waits_for_kopf_to_leave(lab, peering, priority):
         lab.run(OPERATOR)
         lab.wait_log("Pausing, because the peer")
         wait_peers(lab, peering, 2)
-        lab.rest(lab.create(name="b"))
+        lab.create(name="b")
+        lab.wait_idle()
         assert lab.notes("trimtab") == []
     lab.wait_notes(name="b")
     assert handled_by(lab, "c") == ["trimtab"]
@@ -71,7 +73,8 @@ def test_freeze_stops_handlers_and_daemons_until_resume_or_its_end(lab, peering)
     where, env = ("-P", "default", "-n", lab.cluster.namespace), lab.environment()
     assert trimtab("freeze", *where, "-t", "600", env=env)[0] == 0
     assert "OPERATOR_PAUSING" in lab.wait_notes("ends")[0]["why"]
-    lab.rest(lab.create(name="b"))
+    lab.create(name="b")
+    lab.wait_idle()
     assert lab.notes(name="b") == []
     assert trimtab("resume", *where, env=env)[0] == 0
     lab.wait_notes(name="b")
@@ -91,7 +94,8 @@ def test_an_election_takes_the_place_of_the_peering(lab, peering):
 def test_a_named_peering_is_waited_for_and_standalone_ignores_it(lab, peering):
     lab.run(OPERATOR, "--peering", "later")
     lab.wait_log("the peering object 'later' does not exist")
-    lab.rest(lab.create())
+    lab.create()
+    lab.wait_idle()
     assert lab.notes() == []
     lab.cluster.apply(manifest("KopfPeering", "later", None, "kopf.dev/v1"))
     lab.wait_notes()

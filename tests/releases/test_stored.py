@@ -8,6 +8,7 @@ from releases.record import recorded
 from releases.stage import RELEASES, open_stage
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("release", RELEASES, ids=lambda it: it.name)
 def test_an_upgraded_operator_carries_on_and_serves_all_that_it_did(release, tmp_path):
     name = f"releases.{release.name}.scenario"

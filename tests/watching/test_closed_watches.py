@@ -3,22 +3,34 @@
 import asyncio
 import contextlib
 import os
-import subprocess
-import sys
 
 import pytest
 from support.balancer import ENDINGS, Balancer
+from support.commands import TRIMTAB
 from support.lab import Health, manifest
 from support.network import tunnel
+from support.probe import WIDGETS, note
 
 import trimtab
+from trimtab import on
+from trimtab.testing import processes
 
 READY = {"status": {"conditions": [{"type": "Ready", "status": "True"}], "observedGeneration": 1}}
 UNREADY = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
-OPERATOR = """
+
+
+def creates():
     @on.create(*WIDGETS)
-    def created(name): note("create", name=name); return "yes"
-"""
+    def created(name):
+        note("create", name=name)
+        return "yes"
+
+
+def reports_sooner():
+    """After 3 s of fruitless watches, where the usual number takes 15 s."""
+    from trimtab.client import reopening
+
+    reopening._REPORT_AFTER = 6
 
 
 @pytest.fixture
@@ -32,15 +44,17 @@ def waiting_for(lab, balancer, kind, name):
     lab.install(kind)
     lab.create(kind=kind, name=name)
     lab.cluster.client.patch(kind, name, UNREADY, subresource="status")
-    command = [sys.executable, "-m", "trimtab", "wait", f"{kind}/{name}", "--timeout=120"]
-    with subprocess.Popen(
-        [*command, "-n", lab.cluster.namespace],
-        env=os.environ | {"KUBECONFIG": str(balancer.kubeconfig)},
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    with (lab.folder / "wait.log").open("wb") as log:
+        process = processes.start(
+            [*TRIMTAB, "wait", f"{kind}/{name}", "--timeout=120", "-n", lab.cluster.namespace],
+            env=os.environ | {"KUBECONFIG": str(balancer.kubeconfig)},
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        yield process
+    finally:
+        processes.stop(process)
 
 
 def test_the_operator_and_wait_take_closed_watches_as_routine(lab, balancer):
@@ -52,7 +66,7 @@ def test_the_operator_and_wait_take_closed_watches_as_routine(lab, balancer):
         lab.cluster.wait_until(is_idle)
 
     health = Health()
-    lab.run(OPERATOR, *health.flag, kubeconfig=balancer.kubeconfig)
+    lab.run(creates, *health.flag, kubeconfig=balancer.kubeconfig)
     with waiting_for(lab, balancer, "Awaited", "a") as wait:
         for number, ending in enumerate([*ENDINGS, *ENDINGS, "rst"], start=1):
             wait_until_idle(watches_opened=2 * number)
@@ -66,7 +80,7 @@ def test_the_operator_and_wait_take_closed_watches_as_routine(lab, balancer):
 
 def test_watches_that_all_close_at_once_are_paced_and_reported_and_lose_nothing(lab, balancer):
     health, balancer.ends_watches_at_once = Health(), "close_notify"
-    lab.run(OPERATOR, *health.flag, kubeconfig=balancer.kubeconfig)
+    lab.run([creates, reports_sooner], *health.flag, kubeconfig=balancer.kubeconfig)
     with waiting_for(lab, balancer, "Awaited", "a") as wait:
         lab.cluster.wait_until(
             lambda: any("awaiteds" in it.path and it.is_watch for it in lab.relay.requests)

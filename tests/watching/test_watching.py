@@ -7,20 +7,41 @@ import time
 import pytest
 from aiohttp import web
 from support.lab import GROUP, Health, Lab, crd, manifest, unique_kind
+from support.probe import WIDGETS, note, opened
+from support.raw import ask
 from support.relay import Relay, refusal
 
 import trimtab
+from trimtab import on
 from trimtab.testing import Cluster, ControlPlane
+from trimtab.testing.cluster import skip_creation_delay
 
-CREATES = """
-    @on.create(*WIDGETS)
-    def created(name, namespace): note("create", name=name, namespace=namespace); return "yes"
-"""
-EVENTS = """
-    @on.event(*WIDGETS)
-    def raw(type, name): note("event", type=type, name=name)
-"""
 HANDLED = {"created": "yes"}
+
+
+def creates():
+    @on.create(*WIDGETS)
+    def created(name, namespace):
+        note("create", name=name, namespace=namespace)
+        return "yes"
+
+
+def hears_events():
+    @on.event(*WIDGETS)
+    def raw(type, name):
+        note("event", type=type, name=name)
+
+
+def watching(**values):
+    """Part of an operator, which assigns these in `settings.watching`."""
+
+    def part():
+        @on.startup()
+        def configure(settings):
+            for name, value in values.items():
+                setattr(settings.watching, name, value)
+
+    return part
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +67,7 @@ def compact(lab):
 
     def is_forgotten():
         lab.cluster.patch(marker, {"data": {"n": str(next(counter))}})
-        try:
-            lab.cluster.kubectl("get", "--raw", url)
-        except trimtab.TrimtabError as error:
-            return "Expired" in str(error)
-        return False
+        return ask(lab.cluster.control_plane, "GET", url).code == 410
 
     lab.cluster.wait_until(is_forgotten)
 
@@ -60,7 +77,7 @@ def test_after_a_410_it_finds_what_was_added_changed_and_deleted_meanwhile(forge
     _, changed, deleted, replaced = (
         lab.create(name=it) for it in ("same", "changed", "deleted", "replaced")
     )
-    lab.run(EVENTS)
+    lab.run(hears_events)
     lab.wait_notes(count=4)
     lab.relay.rule = lambda seen: refusal(503) if "widgets" in seen.path else None
     lab.relay.cut_watches()
@@ -109,7 +126,7 @@ async def test_the_clients_watch_and_list_survive_expired_history_too(forgetful)
 
 def test_it_goes_on_after_the_api_server_restarts(forgetful):
     lab = forgetful
-    lab.run(CREATES, kubeconfig=lab.cluster.control_plane.kubeconfig)
+    lab.run(creates, kubeconfig=lab.cluster.control_plane.kubeconfig)
     lab.cluster.wait_for(lab.create(name="before"), status=HANDLED)
     lab.cluster.control_plane.restart_apiserver()
     lab.cluster.wait_until(lambda: lab.cluster.client.list("widgets"))
@@ -118,19 +135,21 @@ def test_it_goes_on_after_the_api_server_restarts(forgetful):
 
 
 def test_by_default_a_silent_watch_is_reopened_within_two_minutes(lab):
-    lab.run(CREATES)
+    def sixty_times_as_fast():
+        @on.startup()
+        def configure(settings):
+            note("default", seconds=settings.watching.inactivity_timeout)
+            settings.watching.inactivity_timeout /= 60
+
+    lab.run([creates, sixty_times_as_fast])
+    lab.cluster.wait_until(lambda: any(it.is_watch and it.code for it in lab.relay.requests))
     lab.relay.silence_open_watches()
-    lab.cluster.wait_for(lab.create(), status=HANDLED, timeout=120)
+    lab.cluster.wait_for(lab.create(), status=HANDLED)
+    assert lab.notes("default")[0]["seconds"] < 110
 
 
 def test_a_watch_resumes_from_its_last_bookmark_without_listing(lab):
-    lab.run(
-        CREATES
-        + """
-    @on.startup()
-    def configure(settings): settings.watching.server_timeout = 4
-    """
-    )
+    lab.run([creates, watching(server_timeout=4)])
     # An object elsewhere moves the kind's version on. Only a bookmark can tell us of that.
     other = lab.cluster.apply(manifest("Widget", lab.cluster.namespace, {}, namespace="default"))
     version = int(other["metadata"]["resourceVersion"])
@@ -153,7 +172,7 @@ def test_429s_are_waited_out_and_nothing_is_lost(lab):
         return None
 
     lab.relay.rule = throttle
-    lab.run(CREATES)
+    lab.run(creates)
     lab.cluster.wait_for(widget, status=HANDLED)
     lab.cluster.wait_for(lab.create(name="later"), status=HANDLED)
     assert len(lab.notes()) == 2
@@ -170,11 +189,11 @@ def test_429s_are_waited_out_and_nothing_is_lost(lab):
 def test_a_forbidden_watch_shows_in_health_stops_nothing_else_and_recovers(lab):
     health = Health()
     account = lab.account("operator", ("", "configmaps", "list watch"))
-    lab.run(
-        CREATES + "    on.event('configmaps')(lambda: note('map'))",
-        *health.flag,
-        kubeconfig=account,
-    )
+
+    def hears_of_maps():
+        on.event("configmaps")(lambda: note("map"))
+
+    lab.run([creates, hears_of_maps], *health.flag, kubeconfig=account)
     lab.core("ConfigMap", "allowed")
     lab.wait_notes("map")
     code, report = health.get("/readyz")
@@ -196,7 +215,11 @@ def test_a_forbidden_watch_shows_in_health_stops_nothing_else_and_recovers(lab):
 
 def test_with_only_a_role_it_makes_no_forbidden_request(lab):
     account = lab.account("operator", (GROUP, "widgets widgets/status", "list watch patch"))
-    lab.run(CREATES + "    on.update(*WIDGETS, id='updated')(lambda: 1)", kubeconfig=account)
+
+    def updates():
+        on.update(*WIDGETS, id="updated")(lambda: 1)
+
+    lab.run([creates, updates], kubeconfig=account)
     widget = lab.edit(lab.wait_state(lab.create()), n=1)
     lab.cluster.wait_for(widget, status=HANDLED | {"updated": 1})
     assert {it.code for it in lab.relay.requests} <= {None, 200, 304}
@@ -220,7 +243,7 @@ def test_a_broken_api_group_costs_nothing(lab, aggregated):
         lab.cluster.wait_for(broken, lambda it: it["status"]["conditions"][0]["status"] == "False")
         if not aggregated:
             lab.relay.rule = lambda seen: seen.headers.update(Accept="application/json")
-        lab.run(CREATES)
+        lab.run(creates)
         lab.cluster.wait_for(lab.create(), status=HANDLED)
         assert sum(group in it.path for it in lab.relay.requests) == (0 if aggregated else 1)
     finally:
@@ -229,13 +252,12 @@ def test_a_broken_api_group_costs_nothing(lab, aggregated):
 
 def test_a_crd_may_come_go_and_come_back(lab):
     kind, health = unique_kind(), Health()
-    lab.run(
-        f"""
-        on.create({kind!r}, id="created")(lambda: "yes")
-        on.delete({kind!r}, id="deleted")(lambda: note("delete"))
-    """,
-        *health.flag,
-    )
+
+    def operator():
+        on.create(kind, id="created")(lambda: "yes")
+        on.delete(kind, id="deleted")(lambda: note("delete"))
+
+    lab.run(operator, *health.flag)
     assert f"The cluster has no resource {kind}. Install its CRD" in lab.operator.log
     assert health.get("/readyz")[0] == 503
     for lives in (1, 2):
@@ -249,13 +271,7 @@ def test_a_crd_may_come_go_and_come_back(lab):
 
 
 def test_discovery_that_lacks_a_crd_for_a_moment_is_no_deletion(lab):
-    lab.run(
-        EVENTS
-        + """
-    @on.startup()
-    def configure(settings): settings.watching.server_timeout = 1
-    """
-    )
+    lab.run([hears_events, watching(server_timeout=1)])
     lab.create()
     partial = {"kind": "APIGroupDiscoveryList", "items": []}
     lab.relay.requests.clear()
@@ -267,23 +283,32 @@ def test_discovery_that_lacks_a_crd_for_a_moment_is_no_deletion(lab):
 
 def test_a_crd_installed_by_a_startup_handler_is_served(lab):
     kind = unique_kind()
-    lab.run(f"""
+    definition = crd(kind)
+
+    def operator():
         @on.startup()
-        async def install(client): await client.apply({crd(kind)!r})
-        on.create({kind!r}, id="created")(lambda: "yes")
-    """)
+        async def install(client):
+            await client.apply(definition)
+
+        on.create(kind, id="created")(lambda: "yes")
+
+    lab.run(operator)
     lab.wait_log("Serving")
+    skip_creation_delay(lab.cluster.client, definition["metadata"]["name"])
     lab.cluster.wait_for(lab.create(kind=kind), status=HANDLED)
 
 
 def test_a_new_preferred_version_is_followed_without_a_second_creation(lab):
     kind = unique_kind()
     lab.cluster.apply(crd(kind))
-    lab.run(f"""
-        @on.create({kind!r})
-        @on.update({kind!r})
-        def handle(reason, resource): note(reason, version=resource.version)
-    """)
+
+    def operator():
+        @on.create(kind)
+        @on.update(kind)
+        def handle(reason, resource):
+            note(reason, version=resource.version)
+
+    lab.run(operator)
     body = lab.wait_state(lab.create(kind=kind))
     lab.cluster.apply(crd(kind, versions=("v1", "v2")))
     lab.wait_state(body, lambda state: state["apiVersion"].endswith("/v2"))
@@ -296,23 +321,27 @@ def test_a_new_preferred_version_is_followed_without_a_second_creation(lab):
 
 def test_handlers_on_two_versions_of_a_kind_do_not_fight(lab):
     lab.install("Twin", versions=("v1", "v2"))
-    lab.run("""
+
+    def operator():
         @on.create("test.example", "v1", "twins")
         @on.create("test.example", "v2", "twins")
-        def both(): note("both")
-        @on.update("test.example", "v1", "twins")
-        def stray(): pass
+        def both():
+            note("both")
+
+        on.update("test.example", "v1", "twins", id="stray")(lambda: None)
         on.event("test.example", "v1", "twins")(lambda: None)
         on.delete("test.example", "v2", "twins")(lambda: None)
-    """)
-    lab.rest(lab.wait_state(lab.create(kind="Twin")))
+
+    lab.run(operator)
+    lab.wait_state(lab.create(kind="Twin"))
+    lab.wait_idle()
     assert len(lab.notes()) == 1
     assert len(lab.relay.writes()) == 2
     assert "The handlers stray do not run" in lab.operator.log
 
 
 @pytest.mark.parametrize("scope", ["several", "all"])
-def test_several_or_all_namespaces(lab, scope):
+def test_it_serves_several_namespaces_or_all(lab, scope):
     lab.install("Spread")
     names = [f"{lab.cluster.namespace}-{it}" for it in "abc"]
     for name in names:
@@ -328,17 +357,19 @@ def test_several_or_all_namespaces(lab, scope):
 
 
 def test_common_labels_are_selected_on_the_server_and_lists_are_paged(lab):
+    """F23: only the selected objects are read and held, however many others there are."""
+
+    def operator():
+        mine = {"mine": "yes"}
+        on.create("configmaps", labels=mine | {"x": trimtab.ABSENT})(lambda: note("create"))
+        on.event("configmaps", labels=mine)(lambda type, name: note("event", type=type, name=name))
+
     for number in range(60):
-        lab.core(
-            "ConfigMap", f"m{number}", {"labels": {"mine": "yes" if number % 6 == 0 else "no"}}
-        )
-    lab.run("""
-        @on.startup()
-        def configure(settings): settings.watching.chunk_size = 4
-        on.create("configmaps", labels={"mine": "yes", "x": trimtab.ABSENT})(lambda: note("create"))
-        on.event("configmaps", labels={"mine": "yes"})(lambda type, name: note("event", type=type, name=name))
-    """)
+        lab.core("ConfigMap", f"m{number}", {"labels": {"mine": "no" if number % 6 else "yes"}})
+    health = Health()
+    lab.run([operator, watching(chunk_size=4)], *health.flag)
     lab.wait_notes("create", 10)
+    assert health.metric("trimtab_objects") == 10
     lab.cluster.client.delete("configmaps", "m0")
     lab.wait_notes(type="DELETED", name="m0")
     reads = [
@@ -347,37 +378,19 @@ def test_common_labels_are_selected_on_the_server_and_lists_are_paged(lab):
         if it.path.endswith("/configmaps") and "fieldSelector" not in it.query
     ]
     assert {it["labelSelector"] for it in reads} == {"mine=yes"}
-    assert sum("continue" in it for it in reads) >= 2
-
-
-async def test_of_5000_objects_only_the_selected_10_are_read_and_held(tmp_path):
-    with ControlPlane() as plane, Relay(plane, tmp_path) as relay, Cluster(plane) as cluster:
-        async with trimtab.Client(plane.kubeconfig) as client:
-            labels = ({"mine": "no" if it % 500 else "yes"} for it in range(5000))
-            bodies = (
-                manifest("ConfigMap", f"m{n}", None, "v1", labels=it) for n, it in enumerate(labels)
-            )
-            await asyncio.gather(*map(client.create, bodies))
-        lab, health = Lab(cluster, relay, tmp_path), Health()
-        lab.run(
-            "on.create('configmaps', labels={'mine': 'yes'})(lambda: note('create'))", *health.flag
-        )
-        lab.wait_notes("create", 10)
-        assert health.metric("trimtab_objects") == 10
-        reads = [it.query for it in relay.requests if it.path.endswith("/configmaps")]
-        assert [(it["labelSelector"], it.get("limit")) for it in reads] == [
-            ("mine=yes", "500"),
-            ("mine=yes", None),
-        ]
+    assert [it.get("limit") for it in reads] == ["4", "4", "4", None]
 
 
 def test_losing_a_selected_label_is_no_deletion_and_edits_meanwhile_are_skipped(lab):
-    lab.run("""
+    def operator():
         @on.update(*WIDGETS, labels={"mine": "yes"})
-        def updated(old, new): note("update", old=old["spec"], new=new["spec"])
+        def updated(old, new):
+            note("update", old=old["spec"], new=new["spec"])
+
         on.create(*WIDGETS, labels={"mine": "yes"})(lambda: None)
         on.event(*WIDGETS, labels={"mine": "yes"})(lambda type: note("event", type=type))
-    """)
+
+    lab.run(operator)
     widget = lab.wait_state(lab.create({"n": 1}, labels={"mine": "yes"}))
     lab.label(widget, mine=None)
     lab.edit(widget, n=2)
@@ -395,39 +408,45 @@ def test_garbage_on_a_watch_is_survived(lab):
         return None
 
     lab.relay.rule = once
-    lab.run(CREATES)
+    lab.run(creates)
     lab.cluster.wait_for(lab.create(), status=HANDLED)
     assert "Traceback" not in lab.operator.log
 
 
-def test_a_thousand_waiting_handlers_do_not_hold_up_another_object(lab):
-    for number in range(1000):
-        lab.create(name=f"slow-{number}")
-    lab.run("""
+def test_waiting_handlers_do_not_hold_up_another_object(lab):
+    def operator():
         @on.create(*WIDGETS)
         async def created(name):
             if name != "quick":
                 note("waiting")
-                await asyncio.sleep(3600)
+                await asyncio.Future()
             return "yes"
-    """)
-    lab.wait_notes("waiting", 1000)
+
+    count = 150  # More than there are workers, and more than the client has connections.
+    for number in range(count):
+        lab.create(name=f"slow-{number}")
+    lab.run(operator)
+    lab.wait_notes("waiting", count)
     lab.cluster.wait_for(lab.create(name="quick"), status=HANDLED)
     lab.operator.kill()
 
 
 def test_a_fresh_object_goes_before_the_backlog(lab):
-    for number in range(10):
-        lab.create(name=f"old-{number}")
-    lab.run("""
+    def operator():
         @on.startup()
-        def configure(settings): settings.queueing.worker_limit = 1
+        def configure(settings):
+            settings.queueing.worker_limit = 1
+
         @on.create(*WIDGETS)
         async def created(name):
             note("create", name=name)
             await opened("go")
-    """)
+
+    for number in range(10):
+        lab.create(name=f"old-{number}")
+    lab.run(operator)
     lab.wait_notes()
-    lab.rest(lab.create(name="fresh"))
+    lab.create(name="fresh")
+    lab.wait_idle()
     lab.open("go")
     assert [it["name"] for it in lab.wait_notes(count=11)][:2] == ["old-0", "fresh"]
