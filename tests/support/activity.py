@@ -67,12 +67,13 @@ def _watches(tasks):
 
 
 def _progress(informer):
-    collection = informer._collection
+    watcher = informer._watcher
+    collection = watcher.collection
     resource, namespace = collection.resource, collection.namespace
     where = {"namespace": namespace} if namespace else {"all_namespaces": resource.namespaced}
     return {
         "resource": (resource.group, resource.version, resource.plural),
         "selection": where | {"labels": collection.labels, "fields": collection.fields},
-        "version": int(informer._version or 0),
+        "version": int(watcher.version or 0),
         "uids": list(informer.store.entries),
     }
