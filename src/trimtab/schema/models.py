@@ -59,17 +59,13 @@ if TYPE_CHECKING:
 else:
 
     class _Meta(type(BaseModel)):
-        # Not `__init__`, which pydantic would then call for what it reads from the server too.
+        # The check is not in `__init__`, since pydantic would then call that for what it reads
+        # from the server too.
         def __call__(cls, /, *args, **fields):
             if not fields.keys() <= cls.__pydantic_fields__.keys():
                 _refuse_unknown(cls, fields.keys(), TypeError)
             try:
-                if args or cls.__pydantic_custom_init__:
-                    return super().__call__(*args, **fields)
-                # All that pydantic's `__init__` comes to. A converter makes many models.
-                made = cls.__new__(cls)
-                cls.__pydantic_validator__.validate_python(fields, self_instance=made)
-                return made
+                return super().__call__(*args, **fields)
             except ValidationError as error:
                 if not _is_tolerated(error):
                     raise

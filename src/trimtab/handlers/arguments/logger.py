@@ -38,7 +38,7 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
         obj, posting = self._object, self._poster.settings
         is_posted = posting.loggers and level >= posting.level and self.logger is objects_logger
         if not (is_posted or self.isEnabledFor(level)):
-            return None
+            return
         reference = obj.reference()
         if is_posted or obj.is_secret:
             msg, args = obj.redact(_render(msg, args)), ()
@@ -47,29 +47,16 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
         if obj.is_secret and (failure := kwargs.pop("exc_info", None)):
             error = failure if isinstance(failure, BaseException) else sys.exception()
             msg = f"{msg}\n{obj.redact(''.join(traceback.format_exception(error)).rstrip())}"
-        if not kwargs:
-            return self._emit(level, msg, args, reference)
         kwargs["extra"] = {"k8s_ref": reference, **(kwargs.get("extra") or {})}
+        # The record is to name the line that called this method.
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
-        return self.logger.log(level, msg, *args, **kwargs)
-
-    def _emit(self, level: int, msg: object, args: tuple[object, ...], reference: Json) -> None:
-        """What `Logger.log` does, without its slow search for the caller."""
-        logger, frame = self.logger, sys._getframe(2)
-        while frame.f_globals is vars(logging) and frame.f_back is not None:
-            frame = frame.f_back
-        if logger.isEnabledFor(level):
-            path, name = frame.f_code.co_filename, frame.f_code.co_name
-            record = logger.makeRecord(
-                logger.name, level, path, frame.f_lineno, msg, args, None, name
-            )
-            record.k8s_ref = reference
-            logger.handle(record)
+        self.logger.log(level, msg, *args, **kwargs)
 
 
 def _render(message: object, args: tuple[object, ...]) -> str:
+    """The message as `logging` would format it, or as it is if its arguments don't fit."""
+    values = args[0] if len(args) == 1 and isinstance(args[0], Mapping) and args[0] else args
     try:
-        is_mapping = len(args) == 1 and isinstance(args[0], Mapping) and args[0]
-        return str(message) % (args[0] if is_mapping else args) if args else str(message)
+        return str(message) % values if args else str(message)
     except (TypeError, ValueError, KeyError):
         return f"{message} {args}"
