@@ -22,6 +22,8 @@ BODY = {
         PLAIN.encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.encode("utf-16"),
+        f"\ufeff{PLAIN}".replace("\n", "\r\n").encode("utf-16-be"),
+        json.dumps(BODY, indent="\t", ensure_ascii=False).encode("utf-16"),
         f"# a comment\n---\n---\n{PLAIN}---\n# nothing\n".encode(),
         json.dumps(BODY, indent="\t").encode(),
         json.dumps({"kind": "List", "items": [BODY]}).encode(),
