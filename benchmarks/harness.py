@@ -55,9 +55,10 @@ def kopf_run(operator):
     return [folder / "bin" / "kopf", "run", "--standalone", "-A", OPERATORS / operator]
 
 
-def trimtab_run(operator):
+def trimtab_run(*operators, namespace=None):
     program = Path(sys.executable).with_name("trimtab")
-    return [program, "run", "--standalone", "-A", OPERATORS / operator]
+    scope = ["-n", namespace] if namespace else ["-A"]
+    return [program, "run", "--standalone", *scope, *(OPERATORS / it for it in operators)]
 
 
 class Process:
@@ -68,6 +69,11 @@ class Process:
     def cpu(self):
         """User and system time so far, in seconds."""
         return sum(self._process.cpu_times()[:2])
+
+    def exact_cpu(self):
+        """The CPU time of its living threads, in seconds. `cpu` moves in steps of 10 ms."""
+        files = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
+        return sum(int(it.read_text().split()[0]) for it in files) / 1e9
 
     async def rest(self, seconds=1):
         """Its CPU time, once it has used next to none for so long."""
@@ -84,17 +90,23 @@ class Process:
 
 
 class Bench:
-    def __init__(self, cluster, client, folder):
+    def __init__(self, cluster, client, folder, log_name="operator"):
         self.cluster, self.client, self._folder = cluster, client, folder
+        self._log = folder / f"{log_name}.log"
+
+    async def in_new_namespace(self, name):
+        """A bench for one of several operators that run on this control plane at once."""
+        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        await self.client.create(namespace)
+        return Bench(self.cluster, self.client.in_namespace(name), self._folder, log_name=name)
 
     @contextlib.contextmanager
     def running(self, command, **variables):
-        log = self._folder / "operator.log"
         variables["KUBECONFIG"] = str(self.cluster.control_plane.kubeconfig)
-        with log.open("wb") as file:
+        with self._log.open("wb") as file:
             process = processes.start(command, env=os.environ | variables, stdout=file, stderr=file)
         try:
-            yield Process(process.pid, log)
+            yield Process(process.pid, self._log)
         finally:
             processes.stop(process, 30)
 

@@ -1,7 +1,7 @@
 """The usual route to the API server: plain keep-alive connections, parsed by httptools.
 
-aiohttp's general machinery costs more for a small request than the pass that made it, and
-importing it costs more than all the rest of a start. So it serves only `proxied`.
+aiohttp is the plain way, and `proxied` uses it. But it makes a whole pass far dearer, as
+`make benchmark-tricks` shows, and it is slow to import.
 """
 
 import asyncio

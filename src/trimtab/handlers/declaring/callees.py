@@ -111,25 +111,23 @@ def _inspect(
         inspect.iscoroutinefunction(layer) or inspect.iscoroutinefunction(type(layer).__call__)
         for layer in layers
     )
-    return Callee(
-        function,
-        tuple(sorted(names | offered if is_open and not _ignores_kwargs(function) else names)),
-        named | names,
-        is_async,
-        is_open,
-        unresolved,
-    )
+    arguments = names | offered if is_open and not _ignores_kwargs(function) else names
+    return Callee(function, tuple(sorted(arguments)), named | names, is_async, is_open, unresolved)
 
 
 def _ignores_kwargs(function: Any) -> bool:
-    """Most `**kwargs` are never looked at, and filling them would cost more than the call."""
+    """Whether the function's bytecode shows that it never looks at its `**kwargs`.
+
+    Most handlers don't, and filling them means copying and comparing the object for `old`, `new`
+    and `diff`. `make benchmark-tricks` measures what skipping that saves.
+    """
     if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
         return False
     code = function.__code__
     name = inspect.getargs(code).varkw
     if name is None or name in code.co_cellvars or not _INTROSPECTING.isdisjoint(code.co_names):
         return False
-    # One instruction may have two variables.
+    # Since Python 3.13, one instruction may name two variables, as a tuple.
     operands = (it.argval for it in dis.get_instructions(code) if it.opcode not in dis.hasconst)
     return not any(name in (it if isinstance(it, tuple) else (it,)) for it in operands)
 
