@@ -54,7 +54,7 @@ class _Connection(asyncio.Protocol):
         self.tls = tls
         self.reply = Reply()
         self.is_usable = True
-        self.deadline = self.idle_since = math.inf
+        self.deadline = self._idle_since = math.inf
         self._loop = asyncio.get_running_loop()
         self._body = bytearray()
         # The bytes that have arrived for this reply, and those since the last piece of its body.
@@ -73,7 +73,7 @@ class _Connection(asyncio.Protocol):
             raise NotConnectedError from ConnectionResetError("the connection was closed")
         self.reply, self._is_complete = Reply(), False
         self._received = self._overhead = 0
-        self.expire_at(self._loop.time() + (timeout or math.inf))
+        self._expire_at(self._loop.time() + (timeout or math.inf))
         self._transport.write(message)
 
     async def read_all(self) -> Reply:
@@ -96,17 +96,22 @@ class _Connection(asyncio.Protocol):
             self._transport.resume_reading()
         return data
 
+    def become_idle(self) -> None:
+        """Let go of the last reply, and close unless another request comes soon."""
+        self.reply, self._idle_since = Reply(), time.monotonic()
+        self._expire_at(self._loop.time() + _MAX_IDLE)
+
     def has_unread_input(self) -> bool:
         """Whether the server has closed this idle connection, and the loop has yet to notice."""
         if self._transport.is_closing():
             return True
-        if time.monotonic() < self.idle_since + _SURELY_OPEN_FOR or not hasattr(select, "poll"):
+        if time.monotonic() < self._idle_since + _SURELY_OPEN_FOR or not hasattr(select, "poll"):
             return False
         poll = select.poll()
         poll.register(self._transport.get_extra_info("socket"), select.POLLIN)
         return bool(poll.poll(0))
 
-    def expire_at(self, deadline: float) -> None:
+    def _expire_at(self, deadline: float) -> None:
         """Set the deadline. The timer is postponed only when it fires, which saves making many."""
         self.deadline = deadline
         if deadline < self._alarm_at and self.is_usable:
@@ -137,7 +142,7 @@ class _Connection(asyncio.Protocol):
         """Silence counts only while someone waits: a slow reader is not a dead connection."""
         assert self._limits is not None
         end, silence = self._limits
-        self.expire_at(min(end, self._loop.time() + silence))
+        self._expire_at(min(end, self._loop.time() + silence))
         await self._next_event()
         self.deadline = end
 
@@ -156,7 +161,7 @@ class _Connection(asyncio.Protocol):
         if self._loop.time() >= self.deadline:
             self.close(TimeoutError())
         else:
-            self.expire_at(self.deadline)
+            self._expire_at(self.deadline)
 
     # What the event loop calls.
 
@@ -316,8 +321,7 @@ class DirectRoute:
 
     def _put_back(self, connection: _Connection) -> None:
         if connection.is_usable:
-            connection.reply, connection.idle_since = Reply(), time.monotonic()
-            connection.expire_at(self._loop.time() + _MAX_IDLE)
+            connection.become_idle()
             self._idle.append(connection)
         else:
             connection.close()
