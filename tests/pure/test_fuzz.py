@@ -32,7 +32,7 @@ from trimtab.kube.resources import EVERYTHING, Resource, parse_selector
 from trimtab.state import annotation
 from trimtab.state import conversion_annotation as kept
 from trimtab.state.child_marks import Marks, address_of
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.essence import Scope
 from trimtab.state.records import DamagedStateError, NewerStateError, Reason, Subject
 from trimtab.values.json import canonical, decode, encode
@@ -127,7 +127,7 @@ def packed(data):
 
 def subject_of(annotations, **rest):
     handlers = dict.fromkeys("gh", frozenset({Reason.UPDATE}))
-    return Subject(annotated(annotations) | rest, ESSENCE, Scope(), Vault("u"), handlers)
+    return Subject(annotated(annotations) | rest, ESSENCE, Scope(), DigestCache("u"), handlers)
 
 
 def use_state(form, annotations, **rest):

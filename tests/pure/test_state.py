@@ -15,7 +15,7 @@ from support.strategies import mappings, text, values
 
 from trimtab.compat.kopf_format import KopfFormat
 from trimtab.state import annotation
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.essence import Scope
 from trimtab.state.records import (
     DamagedStateError,
@@ -46,14 +46,14 @@ bodies = st.fixed_dictionaries(
 )
 
 
-def subject(essence, annotations=None, uid="u", vault=None, handlers=(), **options):
+def subject(essence, annotations=None, uid="u", digests=None, handlers=(), **options):
     body = {
         "apiVersion": "v1",
         "kind": "K",
         "metadata": {"uid": uid, "annotations": annotations or {}},
     }
     reasons = dict.fromkeys(handlers, frozenset({Reason.UPDATE}))
-    return Subject(body, essence, Scope(), vault or Vault(uid), reasons, **options)
+    return Subject(body, essence, Scope(), digests or DigestCache(uid), reasons, **options)
 
 
 def stored(form, state, limit=2**18, **options):
@@ -124,10 +124,10 @@ records = st.builds(
     st.dictionaries(st.text(min_size=1, max_size=100), records, max_size=3),
 )
 def test_state_comes_back_as_it_was_stored_under_legal_keys_for_any_id(form, baseline, records):
-    state, vault = State(baseline, Scope(), "v1", records), Vault("u")
-    annotations = stored(form, state, vault=vault, handlers=records)
+    state, digests = State(baseline, Scope(), "v1", records), DigestCache("u")
+    annotations = stored(form, state, digests=digests, handlers=records)
     assert all(LEGAL_KEY.fullmatch(key) for key in annotations)
-    back = form.read(subject(baseline, annotations, vault=vault, handlers=records))
+    back = form.read(subject(baseline, annotations, digests=digests, handlers=records))
     assert back == state
     assert text(back.baseline) == text(baseline)
     assert (

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.strategies import values
 
 from trimtab.state import annotation
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.essence import Scope
 from trimtab.state.item_lists import ItemList
 from trimtab.state.item_tables import ItemTable, records_of, tabulate
@@ -27,13 +27,13 @@ ITEMS = ItemList(parse_path("spec.items"), (), NO_KEYS)
 ROOM = 2**18
 
 
-def subject(essence, vault=None):
+def subject(essence, digests=None):
     body = {"metadata": {"uid": "u"}}
     return Subject(
         body,
         essence,
         Scope(),
-        vault or Vault("u"),
+        digests or DigestCache("u"),
         {},
         lists=dict.fromkeys(("each", "second", "third"), ITEMS),
     )
@@ -80,9 +80,9 @@ def test_a_running_operator_gets_back_all_that_it_stored_however_little_fits(exa
     essence, records = example
     records |= {"whole": Record(essence_of([]), begun=(essence,))}
     records |= {"each": Record(essence, begun=(essence,))}
-    state, vault = State(essence, Scope(), "v1", records), Vault("u")
-    text = annotation.dump(state, subject(essence, vault), limit)
-    assert annotation.load(text, subject({}, vault)) == state
+    state, digests = State(essence, Scope(), "v1", records), DigestCache("u")
+    text = annotation.dump(state, subject(essence, digests), limit)
+    assert annotation.load(text, subject({}, digests)) == state
     # After a restart, the handler is never taken for finished while an item is not.
     restarted = annotation.load(text, subject({})).records
     assert restarted.keys() == records.keys() or restarted["each"].baseline is UNKNOWN

@@ -13,7 +13,7 @@ from trimtab.compat.kopf_format import KopfFormat
 from trimtab.kube.readiness import readiness
 from trimtab.kube.standard_status import read_summary, status_of
 from trimtab.state.annotation import AnnotationFormat
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.essence import KOPF_PREFIX, PREFIX_SUFFIX, Scope, marked_prefixes
 from trimtab.state.records import (
     DamagedStateError,
@@ -106,7 +106,7 @@ def _operator(body: Json, prefix: str, now: float) -> list[str]:
 
 def _read(body: Json, prefix: str, scope: Scope) -> State | None:
     essence = scope.essence(body, f"{prefix}/finalizer")
-    subject = Subject(body, essence, scope, Vault(body["metadata"].get("uid", "")), {})
+    subject = Subject(body, essence, scope, DigestCache(body["metadata"].get("uid", "")), {})
     if prefix.endswith(PREFIX_SUFFIX):
         return AnnotationFormat(prefix).read(subject)
     kopf = KopfFormat(prefix)

@@ -15,19 +15,19 @@ RESERVE: Final = 8 * 1024
 
 def storable(essence: Any, subject: Subject, limit: int) -> Any:
     """The essence with digests for what is secret, and for what does not fit in `limit` bytes."""
-    vault = subject.vault
-    value = vault.escape(essence)
-    value = smaller = vault.seal_secret(value) if subject.hide_values else value
+    digests = subject.digests
+    value = digests.escape(essence)
+    value = smaller = digests.hide_secret(value) if subject.hide_values else value
     target = limit
     while len(storages.compact(smaller)) >= limit and target > 0:
-        smaller, target = vault.shrink(value, target - 1), target // 2
+        smaller, target = digests.shrink(value, target - 1), target // 2
     return smaller
 
 
 def restored(old: Any, subject: Subject) -> Any:
     """A stored essence, with the values behind its digests put back where they are known."""
     if old is not None and MARK.encode() in encode(old):
-        old = subject.vault.restore(old, [subject.essence])
+        old = subject.digests.restore(old, [subject.essence])
     if old is not None and not isinstance(old, dict) and old is not UNKNOWN:
         raise ValueError("the baseline is not a mapping")
     return old

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Final
 import msgspec
 from msgspec.structs import replace
 
-from trimtab.state.digests import MARK, Restorer, Vault
+from trimtab.state.digests import MARK, DigestCache, Restorer
 from trimtab.state.document import READABLE_BY, VERSION, Document, Items, from_document, to_document
 from trimtab.state.essence import MARKER, Scope
 from trimtab.state.fitting import MAX_UNPACKED, fit_baseline, pack, packed_size
@@ -101,8 +101,8 @@ def dump(state: State, subject: Subject, limit: int, room: int | None = None) ->
 
 
 def _escaped(values: list[Any], subject: Subject) -> list[Any]:
-    values = subject.vault.escape(values)
-    return list(map(subject.vault.seal_secret, values)) if subject.hide_values else values
+    values = subject.digests.escape(values)
+    return list(map(subject.digests.hide_secret, values)) if subject.hide_values else values
 
 
 def _pack(document: Document, limit: int) -> str | None:
@@ -118,7 +118,7 @@ def _pack(document: Document, limit: int) -> str | None:
 
 def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> Document:
     """The document with the items' records in tables, and digests for what has no room."""
-    vault, known = subject.vault, KnownItems(state.baseline)
+    digests, known = subject.digests, KnownItems(state.baseline)
     found = {key: it.find(state.baseline) for key, it in subject.lists.items()}
     records, tabled = dict(state.records), {}
     for key, declared in subject.lists.items():
@@ -143,7 +143,7 @@ def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> Documen
     def fit_value(index: int, budget: int) -> int:
         [value] = _escaped([plain[index]], subject)
         if (size := packed_size(value, budget)) > budget:
-            value, outlines, size = fit_baseline(value, lists_in(index), vault, budget)
+            value, outlines, size = fit_baseline(value, lists_in(index), digests, budget)
             document.outlines |= {k: v for k, v in outlines.items() if k not in document.outlines}
         document.values.append(value)
         return size
@@ -153,10 +153,10 @@ def _fitted(state: State, subject: Subject, at_rest: int, limit: int) -> Documen
     # Items' progress matters more than other handlers' baselines, which get what remains.
     for number, (key, own) in enumerate(tabled.items()):
         table = tabulate(own, found[key], subject.lists[key].rules, known)
-        table = replace(table, values=vault.escape(table.values))
+        table = replace(table, values=digests.escape(table.values))
         share = left * 9 // 10 // (len(tabled) - number)
         most = left - _LEAST_VALUE * len(plain)
-        left -= _fit_table(document.items[key], table, vault, min(share, most), most)
+        left -= _fit_table(document.items[key], table, digests, min(share, most), most)
         _note_items(document.items[key], known)
     for index in range(1, len(plain)):
         left -= fit_value(index, left // (len(plain) - index))
@@ -170,7 +170,7 @@ def _note_items(items: Items, known: KnownItems) -> None:
         known.add(items.table.shape.fields, (row.item for row in items.table.rows))
 
 
-def _fit_table(items: Items, table: ItemTable, vault: Vault, share: int, most: int) -> int:
+def _fit_table(items: Items, table: ItemTable, digests: DigestCache, share: int, most: int) -> int:
     """Store the table in `items`, and return its size.
 
     To fit its share it may lose its messages. Failing that it loses its values too, and may then
@@ -180,9 +180,9 @@ def _fit_table(items: Items, table: ItemTable, vault: Vault, share: int, most: i
     for reduce, limit in ((None, share), (without_messages, share), (without_values, most)):
         smaller = reduce(smaller) if reduce else smaller
         if (size := packed_size(smaller, limit)) <= limit:
-            items.table, items.digest = smaller, reduce and vault.keep(table)
+            items.table, items.digest = smaller, reduce and digests.remember(table)
             return size
-    items.digest = vault.keep(table)
+    items.digest = digests.remember(table)
     return len(items.digest)
 
 
@@ -197,14 +197,14 @@ def load(text: str, subject: Subject) -> State | None:
             return from_document(document, document.values, {})
         # A digest may stand for all that is remembered, which is not all of the essence.
         remembered = Scope(document.whole, document.fields).project(subject.essence)
-        restorer = Restorer(subject.vault, [subject.essence, remembered])
-        return from_document(document, *_restored(document, restorer, subject.vault))
+        restorer = Restorer(subject.digests, [subject.essence, remembered])
+        return from_document(document, *_restored(document, restorer, subject.digests))
     except _DAMAGE as error:
         raise DamagedStateError(f"it can't be parsed ({type(error).__name__})") from error
 
 
 def _restored(
-    document: Document, restorer: Restorer, vault: Vault
+    document: Document, restorer: Restorer, digests: DigestCache
 ) -> tuple[list[Any], dict[str, Record]]:
     """The values, and the records in the tables. Each part may refer to those before it."""
 
@@ -213,13 +213,13 @@ def _restored(
         for mark, outline in document.outlines.items():
             if (outline.beside is None) == (known is None) and restorer.look_up(mark) is UNKNOWN:
                 beside = known.beside(outline.beside or (), outline.shape) if known else None
-                vault.values[mark] = rebuild(outline, beside, restorer.look_up)
+                digests.values[mark] = rebuild(outline, beside, restorer.look_up)
 
     rebuild_lists(None)
     common = restorer.restore(document.values[0])
     known, records = KnownItems(common), {}
     for key, items in document.items.items():
-        whole = vault.values.get(items.digest or "")
+        whole = digests.values.get(items.digest or "")
         if (table := whole if isinstance(whole, ItemTable) else items.table) is None:
             continue
         table = replace(table, values=restorer.restore(table.values))

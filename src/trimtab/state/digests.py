@@ -1,4 +1,4 @@
-"""Stands digests in for values that are secret or too large to store, and brings them back."""
+"""Replaces values that are secret or too large to store with digests, and finds them again."""
 
 import hashlib
 from collections import deque
@@ -11,7 +11,7 @@ MARK: Final = "#digest:"
 _MARK_BYTES: Final = MARK.encode()
 _UNKNOWN_BYTES: Final = encode(UNKNOWN)
 _DIGEST_SIZE: Final = len(MARK) + 24 + 2
-# Names and keys are shorter than this. They are kept longest, since they identify items.
+# Texts up to this length get digests last, since they include the names that identify items.
 _SHORT: Final = 256
 
 
@@ -20,7 +20,7 @@ def digest(value: Any, uid: str) -> str:
     return hashlib.blake2b(uid.encode() + b"\0" + canonical(value), digest_size=12).hexdigest()
 
 
-class Vault:
+class DigestCache:
     """The values behind one object's digests, for as long as this process has them."""
 
     __slots__ = ("_uid", "values")
@@ -29,21 +29,21 @@ class Vault:
         self._uid = uid
         self.values = values or {}
 
-    def seal(self, value: Any) -> str:
-        """The digest of an escaped value, parts of which may be sealed already."""
-        return self.keep(self.restore(value, []) if _MARK_BYTES in encode(value) else value)
+    def _to_digest(self, value: Any) -> str:
+        """Remember an escaped value, which may hold digests already, and return its digest."""
+        return self.remember(self.restore(value, []) if _MARK_BYTES in encode(value) else value)
 
-    def keep(self, plain: Any) -> str:
-        """The digest of a value that has none inside it."""
-        mark = self.mark(plain)
+    def remember(self, plain: Any) -> str:
+        """Remember a value that has no digest inside it, and return its own digest."""
+        mark = self.digest_of(plain)
         self.values[mark] = plain
         return mark
 
-    def mark(self, plain: Any) -> str:
+    def digest_of(self, plain: Any) -> str:
         return MARK + digest(plain, self._uid)
 
     def escape(self, value: Any) -> Any:
-        """Make a value storable: seal what is UNKNOWN, and text that looks like a digest."""
+        """Make a value storable: put digests for UNKNOWN, and for text that looks like one."""
         data = encode(value)
         if _MARK_BYTES not in data and _UNKNOWN_BYTES not in data:
             return value
@@ -53,28 +53,28 @@ class Vault:
             return [self.escape(child) for child in value]
         if value is UNKNOWN:
             return MARK
-        return self.keep(value) if value.startswith(MARK) else value
+        return self.remember(value) if value.startswith(MARK) else value
 
-    def seal_secret(self, essence: Any) -> Any:
-        """Annotations are sealed too, because deployment tools copy the data into them."""
+    def hide_secret(self, essence: Any) -> Any:
+        """Put digests for a Secret's data and annotations, into which tools copy the data."""
         if not isinstance(essence, dict):
             return essence
-        sealed = self._seal_values(self._seal_values(essence, "data"), "stringData")
-        if isinstance(sealed.get("metadata"), dict):
-            sealed["metadata"] = self._seal_values(sealed["metadata"], "annotations")
-        return sealed
+        hidden = self._hide_values(self._hide_values(essence, "data"), "stringData")
+        if isinstance(hidden.get("metadata"), dict):
+            hidden["metadata"] = self._hide_values(hidden["metadata"], "annotations")
+        return hidden
 
-    def _seal_values(self, parent: Json, key: str) -> Json:
+    def _hide_values(self, parent: Json, key: str) -> Json:
         if not isinstance(parent.get(key), dict):
             return dict(parent)
-        return parent | {key: {name: self.seal(value) for name, value in parent[key].items()}}
+        return parent | {key: {name: self._to_digest(value) for name, value in parent[key].items()}}
 
     def shrink(self, value: Any, limit: int) -> Any:
-        """Seal the largest parts until the JSON takes `limit` bytes, or is one digest."""
+        """Put digests for the largest parts until it fits `limit` bytes, or is one digest."""
         return self._shrink(self.shrink_texts(value, limit), limit, coarse=True)
 
     def shrink_texts(self, value: Any, limit: int) -> Any:
-        """Seal only long texts. If there is none, it is the very same value."""
+        """Put digests for long texts only. If there is none, return the very same value."""
         return self._shrink(value, limit, coarse=False)
 
     def _shrink(self, value: Any, limit: int, *, coarse: bool) -> Any:
@@ -82,11 +82,11 @@ class Vault:
         if size <= max(limit, least):
             return value
         if not isinstance(value, dict | list):
-            return self.seal(value)
+            return self._to_digest(value)
         children = value.items() if isinstance(value, dict) else enumerate(value)
         sizes = {key: n for key, child in children if (n := len(encode(child))) > least}
         if coarse and size - sum(sizes.values()) + least * len(sizes) > limit:
-            return self.seal(value)
+            return self._to_digest(value)
         smaller: Any = value
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
             child = self._shrink(smaller[key], sizes[key] - (size - limit), coarse=coarse)
@@ -104,21 +104,23 @@ class Vault:
 
 
 class Restorer:
-    """Finds the values behind digests: in the vault, or else in the object as it now is."""
+    """Finds the values behind digests: in the cache, or else in the object as it now is."""
 
-    def __init__(self, vault: Vault, current: list[Any]) -> None:
-        self._vault = vault
+    def __init__(self, digests: DigestCache, current: list[Any]) -> None:
+        self._digests = digests
         self._parts = _parts(current)
         self._present: dict[str, Any] = {}
 
     def look_up(self, mark: str) -> Any:
-        """It goes through the object only as far as it must, and only once for all digests."""
-        known, present = self._vault.values, self._present
+        """A digest's value, or UNKNOWN. All look-ups share one lazy search of the object."""
+        known, present = self._digests.values, self._present
         if mark not in known:
-            for part in () if mark in present or mark == MARK else self._parts:
-                present[self._vault.mark(part)] = part
-                if mark in present:
-                    break
+            # The bare mark stands for UNKNOWN, so nothing would match it.
+            if mark not in present and mark != MARK:
+                for part in self._parts:
+                    present[self._digests.digest_of(part)] = part
+                    if mark in present:
+                        break
             known[mark] = present.get(mark, UNKNOWN)
         return known[mark]
 

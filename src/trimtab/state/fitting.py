@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.item_lists import KeyedList, replaced
 from trimtab.state.outlines import Outline, outline_of
 from trimtab.values.json import encode
@@ -48,14 +48,14 @@ def packed_size(value: Any, limit: int) -> int:
 
 
 def fit_baseline(
-    value: Any, lists: Iterable[_ListPair], vault: Vault, limit: int
+    value: Any, lists: Iterable[_ListPair], digests: DigestCache, limit: int
 ) -> tuple[Any, Outlines, int]:
     """An escaped baseline that is too large as it is, made to fit; its outlines; and their size.
 
     `lists` are those in it that item handlers work on, each with its counterpart in the common
     baseline. Large values go first, then the items' other values, and the items' keys last.
     """
-    if found := _without_large_values(value, vault, limit):
+    if found := _without_large_values(value, digests, limit):
         return found[0], {}, found[1]
     large = _outermost([it for it in lists if len(encode(it[0].items)) > limit // 8])
     outlines: Outlines = {}
@@ -63,20 +63,20 @@ def fit_baseline(
     for keyed, beside in sorted(large, key=lambda it: len(it[0].items)):
         outline = outline_of(keyed, beside)
         size = packed_size(outline, left)
-        mark = vault.keep(keyed.items)
+        mark = digests.remember(keyed.items)
         stand_in: str | list[str] = mark
         if size + _PACKED_NOTHING <= left:
             outlines[mark], left = outline, left - size
         elif len(keyed.items) * _PACKED_DIGEST * 5 // 4 < left:
             # With no room for the keys, the items that stay as they are can still be recognised.
-            stand_in = list(map(vault.keep, keyed.items))
+            stand_in = list(map(digests.remember, keyed.items))
         rest = replaced(rest, keyed.location, stand_in)
-    rest, size = _shrunk(rest, vault, left)
+    rest, size = _shrunk(rest, digests, left)
     left -= size
     for mark, outline in outlines.items():
-        items = vault.values[mark]
+        items = digests.values[mark]
         if outline.shape.others and len(items) * _PACKED_DIGEST < left:
-            marks = list(map(vault.keep, items))
+            marks = list(map(digests.remember, items))
             if (size := packed_size(marks, left)) <= left:
                 outlines[mark], left = replace(outline, digests=marks), left - size
     return rest, outlines, limit - left
@@ -91,22 +91,22 @@ def _outermost(lists: list[_ListPair]) -> list[_ListPair]:
     return kept
 
 
-def _without_large_values(value: Any, vault: Vault, limit: int) -> tuple[Any, int] | None:
+def _without_large_values(value: Any, digests: DigestCache, limit: int) -> tuple[Any, int] | None:
     """The value with digests for as few long texts as will do, and its size. None if none will."""
-    smallest = vault.shrink_texts(value, 0)
+    smallest = digests.shrink_texts(value, 0)
     if smallest is value or (least := packed_size(smallest, limit)) > limit:
         return None
     # Texts that do not compress at all would just fit.
-    smaller = vault.shrink_texts(value, len(encode(smallest)) + (limit - least) * 2 // 3)
+    smaller = digests.shrink_texts(value, len(encode(smallest)) + (limit - least) * 2 // 3)
     size = packed_size(smaller, limit)
     return (smaller, size) if size <= limit else (smallest, least)
 
 
-def _shrunk(value: Any, vault: Vault, limit: int) -> tuple[Any, int]:
+def _shrunk(value: Any, digests: DigestCache, limit: int) -> tuple[Any, int]:
     """The value with digests for its largest parts, until it fits or is one digest; its size."""
     smaller, size, target = value, packed_size(value, limit), len(encode(value))
     while size > limit and target > 0:
         target = min(target * 2 // 3, target * max(limit, 0) * 9 // (size * 10))
-        smaller = vault.shrink(value, target)
+        smaller = digests.shrink(value, target)
         size = packed_size(smaller, limit)
     return smaller, size

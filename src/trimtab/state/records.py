@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trimtab.errors import TrimtabError
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.essence import Builder, Scope
 from trimtab.state.item_lists import ItemList
 from trimtab.values.json import Json, same
@@ -133,7 +133,7 @@ class Subject(msgspec.Struct, frozen=True):
     body: Json
     essence: Json
     scope: Scope
-    vault: Vault
+    digests: DigestCache
     # The key of each change handler, and the reasons for which it runs.
     handlers: Mapping[str, frozenset[Reason]]
     hide_values: bool = False

@@ -11,7 +11,7 @@ from trimtab.controller.changes.ledger import Ledger
 from trimtab.controller.objects import ControlledObject
 from trimtab.handlers.arguments.logger import objects_logger
 from trimtab.scheduling.threads import Threads
-from trimtab.state.digests import Vault
+from trimtab.state.digests import DigestCache
 from trimtab.state.records import ANNOTATIONS_LIMIT, DamagedStateError, State, StateFormat, Subject
 from trimtab.values.json import Json, encode
 from trimtab.values.patches import merge
@@ -41,8 +41,8 @@ class StateMemory:
     def note_version(self, raw: bytes, revision: int) -> None:
         self.last_raw, self.revision = raw, revision
 
-    def note_digests(self, vault: Vault) -> None:
-        self.digested = vault.values or None
+    def note_digests(self, digests: DigestCache) -> None:
+        self.digested = digests.values or None
 
     def note_refused(self, state: State) -> None:
         self.unsaved = (state, self.unsaved[1] + 1 if self.unsaved else 1)
@@ -61,10 +61,10 @@ class Storage:
         self._essence = essence
         self._threads = threads
         self._format = obj.kind.state_format
-        self._vault = Vault(obj.header.uid, dict(memory.digested or {}))
+        self._digests = DigestCache(obj.header.uid, dict(memory.digested or {}))
         # What is on the object in our format, if it can be trusted.
         self._stored: State | None = None
-        self._written: tuple[State | None, Vault] | None = None
+        self._written: tuple[State | None, DigestCache] | None = None
         self._limit = ANNOTATIONS_LIMIT
         self._last_patch: Json = {}
 
@@ -84,7 +84,7 @@ class Storage:
         elif state is not None:
             memory.note_version(self._obj.raw, state.revision)
         state = state or self._predecessors_state(body)
-        memory.note_digests(self._vault)
+        memory.note_digests(self._digests)
         if state is None or self.is_outdated(state):
             return state
         scope, under = kind.handlers.scope, state.scope
@@ -98,7 +98,7 @@ class Storage:
 
     def reread(self, body: Json, essence: Json) -> State | None:
         """The stored state, with its digests looked up in that essence."""
-        subject = self._subject(body, Vault(self._obj.header.uid))
+        subject = self._subject(body, DigestCache(self._obj.header.uid))
         return self._stored and self._format.read(replace(subject, essence=essence))
 
     def holds(self, ledger: Ledger, body: Json) -> bool:
@@ -110,8 +110,8 @@ class Storage:
         wanted = self._to_store(ledger)
         if self._is_stored(wanted, body):
             return body
-        tidy, vault = self._without_leftovers(body), Vault(self._obj.header.uid)
-        subject = self._subject(tidy, vault)
+        tidy, digests = self._without_leftovers(body), DigestCache(self._obj.header.uid)
+        subject = self._subject(tidy, digests)
         if wanted is None:
             patch = self._format.erase(subject)
         else:
@@ -120,7 +120,7 @@ class Storage:
             write = functools.partial(self._format.write, wanted, subject, self._limit)
             patch = await self._threads.run_alone(write) if self._is_large(wanted) else write()
             self._last_patch = patch
-        self._written = (wanted, vault)
+        self._written = (wanted, digests)
         saved: Json = merge(tidy, patch)
         return saved
 
@@ -129,10 +129,10 @@ class Storage:
         memory = self._memory
         memory.note_saved()
         if self._written is not None:
-            (self._stored, vault), self._written = self._written, None
+            (self._stored, digests), self._written = self._written, None
             keeps_revision = self._stored is not None and self._format.has_revisions
             memory.note_version(raw, memory.revision + 1 if keeps_revision else 0)
-            memory.note_digests(vault)
+            memory.note_digests(digests)
 
     def take_less_room(self) -> bool:
         """Have `save` make a smaller state from now on. False if it is as small as it gets."""
@@ -152,7 +152,7 @@ class Storage:
 
     def _predecessors_state(self, body: Json) -> State | None:
         for predecessor in self._kind.predecessors:
-            if predecessor.presumed and self._format.erase(self._subject(body, self._vault)):
+            if predecessor.presumed and self._format.erase(self._subject(body, self._digests)):
                 # It has our marks too, so it is a copy of an object that we had taken over.
                 continue
             if predecessor.format and (state := self._read(predecessor.format, body)):
@@ -180,22 +180,22 @@ class Storage:
         """The body without the state of the identities that `--formerly` names."""
         for predecessor in self._kind.predecessors:
             if predecessor.format and not predecessor.presumed:
-                patch = predecessor.format.erase(self._subject(body, self._vault))
+                patch = predecessor.format.erase(self._subject(body, self._digests))
                 body = merge(body, patch) if patch else body
         return body
 
     def _read(self, stored_as: StateFormat, body: Json) -> State | None:
         try:
-            return stored_as.read(self._subject(body, self._vault))
+            return stored_as.read(self._subject(body, self._digests))
         except DamagedStateError as error:
             self._obj.logger.warning("Its stored state is ignored, because %s.", error)
             return None
 
-    def _subject(self, body: Json, vault: Vault) -> Subject:
+    def _subject(self, body: Json, digests: DigestCache) -> Subject:
         kind, handlers = self._kind, self._kind.handlers
         hide = kind.resource.is_secret and not kind.settings.persistence.store_secret_values
         return Subject(
-            body, self._essence, handlers.scope, vault, handlers.reasons, hide, kind.item_lists
+            body, self._essence, handlers.scope, digests, handlers.reasons, hide, kind.item_lists
         )
 
     def _warn_of_secret(self, subject: Subject) -> None:
