@@ -78,6 +78,51 @@ def test_a_timer_retries_sooner_writes_an_unchanged_result_once_and_ends_with_it
     assert bench.finalizers == []
 
 
+def test_a_timer_sees_edits_and_stores_no_state(bench):
+    @bench.on.timer(interval=10)
+    def tick(spec):
+        return spec["n"]
+
+    bench.create(n=1)
+    bench.advance(45)
+    bench.edit(n=2)
+    bench.advance(45)
+    assert bench.statuses == [{"tick": 1}, {"tick": 2}]
+    assert (bench.finalizers, len(bench.writes)) == ([FINALIZER], 3)
+    assert "annotations" not in bench.body["metadata"]
+
+
+def test_a_timer_goes_on_after_a_failure_and_follows_its_filters(bench):
+    calls = []
+
+    @bench.on.timer(interval=10, retries=2, backoff=1, labels={"on": "yes"})
+    def tick(retry):
+        calls.append((bench.now, retry))
+        raise ValueError("always")
+
+    bench.create({"labels": {"on": "yes"}})
+    bench.advance(15)
+    bench.label(on=None)
+    bench.run_out()
+    assert (calls, bench.finalizers) == ([(0, 0), (1, 1), (11, 0), (12, 1)], [])
+    bench.label(on="yes")
+    assert len(calls) == 5
+
+
+def test_a_timer_with_no_interval_ticks_once_after_the_delay_that_its_function_gives(bench):
+    calls = []
+
+    @bench.on.timer(initial_delay=lambda spec: spec["delay"])
+    def once():
+        calls.append(bench.now)
+
+    bench.create(delay=7)
+    bench.run_out()
+    bench.edit(n=1)
+    bench.run_out()
+    assert calls == [7]
+
+
 def test_a_deletion_waits_for_a_daemon_that_is_winding_down(bench):
     @bench.on.daemon()
     async def serve(stopped):
@@ -119,13 +164,14 @@ def test_a_daemon_that_raises_is_restarted_and_one_that_returns_is_not(bench):
         calls.append(bench.now)
         if not retry:
             raise ValueError("broken")
+        return "bye"
 
     bench.create(size=1)
     bench.run_out()
     bench.edit(size=2)
     bench.run_out()
     assert calls == [0, 7]
-    assert bench.finalizers == []
+    assert (bench.status, bench.finalizers) == ({"serve": "bye"}, [])
 
 
 def test_a_daemon_stops_while_its_shard_is_away_and_starts_when_it_is_back(bench):

@@ -39,9 +39,11 @@ def test_finished_work_is_written_a_second_into_a_slow_handler_and_survives_a_cr
     bench.create()
     bench.advance(5)
     assert writes(bench) == [(1, "status"), (1, "object")]
+    assert list(bench.unfinished) == ["slow"]
     bench.crash_and_restart()
     bench.run_out()
     assert calls == ["quick", "slow", "slow"]
+    assert bench.status == {"quick": "done"}
 
 
 def test_with_write_ahead_an_edit_that_is_taken_back_after_a_crash_is_undone(bench):
@@ -75,6 +77,23 @@ def test_a_failed_write_is_repeated_ever_later_and_its_handler_is_not(bench):
     assert [it.at for it in bench.writer.rejected] == [0, 0.25, 0.75, 1.75]
     assert calls == [0]
     assert bench.status == {"make": "made"}
+
+
+def test_a_crash_between_the_result_and_the_checkpoint_repeats_the_handler(bench):
+    calls = []
+
+    @bench.on.create()
+    def make(old):
+        calls.append(old)
+        return "made"
+
+    bench.writer.fails = lambda write: not write.is_status and len(calls) == 1
+    bench.create()
+    bench.advance(10)
+    assert bench.status == {"make": "made"}
+    bench.crash_and_restart()
+    bench.run_out()
+    assert (calls, bench.unfinished) == ([None, None], {})
 
 
 def test_a_refused_result_fails_only_its_own_handler_until_an_edit(bench):

@@ -10,7 +10,6 @@ import contextlib
 import copy
 import functools
 import json
-from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import jsonpatch
@@ -113,11 +112,9 @@ class RecordingPoster:
         self.reasons.append(reason)
 
 
-class _InPlace(Executor):
-    """Runs a `def` handler with no thread, which the virtual clock would not wait for."""
-
-    def submit(self, function):
-        function()
+async def _run_in_place(function, priority=None):
+    """What would run in a thread, such as a `def` handler. The virtual clock waits for none."""
+    return function()
 
 
 class _Decorators:
@@ -144,7 +141,6 @@ class Bench:
     def __init__(self):
         self.settings = trimtab.OperatorSettings()
         self.settings.persistence.finalizer = FINALIZER
-        self.settings.execution.executor = _InPlace()
         self.has_standard_status = False
         self._registry = trimtab.OperatorRegistry()
         self.on = _Decorators(self._registry)
@@ -219,7 +215,8 @@ class Bench:
         body["spec"] = _updated(body["spec"], spec)
         body["metadata"]["generation"] += bool(spec)
         for part, entries in (metadata or {}).items():
-            body["metadata"][part] = _updated(body["metadata"].get(part, {}), entries)
+            is_mapping, before = isinstance(entries, dict), body["metadata"].get(part, {})
+            body["metadata"][part] = _updated(before, entries) if is_mapping else entries
         self._feed(body)
 
     def label(self, **labels):
@@ -249,8 +246,11 @@ class Bench:
             pass
 
     @contextlib.contextmanager
-    def crashed(self):
+    def crashed(self, is_so=True):
         """Nothing more is written. Afterwards, a new controller knows only what the object holds."""
+        if not is_so:
+            yield
+            return
         self._kill()
         self._is_down = True
         yield
@@ -283,6 +283,7 @@ class Bench:
         shared = SharedArguments(settings, trimtab.Memo(), {}, clock, None, self._loop)
         marks = OperatorMarks(Marks(prefix_of("bench")), ())
         self._parts = assemble_parts(shared, reads, self.writer, marks, Namespaces())
+        self._parts.threads.run = self._parts.threads.run_alone = _run_in_place
         handlers = HandlerSet(
             declarations_in(self._registry).handlers,
             settings,
@@ -303,7 +304,6 @@ class Bench:
             self.advance(0)
         for worker in self._store.entries.values():
             worker.retire()
-        self._parts.threads.close()
         self._store, self.writer.is_cut_off = None, False
 
 
