@@ -167,3 +167,22 @@ def test_a_failure_that_counts_as_done_still_shows_after_a_siblings_retry(bench)
     bench.create()
     bench.run_out()
     assert (bench.status["retries"], bench.phases) == ("done", [(0, "Failed")])
+
+
+@pytest.mark.parametrize("role", ["update", "timer"])
+def test_ready_waits_for_a_result_through_a_long_outage(bench, role):
+    async def result(spec, report):
+        report(ready=True)
+        return spec["n"]
+
+    if role == "timer":
+        bench.on.timer(interval=600)(result)
+    else:
+        bench.on.create()(bench.on.update()(result))
+    bench.create(n=1)
+    bench.advance(5)
+    bench.writer.fails = lambda write: write.body["status"]["result"] == 2 and write.at < 14
+    bench.edit(n=2)
+    bench.advance(60)
+    ready = {(it["observedGeneration"], it["result"]) for it in bench.statuses if it["ready"]}
+    assert ready == {(1, 1), (2, 2)}

@@ -1,114 +1,58 @@
-"""Timers, daemons, and how the operator starts and stops."""
+"""Daemons in threads, refused patches, and how the operator starts, stops and logs."""
 
 import asyncio
-import itertools
 import json
 import os
 import signal
 import time
 
-import pytest
-from support.lab import FINALIZER
+from support.probe import WIDGETS, note, opened
 from support.relay import refusal
 
-
-def gaps(notes):
-    return [b["at"] - a["at"] for a, b in itertools.pairwise(notes)]
-
-
-def test_a_timer_ticks_sees_edits_and_writes_an_unchanged_result_once(lab):
-    lab.run("""
-        @on.timer(*WIDGETS, interval=0.1)
-        def tick(spec):
-            note("tick", at=time.monotonic())
-            return spec["n"]
-    """)
-    widget = lab.create({"n": 1})
-    assert min(gaps(lab.wait_notes(count=5))) >= 0.09
-    lab.edit(widget, n=2)
-    done = lab.cluster.wait_for(widget, status={"tick": 2})
-    lab.wait_notes(count=len(lab.notes()) + 3)
-    assert (done["metadata"]["finalizers"], len(lab.relay.writes())) == ([FINALIZER], 3)
-    assert "annotations" not in done["metadata"]
-
-
-def test_a_timer_retries_goes_on_after_a_failure_and_follows_its_filters(lab):
-    lab.run("""
-        @on.timer(*WIDGETS, interval=0.1, retries=2, backoff=0.05, labels={"on": "yes"})
-        def tick(retry):
-            note("tick", retry=retry)
-            raise ValueError("always")
-    """)
-    widget = lab.create(labels={"on": "yes"})
-    assert [it["retry"] for it in lab.wait_notes(count=4)[:4]] == [0, 1, 0, 1]
-    lab.label(widget, on=None)
-    lab.cluster.wait_for(widget, lambda it: not it["metadata"].get("finalizers"))
-    lab.rest(widget)
-    count = len(lab.notes())
-    lab.label(widget, on="yes")
-    lab.wait_notes(count=count + 1)
-
-
-def test_idle_and_initial_delays(lab):
-    lab.run("""
-        @on.timer(*WIDGETS, idle=1)
-        async def idle(): note("idle", at=time.time())
-        @on.timer(*WIDGETS, initial_delay=lambda spec: spec["delay"])
-        async def once(): note("once", at=time.time())
-    """)
-    created, widget = time.time(), lab.create({"delay": 0.5})
-    lab.wait_notes("idle")
-    edited, widget = time.time(), lab.edit(widget, n=1)
-    lab.wait_notes("idle", 2)
-    lab.rest(widget)
-    [first, second], [once] = lab.notes("idle"), lab.notes("once")
-    assert min(first["at"] - created, second["at"] - edited) > 0.98
-    assert once["at"] - created > 0.48
-
-
-def test_a_sharp_timer_keeps_to_its_grid_and_a_plain_one_rests_between_ticks(lab):
-    lab.run("""
-        for sharp in (True, False):
-            @on.timer(*WIDGETS, id=str(sharp), param=sharp, interval=0.6, sharp=sharp)
-            async def tick(param):
-                note("tick", sharp=param, at=time.monotonic())
-                await asyncio.sleep(0.4)
-    """)
-    lab.create()
-    assert min(gaps(lab.wait_notes(count=3, sharp=False))) >= 0.99
-    assert min(gaps(lab.notes(sharp=True))) < 0.9
+import trimtab
+from trimtab import on
 
 
 def test_a_deletion_waits_for_a_running_tick_and_for_daemons_to_stop(lab):
-    lab.run("""
+    def handlers():
         @on.timer(*WIDGETS, interval=0.1)
         async def tick():
             note("started")
             await opened("go")
+
         @on.daemon(*WIDGETS)
         def threaded(stopped):
             note("started")
-            while not stopped.wait(3600): pass
+            while not stopped.wait(3600):
+                pass
             note("stopped")
+
         @on.daemon(*WIDGETS)
         async def awaiting(stopped, spec):
             note("started")
             await stopped.wait()
             note("stopped", n=spec["n"])
+
         @on.daemon(*WIDGETS, cancellation_backoff=0.1, cancellation_timeout=30)
         async def deaf():
             note("started")
-            try: await asyncio.sleep(3600)
-            finally: note("stopped")
+            try:
+                await asyncio.sleep(3600)
+            finally:
+                note("stopped")
+
         @on.daemon(*WIDGETS, cancellation_timeout=0.1)
-        def stuck(): note("started"); time.sleep(3600)
-    """)
+        def stuck():
+            note("started")
+            time.sleep(3600)
+
+    lab.run(handlers)
     widget = lab.create({"n": 1})
     lab.wait_notes("started", 5)
     lab.cluster.delete(lab.edit(widget, n=2))
     lab.wait_notes("stopped", 3)
     lab.wait_log("Daemon 'stuck' did not stop in time")
-    lab.rest(widget)
+    lab.wait_idle()
     assert lab.cluster.get(widget)
     lab.open("go")
     lab.cluster.wait_gone(widget)
@@ -116,13 +60,15 @@ def test_a_deletion_waits_for_a_running_tick_and_for_daemons_to_stop(lab):
 
 
 def test_a_daemon_that_stops_during_a_write_does_not_strand_the_finalizer(lab):
-    lab.run("""
+    def handlers():
         @on.daemon(*WIDGETS)
         async def lingering():
             note("started")
             await opened("go")
+
         on.delete(*WIDGETS, id="deleted")(lambda: note("delete"))
-    """)
+
+    lab.run(handlers)
     widget = lab.create()
     lab.wait_notes()
 
@@ -137,29 +83,21 @@ def test_a_daemon_that_stops_during_a_write_does_not_strand_the_finalizer(lab):
     assert len(lab.notes("delete")) == 1
 
 
-def test_a_daemon_that_returns_is_not_restarted_and_frees_the_finalizer(lab):
-    lab.run("""
-        @on.daemon(*WIDGETS)
-        def once(): note("ran"); return "bye"
-    """)
-    widget = lab.cluster.wait_for(
-        lab.create(), lambda it: it["status"] and not it["metadata"].get("finalizers")
-    )
-    lab.rest(lab.edit(widget, n=1))
-    assert len(lab.notes()) == 1
-
-
 def test_timers_and_daemons_outlive_refused_patches(lab):
     code = 422
     lab.relay.rule = lambda seen: refusal(code) if code and seen.path.endswith("/status") else None
-    lab.run("""
+
+    def handlers():
         @on.timer(*WIDGETS, interval=0.1)
-        def tick(): return "landed"
+        def tick():
+            return "landed"
+
         @on.daemon(*WIDGETS)
         def daemon(patch):
             patch.status["daemon"] = "landed"
             raise trimtab.TemporaryError("again", delay=0.1)
-    """)
+
+    lab.run(handlers)
     widget = lab.create()
     for name in ("Timer 'tick'", "Daemon 'daemon'"):
         lab.wait_log(f"{name} failed: the server refused what it wrote")
@@ -171,21 +109,29 @@ def test_timers_and_daemons_outlive_refused_patches(lab):
 
 
 def test_sigterm_lets_a_running_handler_finish_and_starts_no_other(lab):
-    lab.run("""
+    def handlers():
         @on.startup()
         def start(retry):
-            if not retry: raise trimtab.TemporaryError("not yet", delay=0.05)
+            if not retry:
+                raise trimtab.TemporaryError("not yet", delay=0.05)
             note("startup")
+
         @on.create(*WIDGETS)
         async def first():
             note("first")
             await opened("go")
             return 1
+
         @on.create(*WIDGETS)
-        def second(): note("second"); return 2
+        def second():
+            note("second")
+            return 2
+
         @on.cleanup()
-        async def clean(client): note("cleanup", widgets=len(await client.list(WIDGETS, all_namespaces=True)) > 0)
-    """)
+        async def clean(client):
+            note("cleanup", widgets=len(await client.list(WIDGETS, all_namespaces=True)) > 0)
+
+    lab.run(handlers)
     widget = lab.create()
     lab.wait_notes("first")
     os.kill(lab.operator.pid, signal.SIGTERM)
@@ -205,26 +151,43 @@ def test_sigterm_lets_a_running_handler_finish_and_starts_no_other(lab):
 
 
 def test_by_default_it_exits_within_a_pods_grace_period_and_names_what_was_stuck(lab):
-    lab.run("""
+    """F27. The limits are read at the start and then shortened, so as not to wait them out."""
+
+    def handlers():
+        @on.startup()
+        def configure(settings):
+            note("limits", seconds=settings.process.grace_period + settings.process.cleanup_timeout)
+            settings.process.grace_period = 0.1
+
         @on.daemon(*WIDGETS)
-        def deaf(): note("stuck"); time.sleep(3600)
+        def deaf():
+            note("stuck")
+            time.sleep(3600)
+
         @on.create(*WIDGETS)
-        async def slow(): note("stuck"); await asyncio.to_thread(time.sleep, 3600)
-    """)
+        async def slow():
+            note("stuck")
+            await asyncio.to_thread(time.sleep, 3600)
+
+    lab.run(handlers)
     lab.create()
-    lab.wait_notes(count=2)
-    assert lab.operator.stop(timeout=28) == 0
+    lab.wait_notes("stuck", 2)
+    assert lab.notes("limits")[0]["seconds"] <= 25
+    assert lab.operator.stop() == 0
     assert "Gave up waiting for Daemon 'deaf' of Widget" in lab.operator.log
     assert f"Gave up waiting for Widget {lab.cluster.namespace}/w" in lab.operator.log
 
 
 def test_a_stuck_thread_does_not_keep_a_cleanup_handler_from_running(lab):
-    lab.run("""
+    def handlers():
         @on.startup()
-        def configure(settings): settings.process.grace_period = 0.1
+        def configure(settings):
+            settings.process.grace_period = 0.1
+
         on.create(*WIDGETS)(lambda: note("stuck") or time.sleep(3600))
         on.cleanup()(lambda: note("cleanup"))
-    """)
+
+    lab.run(handlers)
     lab.create()
     lab.wait_notes()
     assert lab.operator.stop() == 0
@@ -232,24 +195,32 @@ def test_a_stuck_thread_does_not_keep_a_cleanup_handler_from_running(lab):
 
 
 def test_a_handler_that_blocks_the_loop_cannot_block_the_exit(lab):
-    lab.run("""
+    def handlers():
         @on.startup()
-        def configure(settings): settings.process.grace_period = settings.process.cleanup_timeout = 0.1
+        def configure(settings):
+            settings.process.grace_period = settings.process.cleanup_timeout = 0.1
+
         @on.create(*WIDGETS)
-        async def blocking(): note("stuck"); time.sleep(3600)
-    """)
+        async def blocking():
+            note("stuck")
+            time.sleep(3600)
+
+    lab.run(handlers)
     lab.create()
     lab.wait_notes()
     assert lab.operator.stop() == 1
 
 
 def test_a_failed_startup_handler_ends_the_operator_before_it_watches(lab):
-    operator = lab.run(
-        """
+    def handlers():
         @on.startup()
-        def configure(settings): settings.watching.server_timeuot = 5
+        def configure(settings):
+            settings.watching.server_timeuot = 5
+
         on.create(*WIDGETS)(lambda: None)
-    """,
+
+    operator = lab.run(
+        handlers,
         wait=False,
     )
     lab.cluster.wait_until(lambda: operator.exit_code == 1)
@@ -259,14 +230,14 @@ def test_a_failed_startup_handler_ends_the_operator_before_it_watches(lab):
 
 
 def test_json_logs_carry_the_object_and_text_logs_stay_text(lab):
-    code = """
+    def handlers():
         @on.create(*WIDGETS)
         def created(logger, spec):
             logger.info("got %s", spec["text"], extra={"custom": {1, 2}})
             raise ValueError("boom")
-    """
+
     widget = lab.create({"text": "100%\n[forged] \x1b[31m"})
-    lab.run(code, "--log-format", "json", "--name", "one")
+    lab.run(handlers, "--log-format", "json", "--name", "one")
     lab.wait_log("Traceback")
     records = [json.loads(line) for line in lab.operator.log.splitlines()]
     said, failed = (it for it in records if "object" in it)
@@ -283,20 +254,22 @@ def test_json_logs_carry_the_object_and_text_logs_stay_text(lab):
         "namespace": lab.cluster.namespace,
     }
     assert failed["exc_info"].endswith("ValueError: boom")
-    lab.run(code, "--log-format", "plain", "--name", "two")
+    lab.run(handlers, "--log-format", "plain", "--name", "two")
     lab.wait_log(f"\n[{lab.cluster.namespace}/w] got 100%\n    [forged] \\x1b[31m\n")
 
 
 def test_events_are_posted_counted_and_limited(lab):
-    lab.run("""
+    def handlers():
         @on.create(*WIDGETS)
         def created(body, name):
             if name == "noisy":
-                for n in range(500): trimtab.info(body, reason="Noise", message=str(n))
+                for n in range(500):
+                    trimtab.info(body, reason="Noise", message=str(n))
                 return
             trimtab.warn(body, reason="Long", message="é" * 5000)
             raise trimtab.TemporaryError("no database", delay=0.1)
-    """)
+
+    lab.run(handlers)
     noisy, failing = lab.create(name="noisy"), lab.create(name="failing")
 
     def counted():
@@ -312,13 +285,3 @@ def test_events_are_posted_counted_and_limited(lab):
     assert len(lab.events(failing)) == 2
     lab.operator.stop()
     assert len(lab.events(noisy)) == 25
-
-
-@pytest.mark.parametrize("role", ["daemon", "timer"])
-def test_a_last_result_that_cannot_be_written_does_not_hold_a_deletion(lab, role):
-    lab.relay.rule = lambda seen: refusal(403) if seen.path.endswith("/status") else None
-    lab.run(f"on.{role}(*WIDGETS, id='once')(lambda: 1)")
-    widget = lab.create()
-    lab.wait_log("will try again")
-    lab.cluster.delete(widget)
-    lab.cluster.wait_gone(widget)

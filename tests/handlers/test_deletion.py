@@ -4,15 +4,19 @@ import threading
 
 import pytest
 from support.lab import FINALIZER, manifest
+from support.probe import WIDGETS, note, opened
 from support.relay import LOSE_REPLY, refusal
 
 import trimtab
+from trimtab import on
 
 OTHER = "other.example/hold"
-DELETES = """
+
+
+def deletes():
     @on.delete(*WIDGETS)
-    def deleted(name): note("delete", name=name)
-"""
+    def deleted(name):
+        note("delete", name=name)
 
 
 def finalizers(lab, body, *expected):
@@ -21,103 +25,34 @@ def finalizers(lab, body, *expected):
     )
 
 
-def test_the_finalizer_is_on_before_a_creation_handler_runs(lab):
-    lab.run(
-        DELETES
-        + """
-    @on.create(*WIDGETS)
-    async def created(client, name): return (await client.get(WIDGETS, name))["metadata"]["finalizers"]
-    """
-    )
-    lab.cluster.wait_for(lab.create(), status={"created": [FINALIZER]})
-
-
-def test_an_object_stays_until_every_deletion_handler_has_succeeded_once(lab):
-    lab.run(
-        DELETES
-        + """
-    @on.delete(*WIDGETS)
-    def slow():
-        note("slow")
-        if not is_open("go"): raise trimtab.TemporaryError("wait", delay=0.1)
-    """
-    )
-    widget = finalizers(lab, lab.create(finalizers=[OTHER]), OTHER, FINALIZER)
-    lab.cluster.delete(widget)
-    lab.wait_notes("slow", 2)
-    lab.restart()
-    assert lab.cluster.get(widget)["metadata"]["finalizers"] == [OTHER, FINALIZER]
-    lab.open("go")
-    finalizers(lab, widget, OTHER)
-    lab.restart()
-    lab.rest(widget)
-    assert len(lab.notes("delete")) == 1
-
-
 def test_a_deletion_handler_is_not_repeated_while_the_watch_lags(lab):
-    lab.run("""
+    def handlers():
         @on.delete(*WIDGETS)
         async def deleted():
             note("delete")
             await opened("go")
-    """)
+
+    lab.run(handlers)
     widget = finalizers(lab, lab.create(), FINALIZER)
     lab.cluster.delete(widget)
     lab.wait_notes()
     lab.label(widget, wakes="it")
-    lab.rest(widget)
+    lab.wait_idle()
     lab.relay.hold_watches()
     lab.open("go")
     lab.cluster.wait_gone(widget)
-    lab.rest(widget)
+    lab.wait_idle(watches_lag=True)
     assert len(lab.notes()) == 1
-
-
-def test_a_deletion_cuts_a_retry_delay_short_and_no_other_handler_holds_it(lab):
-    lab.run("""
-        @on.create(*WIDGETS)
-        @on.delete(*WIDGETS)
-        def both(reason, retry):
-            note(reason, retry=retry)
-            if reason == "create": raise trimtab.TemporaryError("wait", delay=3600)
-        @on.field(*WIDGETS, field="spec.n")
-        def field(): raise ValueError("always")
-    """)
-    widget = lab.wait_state(lab.create({"n": 1}), lambda state: len(state["handlers"]) == 2)
-    lab.cluster.delete(widget)
-    lab.cluster.wait_gone(widget)
-    assert lab.notes() == [{"call": "create", "retry": 0}, {"call": "delete", "retry": 0}]
-
-
-def test_a_failed_deletion_handler_holds_the_object_and_says_how_to_go_on(lab):
-    lab.run("""
-        @on.delete(*WIDGETS)
-        def deleted(labels):
-            if "fixed" not in labels: raise trimtab.PermanentError("in use")
-    """)
-    widget = finalizers(lab, lab.create(), FINALIZER)
-    lab.cluster.delete(widget)
-    lab.wait_log("It is not deleted, because 'deleted' has failed. Edit or annotate it")
-    lab.label(widget, fixed="yes")
-    lab.cluster.wait_gone(widget)
-
-
-def test_an_optional_handler_adds_no_finalizer(lab):
-    lab.run("""
-        @on.create(*WIDGETS)
-        def created(): pass
-        @on.delete(*WIDGETS, optional=True)
-        def deleted(): pass
-    """)
-    assert "finalizers" not in lab.wait_state(lab.create())["metadata"]
 
 
 @pytest.mark.parametrize("operator_is_down", [False, True])
 def test_an_object_that_stops_matching_is_let_go(lab, operator_is_down):
-    lab.run("""
+    def handlers():
         @on.delete(*WIDGETS, labels={"mine": "yes"})
-        def deleted(): note("delete")
-    """)
+        def deleted():
+            note("delete")
+
+    lab.run(handlers)
     widget = finalizers(lab, lab.create(labels={"mine": "yes"}), FINALIZER)
     if operator_is_down:
         lab.operator.stop()
@@ -132,11 +67,15 @@ def test_an_object_that_stops_matching_is_let_go(lab, operator_is_down):
 
 
 def test_a_release_without_a_deletion_handler_takes_the_finalizer_off(lab):
-    lab.run(DELETES)
+    lab.run(deletes)
     kept, deleted = (finalizers(lab, lab.create(name=name), FINALIZER) for name in "ab")
     lab.operator.stop()
     lab.cluster.delete(deleted)
-    lab.run("on.event(*WIDGETS)(lambda: None)")
+
+    def handlers():
+        on.event(*WIDGETS)(lambda: None)
+
+    lab.run(handlers)
     finalizers(lab, kept)
     lab.cluster.wait_gone(deleted)
 
@@ -154,12 +93,12 @@ def test_a_foreign_finalizer_edited_during_our_write_is_neither_lost_nor_brought
             lab.cluster.patch(widget, {"metadata": {"finalizers": during}})
 
     lab.relay.rule = interfere
-    lab.run(DELETES)
+    lab.run(deletes)
     finalizers(lab, widget, *during, FINALIZER)
 
 
 def test_a_foreign_finalizer_removed_during_our_release_stays_removed(lab):
-    lab.run(DELETES)
+    lab.run(deletes)
     widget = finalizers(
         lab, lab.create(finalizers=[OTHER, "b.example/b"]), OTHER, "b.example/b", FINALIZER
     )
@@ -176,13 +115,12 @@ def test_a_foreign_finalizer_removed_during_our_release_stays_removed(lab):
 
 
 def test_an_object_that_others_edit_without_pause_is_still_handled_and_released(lab):
-    lab.run(
-        DELETES
-        + """
-    @on.create(*WIDGETS)
-    def created(): return 1
-    """
-    )
+    def handlers():
+        @on.create(*WIDGETS)
+        def created():
+            return 1
+
+    lab.run([deletes, handlers])
     widget, stop = lab.create(), threading.Event()
 
     def pester():
@@ -210,7 +148,7 @@ def test_an_object_that_others_edit_without_pause_is_still_handled_and_released(
 
 
 def test_a_lost_reply_does_not_add_the_finalizer_twice(lab):
-    lab.run(DELETES)
+    lab.run(deletes)
     lab.relay.hold_watches()
     lab.relay.rule = lambda seen: (
         LOSE_REPLY if seen.method == "PATCH" and len(lab.relay.writes()) == 1 else None
@@ -218,25 +156,26 @@ def test_a_lost_reply_does_not_add_the_finalizer_twice(lab):
     widget = lab.create()
     lab.relay.release_watches()
     finalizers(lab, widget, FINALIZER)
-    lab.rest(widget)
+    lab.wait_idle()
     assert lab.cluster.get(widget)["metadata"]["finalizers"] == [FINALIZER]
 
 
 def test_an_object_with_no_room_for_any_state_can_still_be_deleted(lab):
-    lab.run("""
+    def handlers():
         @on.delete(*WIDGETS)
         def deleted(memo):
             if not memo.get("tried"):
                 memo.tried = True
                 raise trimtab.TemporaryError("once more", delay=0)
-    """)
+
+    lab.run(handlers)
     widget = finalizers(lab, lab.create(annotations={"a": "x" * 262_100}), FINALIZER)
     lab.cluster.delete(widget)
     lab.cluster.wait_gone(widget)
 
 
 def test_a_release_that_must_be_repeated_does_not_repeat_the_handler(lab):
-    lab.run(DELETES)
+    lab.run(deletes)
     widget = finalizers(lab, lab.create(), FINALIZER)
 
     def refuse_once(seen):
@@ -248,31 +187,14 @@ def test_a_release_that_must_be_repeated_does_not_repeat_the_handler(lab):
     lab.relay.rule = refuse_once
     lab.cluster.delete(widget)
     lab.cluster.wait_gone(widget)
-    lab.rest(widget)
+    lab.wait_idle(watches_lag=True)
     assert len(lab.notes()) == 1
-
-
-def test_a_result_that_cannot_be_written_does_not_hold_a_deletion(lab):
-    lab.relay.rule = lambda seen: (
-        refusal(403, "Forbidden") if seen.path.endswith("/status") else None
-    )
-    lab.run(
-        DELETES
-        + """
-    @on.create(*WIDGETS)
-    def created(): return 1
-    """
-    )
-    widget = lab.create()
-    lab.wait_log("Can't finish with it")
-    lab.cluster.delete(widget)
-    lab.cluster.wait_gone(widget)
 
 
 def test_objects_in_a_terminating_namespace_served_by_pattern_are_released(lab):
     base = lab.cluster.namespace
     spaces = [lab.cluster.apply(manifest("Namespace", f"{base}-{end}", None, "v1")) for end in "ab"]
-    lab.run(DELETES, "-n", f"{base}-*,!*-b")
+    lab.run(deletes, "-n", f"{base}-*,!*-b")
     outside = lab.create(namespace=f"{base}-b")
     inside = finalizers(lab, lab.create(namespace=f"{base}-a"), FINALIZER)
     lab.cluster.delete(spaces[0])

@@ -1,32 +1,45 @@
 """Work that an operator must not do. How long its work takes is for the benchmarks."""
 
+import logging
+import sys
+
 import pytest
 from support.lab import FINALIZER, Health, state_of
+from support.probe import WIDGETS, note
+
+from trimtab import on
 
 PASSES = "controller_runtime_reconcile_total"
 
 
 def test_an_edit_takes_one_pass_whether_the_reply_or_its_echo_comes_first(lab):
     health = Health()
-    code = """
+
+    def handlers():
         @on.create(*WIDGETS)
         @on.update(*WIDGETS)
-        async def handle(spec): return spec["n"]
-    """
+        async def handle(spec):
+            return spec["n"]
+
     # Not through the relay, where replies nearly always win.
-    lab.run(code, *health.flag, kubeconfig=lab.cluster.control_plane.kubeconfig)
+    lab.run(handlers, *health.flag, kubeconfig=lab.cluster.control_plane.kubeconfig)
     widget = lab.create({"n": 0})
     for n in range(1, 31):
         lab.cluster.wait_for(widget, lambda it, n=n: state_of(it)["revision"] == n)
         lab.edit(widget, n=n)
-    lab.cluster.wait_until(lambda: health.metric(PASSES) >= 31)
-    lab.rest(widget)
+    lab.wait_idle()
     assert health.metric(PASSES) == 31
 
 
 def test_event_handlers_need_no_pass_unless_a_finalizer_is_left_over(lab):
     health = Health()
-    lab.run("@on.event(*WIDGETS)\ndef seen(name): note('seen', name=name)", *health.flag)
+
+    def handlers():
+        @on.event(*WIDGETS)
+        def seen(name):
+            note("seen", name=name)
+
+    lab.run(handlers, *health.flag)
     lab.edit(lab.create(), n=1)
     lab.wait_notes("seen", 2)
     assert health.metric(PASSES) == 0
@@ -36,29 +49,37 @@ def test_event_handlers_need_no_pass_unless_a_finalizer_is_left_over(lab):
 
 @pytest.mark.fresh_interpreter
 def test_an_untyped_operator_imports_nothing_heavy(lab):
-    lab.run("""
-        import sys
+    def handlers():
         @on.create(*WIDGETS)
-        def handle(): note("imported", names=sorted(sys.modules))
-    """)
+        def handle():
+            note("imported", names=sorted(sys.modules))
+
+    lab.run(handlers)
     lab.create()
     heavy = {"aiohttp", "cryptography", "prometheus_client", "pydantic", "rich"}
     assert heavy.isdisjoint(lab.wait_notes("imported")[0]["names"])
 
 
 def test_a_log_record_names_the_line_that_made_it(lab):
-    lab.run("""
-        import logging
+    def handlers():
         def remember(record):
-            note("logged", text=record.getMessage(), function=record.funcName, name=record.k8s_ref["name"])
+            note(
+                "logged",
+                text=record.getMessage(),
+                function=record.funcName,
+                name=record.k8s_ref["name"],
+            )
             return True
+
         logging.getLogger("trimtab.objects").addFilter(remember)
+
         @on.create(*WIDGETS)
         def handle(logger):
             logger.info("plain %s", 1)
             logger.log(logging.INFO, "by level")
             logger.info("with extras", extra={"a": 1})
-    """)
+
+    lab.run(handlers)
     lab.create()
     assert [(it["text"], it["function"], it["name"]) for it in lab.wait_notes("logged", 3)[:3]] == [
         (text, "handle", "w") for text in ("plain 1", "by level", "with extras")

@@ -4,19 +4,26 @@ An operator seldom collects, so whatever stays in a cycle of references looks li
 """
 
 import asyncio
+import collections
+import contextlib
+import gc
 import itertools
 import json
+import os
 import socket
 
 import pytest
 from aiohttp import web
 from support.balancer import ENDINGS, Balancer
 from support.network import tunnel
+from support.probe import WIDGETS, note
 from support.relay import LOSE_REPLY, refusal, write_kubeconfig
 
-COUNTING = """
-    import collections, contextlib, gc, json, os
+import trimtab
+from trimtab import on
 
+
+def counting():
     @on.startup()
     def configure(settings):
         settings.networking.error_backoffs = (0,)
@@ -32,8 +39,9 @@ COUNTING = """
         gc.garbage.clear()
         gc.collect()
         note("garbage", name=name, kinds=kinds)
-"""
-FAILING = """
+
+
+def failing_requests():
     @on.create(*WIDGETS)
     async def failing(client):
         for name in ("absent", "lost", "refused", "garbled", "bomb", "moved", "unauthorized"):
@@ -63,7 +71,6 @@ FAILING = """
         with contextlib.suppress(trimtab.TrimtabError):
             client.get("configmaps", "absent")
         return "done"
-"""
 
 
 async def fault(seen):
@@ -128,9 +135,12 @@ def test_reopened_watches_leave_no_garbage(lab, balancer, proxy, way):
         lab.cluster.wait_until(lambda: balancer.watches_opened >= opened + 2)
         return kinds
 
+    def handlers():
+        on.event(*WIDGETS)(lambda name: note("event", name=name))
+
     refusals, numbers, lab.relay.rule = [], itertools.count(), refuse_watch
     lab.run(
-        COUNTING + "    on.event(*WIDGETS)(lambda name: note('event', name=name))",
+        [counting, handlers],
         kubeconfig=balancer.write_kubeconfig(
             f"{way}://{proxy}" if way in ("http", "socks5") else None
         ),
@@ -157,23 +167,25 @@ def test_failed_requests_leave_no_garbage(
     paths = [str(write_kubeconfig(lab.folder / f"other{n}", *it)) for n, it in enumerate(others)]
     monkeypatch.setenv("OTHERS", json.dumps(paths))
     lab.relay.rule = fault
-    lab.run(COUNTING + FAILING, kubeconfig=balancer.write_kubeconfig(way["proxy-url"]))
+    lab.run([counting, failing_requests], kubeconfig=balancer.write_kubeconfig(way["proxy-url"]))
     for name in ("first", "second"):  # The first time, imports leave some.
         lab.cluster.wait_for(lab.create(name=name), status={"failing": "done", "blocking": "done"})
         kinds = garbage(lab, name)
     assert kinds == {}
 
 
-EVERY_SORT = """
+def every_sort():
     trimtab.standard_status(*WIDGETS)
 
     @on.create(*WIDGETS)
     @on.update(*WIDGETS)
     async def whole(spec, retry, report):
         report("at work")
+
         @trimtab.subhandler()
         def step():
             return spec["n"]
+
         if not retry:
             raise trimtab.TemporaryError("once more", delay=0)
 
@@ -199,7 +211,6 @@ EVERY_SORT = """
     on.index(*WIDGETS, id="names")(lambda name: name)
     on.event(*WIDGETS, id="seen")(lambda type, name: note(type, name=name))
     on.delete(*WIDGETS, id="deleted")(lambda: None)
-"""
 
 
 def test_an_objects_whole_life_leaves_no_garbage(lab):
@@ -218,6 +229,6 @@ def test_an_objects_whole_life_leaves_no_garbage(lab):
         lab.wait_notes("DELETED", name=name)
         return garbage(lab, name)
 
-    lab.run(COUNTING + EVERY_SORT)
+    lab.run([counting, every_sort])
     live("first")
     assert [live(it) for it in ("second", "third")] == [{}, {}]

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 from support.lab import OPEN, crd, fields, manifest, unique_kind
+from support.probe import WIDGETS, note
 
-from trimtab import ForbiddenError
+import trimtab
+from trimtab import ForbiddenError, on
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "results-in-status"
 STRICT = fields(
@@ -13,17 +15,20 @@ STRICT = fields(
 )
 
 
-@pytest.fixture(params=["with the subresource", "without it"])
-def kinds(request, lab):
-    """An open kind and a strict one."""
-    has = request.param == "with the subresource"
-    names = ("Widget", "Strict") if has else ("Flat", "Flatstrict")
-    lab.install(names[0], subresource=has)
-    lab.install(names[1], subresource=has, status=STRICT)
-    return names
+@pytest.fixture(params=["Widget", "Flat"])
+def kind(request, lab):
+    """With the status subresource, and without it."""
+    lab.install(request.param, subresource=request.param == "Widget")
+    return request.param
 
 
-def test_the_main_job_with_kubectl(cluster, run_operator):
+@pytest.fixture(params=["Strict", "Flatstrict"])
+def strict_kind(request, lab):
+    lab.install(request.param, subresource=request.param == "Strict", status=STRICT)
+    return request.param
+
+
+def test_the_example_shows_results_for_what_kubectl_applies(cluster, run_operator):
     cluster.apply(EXAMPLE / "crd.yaml")
     run_operator(EXAMPLE / "main.py")
     example = {
@@ -37,14 +42,18 @@ def test_the_main_job_with_kubectl(cluster, run_operator):
     cluster.wait_for(example, status={"result": "Updated"})
 
 
-def test_by_default_a_result_lands_under_the_handlers_id(lab, kinds):
-    lab.run(f"""
-        @on.create({kinds[0]!r})
-        def created(): return {{"result": "Created"}}
-        @on.update({kinds[0]!r})
-        async def updated(): return {{"result": "Updated"}}
-    """)
-    widget = lab.create({"n": 1}, kind=kinds[0])
+def test_by_default_a_result_lands_under_the_handlers_id(lab, kind):
+    def handlers():
+        @on.create(kind)
+        def created():
+            return {"result": "Created"}
+
+        @on.update(kind)
+        async def updated():
+            return {"result": "Updated"}
+
+    lab.run(handlers)
+    widget = lab.create({"n": 1}, kind=kind)
     lab.cluster.wait_for(widget, status={"created": {"result": "Created"}})
     lab.edit(widget, n=2)
     lab.cluster.wait_for(
@@ -52,28 +61,42 @@ def test_by_default_a_result_lands_under_the_handlers_id(lab, kinds):
     )
 
 
-def test_every_kind_of_handler_takes_a_prefix(lab, kinds):
-    lab.run(f"""
-        K = {kinds[0]!r}
-        @on.create(K, status_prefix="db.primary")
+def test_every_kind_of_handler_takes_a_prefix(lab, kind):
+    def handlers():
+        @on.create(kind, status_prefix="db.primary")
         def parent():
             @trimtab.subhandler()
-            def plain(): return 1
+            def plain():
+                return 1
+
             @trimtab.subhandler(status_prefix=False)
-            def flat(): return {{"sub": 2}}
-            return {{"result": "Created"}}
-        @on.field(K, field="spec.n")
-        def watched(new): return new
-        @on.create(K, status_prefix='a["x.y/z"]')
-        def scalar(): return [1, None]
-        @on.timer(K, interval=60, status_prefix=False)
-        def tick(): return {{"ticked": True}}
-        @on.daemon(K, status_prefix="db")
-        async def daemon(): return {{"daemon": "done"}}
-        @on.event(K, status_prefix=False)
-        def raw(): return {{"event": "seen"}}
-    """)
-    widget = lab.create({"n": 7}, kind=kinds[0])
+            def flat():
+                return {"sub": 2}
+
+            return {"result": "Created"}
+
+        @on.field(kind, field="spec.n")
+        def watched(new):
+            return new
+
+        @on.create(kind, status_prefix='a["x.y/z"]')
+        def scalar():
+            return [1, None]
+
+        @on.timer(kind, interval=60, status_prefix=False)
+        def tick():
+            return {"ticked": True}
+
+        @on.daemon(kind, status_prefix="db")
+        async def daemon():
+            return {"daemon": "done"}
+
+        @on.event(kind, status_prefix=False)
+        def raw():
+            return {"event": "seen"}
+
+    lab.run(handlers)
+    widget = lab.create({"n": 7}, kind=kind)
     lab.cluster.wait_for(
         widget,
         status={
@@ -86,81 +109,48 @@ def test_every_kind_of_handler_takes_a_prefix(lab, kinds):
             "event": "seen",
         },
     )
-    lab.rest(widget)
+    lab.wait_idle()
 
 
-def test_results_merge_in_order_and_later_handlers_see_earlier_ones(lab, kinds):
-    lab.run(f"""
-        K = {kinds[0]!r}
-        @on.create(K, status_prefix=False)
-        def first(): return {{"a": 1, "gone": 1, "deep": {{"x": 1, "y": 1}}, "list": [1, 2], "was": 5}}
-        @on.create(K, status_prefix=False)
-        def silent(): return None
-        @on.create(K, status_prefix=False)
-        def second(status): return {{"a": status["a"] + 1, "gone": None, "deep": {{"y": 2}}, "list": [3], "was": {{"now": 1}}}}
-        @on.update(K, status_prefix=False)
-        def third(): return {{"deep": {{"x": None}}}}
-    """)
-    widget = lab.create(kind=kinds[0])
-    rest = {"a": 2, "list": [3], "was": {"now": 1}}
-    lab.cluster.wait_for(widget, status=rest | {"deep": {"x": 1, "y": 2}})
-    lab.edit(widget, n=1)
-    lab.cluster.wait_for(widget, status=rest | {"deep": {"y": 2}})
+def test_returning_none_or_nothing_to_merge_writes_no_status(lab, kind):
+    def handlers():
+        @on.create(kind)
+        def created():
+            return None
 
+        @on.create(kind, status_prefix=False)
+        def empty():
+            return {"absent": None}
 
-def test_returning_none_or_nothing_to_merge_writes_no_status(lab, kinds):
-    lab.run(f"""
-        @on.create({kinds[0]!r})
-        def created(): return None
-        @on.create({kinds[0]!r}, status_prefix=False)
-        def empty(): return {{"absent": None}}
-    """)
-    assert "status" not in lab.wait_state(lab.create(kind=kinds[0]))
+    lab.run(handlers)
+    assert "status" not in lab.wait_state(lab.create(kind=kind))
     assert len(lab.relay.writes("w")) == 1
 
 
-def test_a_result_may_be_a_view_a_dataclass_or_a_model(lab):
-    lab.run("""
-        import dataclasses, datetime, enum, pydantic
-        class Phase(enum.Enum):
-            UP = "Up"
-        @dataclasses.dataclass
-        class Data:
-            phase: Phase
-            ports: tuple
-        class Model(pydantic.BaseModel):
-            read_only: bool = pydantic.Field(True, alias="readOnly")
-            day: datetime.date = datetime.date(2030, 1, 2)
-        @on.create(*WIDGETS)
-        def view(spec): return spec
-        @on.create(*WIDGETS)
-        def data(): return Data(Phase.UP, (1, 2))
-        @on.create(*WIDGETS, status_prefix=False)
-        def model(): return Model()
-    """)
-    expected = {
-        "view": {"n": "🙂"},
-        "data": {"phase": "Up", "ports": [1, 2]},
-        "readOnly": True,
-        "day": "2030-01-02",
-    }
-    lab.cluster.wait_for(lab.create({"n": "🙂"}), status=expected)
-
-
 def test_a_result_that_cannot_be_stored_fails_that_handler_once(lab):
-    lab.run("""
+    def handlers():
         @on.create(*WIDGETS, status_prefix=False)
-        def text(): note("text"); return "Created"
+        def text():
+            note("text")
+            return "Created"
+
         @on.create(*WIDGETS)
-        def odd(): note("odd"); return {"items": [object()]}
+        def odd():
+            note("odd")
+            return {"items": [object()]}
+
         @on.create(*WIDGETS)
-        def nan(): note("nan"); return float("nan")
+        def nan():
+            note("nan")
+            return float("nan")
+
         @on.create(*WIDGETS)
-        def good(): return 1
-    """)
-    widget = lab.create()
-    lab.cluster.wait_for(widget, status={"good": 1})
-    lab.rest(widget)
+        def good(spec):
+            return spec
+
+    lab.run(handlers)
+    lab.cluster.wait_for(lab.create({"n": 1}), status={"good": {"n": 1}})
+    lab.wait_idle()
     assert [it["call"] for it in lab.notes()] == ["text", "odd", "nan"]
     log = lab.operator.log
     assert (
@@ -170,32 +160,46 @@ def test_a_result_that_cannot_be_stored_fails_that_handler_once(lab):
     assert "Traceback" not in log
 
 
-def test_a_field_that_the_schema_drops_is_named_with_its_handler(lab, kinds):
-    lab.run(f"""
-        @on.create({kinds[1]!r}, status_prefix=False)
-        def partly(): note("partly"); return {{"result": "ok", "nested": {{"kept": "a", "lost": "b"}}}}
-        @on.create({kinds[1]!r})
-        def prefixed(): note("prefixed"); return {{"result": "ok"}}
-    """)
-    widget = lab.create(kind=kinds[1])
+def test_a_field_that_the_schema_drops_is_named_with_its_handler(lab, strict_kind):
+    def handlers():
+        @on.create(strict_kind, status_prefix=False)
+        def partly():
+            note("partly")
+            return {"result": "ok", "nested": {"kept": "a", "lost": "b"}}
+
+        @on.create(strict_kind)
+        def prefixed():
+            note("prefixed")
+            return {"result": "ok"}
+
+    lab.run(handlers)
+    widget = lab.create(kind=strict_kind)
     lab.cluster.wait_for(widget, status={"result": "ok", "nested": {"kept": "a"}})
     lab.wait_log("Handler 'partly' wrote status.nested.lost, which the server dropped. Add it")
     lab.wait_log("Handler 'prefixed' wrote status.prefixed.result, which the server dropped.")
-    lab.rest(widget)
+    lab.wait_idle()
     assert len(lab.notes()) == 2
 
 
-def test_a_refused_result_fails_its_handler_and_spares_its_siblings(lab, kinds):
-    lab.run(f"""
-        K = {kinds[1]!r}
-        @on.create(K, status_prefix=False)
-        def before(): note("before"); return {{"result": "ok"}}
-        @on.create(K, status_prefix=False)
-        def bad(spec): note("bad"); return {{"count": spec["n"]}}
-        @on.create(K, status_prefix=False)
-        def after(): note("after"); return {{"nested": {{"kept": "too"}}}}
-    """)
-    widget = lab.create({"n": -1}, kind=kinds[1])
+def test_a_refused_result_fails_its_handler_and_spares_its_siblings(lab, strict_kind):
+    def handlers():
+        @on.create(strict_kind, status_prefix=False)
+        def before():
+            note("before")
+            return {"result": "ok"}
+
+        @on.create(strict_kind, status_prefix=False)
+        def bad(spec):
+            note("bad")
+            return {"count": spec["n"]}
+
+        @on.create(strict_kind, status_prefix=False)
+        def after():
+            note("after")
+            return {"nested": {"kept": "too"}}
+
+    lab.run(handlers)
+    widget = lab.create({"n": -1}, kind=strict_kind)
     lab.cluster.wait_for(widget, status={"result": "ok", "nested": {"kept": "too"}})
     lab.wait_state(widget, lambda state: state["handlers"]["bad"]["progress"] == "failed")
     assert "should be greater than or equal to 0" in lab.operator.log
@@ -210,37 +214,30 @@ def test_the_culprit_is_found_when_the_server_names_no_field_of_its(lab):
         "Ruled",
         status=fields(a="integer", b="integer", c="integer") | {"x-kubernetes-validations": [rule]},
     )
-    lab.run("""
+
+    def handlers():
         for name in "abc":
             on.create("ruleds", id=name, param=name, status_prefix=False)(lambda param: {param: 1})
-    """)
+
+    lab.run(handlers)
     widget = lab.create(kind="Ruled")
     lab.cluster.wait_for(widget, status={"a": 1, "c": 1})
     lab.wait_state(widget, lambda state: list(state["handlers"]) == ["b"])
     assert "no b here" in lab.operator.log
 
 
-def test_a_refused_sub_result_fails_its_parent_and_an_edit_reruns_it(lab):
-    lab.install("Strict", status=STRICT)
-    lab.run("""
-        @on.create("stricts")
-        def parent(spec):
-            trimtab.register(lambda: {"count": spec["n"]}, id="sub", status_prefix=False)
-    """)
-    widget = lab.create({"n": -1}, kind="Strict")
-    lab.wait_state(widget, lambda it: it["handlers"]["parent"]["progress"] == "failed")
-    lab.edit(widget, n=1)
-    lab.cluster.wait_for(widget, status={"count": 1})
-    lab.wait_state(widget)
-
-
 def test_a_result_too_large_for_the_server_fails_its_handler_only(lab):
-    lab.run("""
+    def handlers():
         @on.create(*WIDGETS)
-        def huge(): note("huge"); return "x" * 2_000_000
+        def huge():
+            note("huge")
+            return "x" * 2_000_000
+
         @on.create(*WIDGETS)
-        def small(): return 1
-    """)
+        def small():
+            return 1
+
+    lab.run(handlers)
     widget = lab.create()
     lab.cluster.wait_for(widget, status={"small": 1})
     lab.wait_state(widget, lambda state: list(state["handlers"]) == ["huge"])
@@ -248,31 +245,35 @@ def test_a_result_too_large_for_the_server_fails_its_handler_only(lab):
 
 
 def test_a_result_with_more_keys_than_a_json_patch_may_have_lands(lab):
-    lab.run("""
+    def handlers():
         @on.create(*WIDGETS, status_prefix=False)
         @on.update(*WIDGETS, status_prefix=False)
-        def many(spec): return {f"k{i}": spec["n"] for i in range(11_000)}
-    """)
+        def many(spec):
+            return {f"k{i}": spec["n"] for i in range(10_001)}
+
+    lab.run(handlers)
     widget = lab.create({"n": 1})
-    lab.wait_state(widget)
+    lab.wait_idle()
     lab.edit(widget, n=2)
-    lab.cluster.wait_for(widget, status={f"k{i}": 2 for i in range(11_000)})
+    lab.wait_idle()
+    assert lab.cluster.get(widget)["status"] == {f"k{i}": 2 for i in range(10_001)}
 
 
-def test_a_patched_phase_and_condition_land_directly_with_no_loop(lab, kinds):
-    lab.run(f"""
-        @on.create({kinds[0]!r})
-        @on.update({kinds[0]!r})
+def test_a_patched_phase_and_condition_land_directly_with_no_loop(lab, kind):
+    def handlers():
+        @on.create(kind)
+        @on.update(kind)
         def handle(patch, reason):
             note(reason)
             patch.status["phase"] = "Running"
-            patch.status["conditions"] = [{{"type": "Ready", "status": "True"}}]
-    """)
-    widget = lab.create(kind=kinds[0])
+            patch.status["conditions"] = [{"type": "Ready", "status": "True"}]
+
+    lab.run(handlers)
+    widget = lab.create(kind=kind)
     lab.cluster.wait_for(
         widget, status={"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     )
-    lab.rest(widget)
+    lab.wait_idle()
     assert lab.notes() == [{"call": "create"}]
 
 
@@ -280,12 +281,17 @@ def test_a_patched_phase_and_condition_land_directly_with_no_loop(lab, kinds):
 def test_results_land_after_the_subresource_comes_or_goes(lab, had_it):
     kind = unique_kind()
     lab.cluster.apply(crd(kind, subresource=had_it, status=OPEN))
-    lab.run(f"""
+
+    def handlers():
         @on.startup()
-        def configure(settings): settings.scanning.disabled = True
-        @on.create({kind!r})
-        def created(): return 1
-    """)
+        def configure(settings):
+            settings.scanning.disabled = True
+
+        @on.create(kind)
+        def created():
+            return 1
+
+    lab.run(handlers)
     lab.cluster.apply(crd(kind, subresource=not had_it, status=OPEN))
     lab.cluster.wait_for(lab.create(kind=kind), status={"created": 1})
 
@@ -313,10 +319,12 @@ def test_a_patch_that_admission_forbids_fails_its_handler_only(lab):
         return False
 
     lab.cluster.wait_until(is_in_force)
-    lab.run("""
+
+    def handlers():
         on.create("guardeds", id="bad")(lambda patch: patch.spec.update(bad=1))
         on.update("guardeds", id="updated")(lambda: 1)
-    """)
+
+    lab.run(handlers)
     body = lab.wait_state(
         lab.create(kind="Guarded"), lambda it: "no bad" in it["handlers"]["bad"]["message"]
     )

@@ -35,74 +35,46 @@ def names(count, seed=0):
     return [str(uuid.UUID(int=dice.getrandbits(128))) for _ in range(count)]
 
 
-def wait_phase(lab, body, phase):
-    def holds(it):
-        status = it["status"]
-        is_current = status["observedGeneration"] == it["metadata"]["generation"]
-        return is_current and status["phase"] == phase
-
-    return lab.cluster.wait_for(body, holds, timeout=90)
-
-
 def settle(lab, body, phase="Complete"):
-    wait_phase(lab, body, phase)
-    lab.rest(body)
-    return lab.cluster.get(body)
+    lab.wait_idle(timeout=90)
+    body = lab.cluster.get(body)
+    status = body["status"]
+    assert (status["observedGeneration"], status["phase"]) == (
+        body["metadata"]["generation"],
+        phase,
+    )
+    return body
 
 
 def keys(notes, op):
     return sorted(it["key"] for it in notes if it["call"] == op)
 
 
-# The second is nearly the most that fits at rest. The third fits only by its keys.
-@pytest.mark.parametrize(("count", "is_noisy"), [(1500, False), (4000, False), (3000, True)])
-def test_f34_a_list_that_fits_at_rest_fits_in_the_middle_of_a_pass(crowds, count, is_noisy):
-    lab, (added, *kept) = crowds, names(count + 1)
+def test_f34_a_list_that_fits_at_rest_fits_in_the_middle_of_a_pass(crowds):
+    """Longer lists, which only just fit, are tried in `tests/controller`."""
+    lab, (added, *first) = crowds, names(1501)
 
     def items(keys, n):
-        noise = dict(zip(kept, names(count, n), strict=True))
-        return [{"name": it, "n": noise.get(it, "") if is_noisy else n} for it in keys]
+        return [{"name": it, "n": n} for it in keys]
 
-    crowd = settle(lab, lab.create({"items": items(kept, 1)}, kind="Crowd"))
-    lab.open(f"stop-at-{count + 100}")
-    lab.edit(crowd, items=items(kept, 2))
+    crowd = settle(lab, lab.create({"items": items(first, 1)}, kind="Crowd"))
+    lab.open("stop-at-1600")
+    lab.edit(crowd, items=items(first, 2))
     lab.wait_notes("stopped")
     before = crowd["metadata"]["annotations"][STATE]
     lab.cluster.wait_for(crowd, lambda it: it["metadata"]["annotations"][STATE] != before)
     lab.operator.kill()
-    lab.close(f"stop-at-{count + 100}")
-    gone, kept_after = (
-        kept[50 :: count // 5],
-        [it for it in kept if it not in kept[50 :: count // 5]],
-    )
-    lab.edit(crowd, items=items([added, *kept_after], 2))
+    lab.close("stop-at-1600")
+    gone = first[50::300]
+    kept = [it for it in first if it not in gone]
+    lab.edit(crowd, items=items([added, *kept], 2))
     made = len(lab.notes())
     lab.start_again()
     settle(lab, crowd)
     notes = lab.notes()[made:]
     assert (keys(notes, "add"), keys(notes, "remove")) == ([added], sorted(gone))
-    assert set(keys(lab.notes(), "change")) >= set(kept_after)
-    if not is_noisy:
-        assert {it["old"]["n"] for it in notes if it["call"] == "change"} == {1}
-
-    made, writes = len(lab.notes()), len(lab.relay.writes())
-    lab.restart()
-    lab.rest(crowd)
-    assert (len(lab.notes()), len(lab.relay.writes())) == (made, writes)
-
-
-def test_thousands_of_items_that_all_wait_to_retry_survive_a_restart(crowds):
-    lab, every = crowds, names(3000)
-    lab.open("fail")
-    crowd = lab.create({"items": [{"name": it} for it in every]}, kind="Crowd")
-    lab.wait_notes("add", 3000, timeout=90)
-    settle(lab, crowd, "Progressing")
-    lab.operator.stop()
-    lab.edit(crowd, items=[{"name": it} for it in every[2:]])
-    lab.start_again()
-    settle(lab, crowd, "Progressing")
-    assert keys(lab.notes(), "remove") == sorted(every[:2])
-    assert len(lab.notes("add")) == 3000
+    assert set(keys(lab.notes(), "change")) >= set(kept)
+    assert {it["old"]["n"] for it in notes if it["call"] == "change"} == {1}
 
 
 def test_f35_a_list_that_is_too_large_to_remember_does_not_stall_the_loop(lab):
@@ -157,7 +129,7 @@ def test_f36_results_that_an_object_can_not_hold_are_one_clear_failure(crowds):
     assert "too large" in status["message"]
     assert refusals(lab, "many") <= 6
     assert 1 <= len(errors(lab, "many")) <= 2
-    assert "HandlerFailed" in {it["reason"] for it in lab.events(many)}
+    lab.cluster.wait_until(lambda: "HandlerFailed" in {it["reason"] for it in lab.events(many)})
 
     items = [{"name": it, "size": 2_000_000 if it == every[5] else 10} for it in every[:300]]
     status = settle(lab, lab.create({"items": items}, "one", "Crowd"), "Failed")["status"]

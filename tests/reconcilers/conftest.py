@@ -1,38 +1,42 @@
-import textwrap
-
 import pytest
 from support.lab import manifest
+from support.probe import WIDGETS, note
 
-HELPERS = """
-trimtab.standard_status(*WIDGETS)
+import trimtab
+from trimtab import on
 
-def config(name, namespace=None, **data):
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-"""
-# It ensures the manifests in `spec.children`, and does what the rest of the spec says.
-OBEDIENT = """
-@on.reconcile(*WIDGETS, owns={owns})
-async def converge(name, spec, children, report):
-    note("converge", name=name)
-    for child in spec.get("children", ()):
-        await children.ensure(child, **child.pop("options", {{}}))
-    if spec.get("fail"):
-        raise trimtab.TemporaryError("not now", delay=600)
-    if spec.get("wait"):
-        report("waiting", ready=False)
-"""
+
+def standard_status():
+    trimtab.standard_status(*WIDGETS)
+
+
+def obedient(owns):
+    """It ensures the manifests in `spec.children`, and does what the rest of the spec says."""
+
+    def handlers():
+        @on.reconcile(*WIDGETS, owns=owns)
+        async def converge(name, spec, children, report):
+            note("converge", name=name)
+            for child in spec.get("children", ()):
+                await children.ensure(child, **child.pop("options", {}))
+            if spec.get("fail"):
+                raise trimtab.TemporaryError("not now", delay=600)
+            if spec.get("wait"):
+                report("waiting", ready=False)
+
+    return handlers
 
 
 class Parents:
     def __init__(self, lab):
         self.lab, self.cluster = lab, lab.cluster
 
-    def run(self, code, *arguments, **options):
-        return self.lab.run(HELPERS + textwrap.dedent(code), *arguments, **options)
+    def run(self, handlers, *arguments, **options):
+        functions = handlers if isinstance(handlers, list) else [handlers]
+        return self.lab.run([standard_status, *functions], *arguments, **options)
 
     def obey(self, *owns, arguments=()):
-        return self.run(OBEDIENT.format(owns=list(owns or ["configmaps"])), *arguments)
+        return self.run(obedient(list(owns or ["configmaps"])), *arguments)
 
     def create(self, *children, name="w", **spec):
         return self.lab.create({"children": children, **spec}, name)

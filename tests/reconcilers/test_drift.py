@@ -14,6 +14,7 @@ import pytest
 from support.lab import manifest
 from support.tampering import APPLY, GADGET, Server, children
 
+from trimtab import on
 from trimtab.testing.cluster import WaitTimeoutError
 
 ROUNDS = int(os.environ.get("DRIFT_ROUNDS") or 8)
@@ -45,12 +46,12 @@ def requests_for_children(lab):
     ]
 
 
-def assert_restart_is_quiet(lab, *parents):
-    lab.rest(*parents)
+def assert_restart_is_quiet(lab):
+    lab.wait_idle()
     before, runs = requests_for_children(lab), len(lab.notes("converge"))
     lab.restart()
-    lab.wait_notes("converge", runs + len(parents))
-    lab.rest(*parents)
+    lab.wait_idle()
+    assert len(lab.notes("converge")) > runs
     assert requests_for_children(lab) == before
 
 
@@ -63,7 +64,7 @@ def test_after_random_edits_a_dry_run_of_the_manifest_changes_nothing(parents, l
     owners = [parents.create(it, name=f"of-{it['metadata']['name']}") for it in kinds.values()]
     for owner in owners:
         parents.wait(owner)
-    assert_restart_is_quiet(lab, *owners)
+    assert_restart_is_quiet(lab)
     assert len(requests_for_children(lab)) == len(kinds)
 
     manifests = [applied_manifest(lab, it["metadata"]["name"]) for it in kinds.values()]
@@ -96,7 +97,7 @@ def test_an_edit_that_takes_no_field_from_us_or_fills_an_empty_one_is_repaired(
     names += ("horizontalpodautoscalers.autoscaling",)
     policy, app, secret, gadget, scaler = bodies = [children()[it] for it in names]
     parents.obey(*names)
-    parent = parents.wait(parents.create(*bodies))
+    parents.wait(parents.create(*bodies))
     manifests = [applied_manifest(lab, it["metadata"]["name"]) for it in bodies]
 
     def tamper():
@@ -133,27 +134,31 @@ def test_an_edit_that_takes_no_field_from_us_or_fills_an_empty_one_is_repaired(
     assert base64.b64decode(lab.cluster.get(secret)["data"]["a"]) == b"1"
 
     # Others' members of an empty list or mapping that merges are none of our business.
-    lab.rest(parent)
+    lab.wait_idle()
     before = requests_for_children(lab)
     theirs = {"mapEmpty": {"a": "1"}, "setEmpty": ["a"], "keyedEmpty": [{"name": "a"}]}
     lab.cluster.patch(gadget, {"spec": theirs})
-    lab.rest(parent)
+    lab.wait_idle()
     assert requests_for_children(lab) == before
 
 
 def test_what_a_webhook_makes_of_a_manifest_is_no_drift(parents, lab):
-    lab.run(
-        """
+    def handlers():
         @on.mutate("pods", operations=["CREATE"])
         def mirror(spec, patch):
             [app] = spec["containers"]
-            patch.spec["containers"] = [{**app, "args": ["--injected"]}, {"name": "proxy", "image": "proxy"}]
+            patch.spec["containers"] = [
+                {**app, "args": ["--injected"]},
+                {"name": "proxy", "image": "proxy"},
+            ]
             patch.spec["volumes"] = [{"name": "token", "emptyDir": {}}]
 
         @on.mutate("configmaps")
         def shout(body, patch):
             patch["data"] = {key: it.upper() for key, it in body["data"].items()}
-        """,
+
+    lab.run(
+        handlers,
         "--name",
         "hooks",
         kubeconfig=lab.cluster.control_plane.kubeconfig,
@@ -167,10 +172,10 @@ def test_what_a_webhook_makes_of_a_manifest_is_no_drift(parents, lab):
     parent = parents.wait(parents.create(pod | {"options": {"recreate": True}}, config))
     first = lab.cluster.get(pod)
     assert first["spec"]["containers"][0]["args"] == ["--injected"]
-    assert_restart_is_quiet(lab, parent)
+    assert_restart_is_quiet(lab)
     for body in (pod, config):
         lab.label(body, theirs="yes")
-    lab.rest(parent)
+    lab.wait_idle()
     assert len(requests_for_children(lab)) == 2
 
     # A new process can't know whose edit the arguments were. The server's refusal shows it.

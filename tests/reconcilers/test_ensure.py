@@ -2,9 +2,14 @@
 
 import json
 
+from support.children import config_map
 from support.lab import FINALIZER, manifest
+from support.probe import WIDGETS, is_open, note
 from support.relay import LOSE_REPLY
-from support.shop import Shop
+from support.shop import Shop, ShopSpec
+
+import trimtab
+from trimtab import on
 
 LABEL = "default.trimtab/owner"
 
@@ -44,7 +49,7 @@ def test_nothing_is_asked_when_nothing_differs_even_after_a_restart(parents, lab
     )
     parents.obey("deployments.apps", "statefulsets", "services", "secrets")
     parent = parents.wait(parents.create(*children))
-    lab.rest(parent)
+    lab.wait_idle()
     assert [len(lab.relay.writes(it)) for it in ("app", "db", "web", "key", "w")] == [1] * 5
     assert (len(lab.notes()), parent["metadata"].keys() & {"annotations", "finalizers"}) == (
         1,
@@ -55,12 +60,12 @@ def test_nothing_is_asked_when_nothing_differs_even_after_a_restart(parents, lab
 
     lab.restart()
     lab.wait_notes(count=2)
-    lab.rest(parent)
+    lab.wait_idle()
     assert len(lab.relay.writes()) == 5
     requests = len(own_requests(lab))
     lab.label(parent, again="yes")
     lab.wait_notes(count=3)
-    lab.rest(parent)
+    lab.wait_idle()
     assert len(own_requests(lab)) == requests
     watches = [it for it in lab.relay.requests if it.is_watch and "widgets" not in it.path]
     assert {it.query["labelSelector"] for it in watches} == {LABEL}
@@ -73,9 +78,9 @@ def test_our_fields_are_repaired_and_removed_and_others_are_left_alone(parents, 
     parents.obey("deployments.apps", "secrets")
     parent = parents.wait(parents.create(app, secret))
     template = cluster.get(app)["spec"]["template"]
-    cluster.kubectl("scale", "deployment/app", "--replicas=7")
-    cluster.kubectl("label", "deployment/app", "theirs=yes")
-    lab.rest(parent)
+    cluster.client.patch("deployments", "app", {"spec": {"replicas": 7}}, subresource="scale")
+    lab.label(app, theirs="yes")
+    lab.wait_idle()
     assert len(lab.relay.writes("app")) == 1
 
     container = "/spec/template/spec/containers/0"
@@ -106,19 +111,29 @@ def test_our_fields_are_repaired_and_removed_and_others_are_left_alone(parents, 
 
 def test_it_takes_typed_resources_and_the_kubernetes_packages_models(parents, lab):
     lab.install(Shop)
-    parents.run("""
+
+    def handlers():
         from kubernetes import client as k8s
-        from shop import Shop, ShopSpec
 
         @on.reconcile(*WIDGETS, owns=[Shop, "configmaps", ("v1", "services")])
         def converge(children):
-            shop = children.ensure(Shop(metadata=trimtab.ObjectMeta(name="s"), spec=ShopSpec(size=2)))
-            children.ensure(k8s.V1ConfigMap(metadata=k8s.V1ObjectMeta(generate_name="c-"), data={"a": "1"}))
+            shop = children.ensure(
+                Shop(metadata=trimtab.ObjectMeta(name="s"), spec=ShopSpec(size=2))
+            )
+            children.ensure(
+                k8s.V1ConfigMap(metadata=k8s.V1ObjectMeta(generate_name="c-"), data={"a": "1"})
+            )
             spec = k8s.V1ServiceSpec(ports=[k8s.V1ServicePort(port=80, target_port=81)])
-            web = children.ensure({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec})
-            return {"size": shop.spec.size, "port": web["spec"]["ports"][0]["targetPort"],
-                    "up": [children.ready(shop), children.ready(web)]}
-    """)
+            web = children.ensure(
+                {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}
+            )
+            return {
+                "size": shop.spec.size,
+                "port": web["spec"]["ports"][0]["targetPort"],
+                "up": [children.ready(shop), children.ready(web)],
+            }
+
+    parents.run(handlers)
     parent = parents.create()
     status = parents.wait(parent)["status"]
     assert (status["size"], status["port"], status["up"]) == (2, 81, [False, True])
@@ -183,10 +198,11 @@ def test_an_immutable_field_is_an_error_unless_it_may_be_recreated(parents, lab)
 
 def test_pruning_takes_only_its_own_children_and_only_after_a_good_pass(parents, lab):
     config = parents.config
-    parents.run("""
+
+    def handlers():
         @on.reconcile(*WIDGETS, owns=["configmaps"])
         async def sibling(children):
-            await children.ensure(config("sibling"))
+            await children.ensure(config_map("sibling"))
 
         @on.reconcile(*WIDGETS, owns=["configmaps"])
         async def converge(spec, children, report):
@@ -196,7 +212,8 @@ def test_pruning_takes_only_its_own_children_and_only_after_a_good_pass(parents,
                 raise trimtab.TemporaryError("not now", delay=600)
             report(spec.get("then"), ready=spec.get("then") != "wait")
             return spec.get("result")
-    """)
+
+    parents.run(handlers)
     parent = parents.wait(parents.create(config("a"), config("b"), config("volume", keep=True)))
     assert len([it for it in lab.relay.requests if it.is_watch and "configmaps" in it.path]) == 1
     metadata = lab.cluster.get(config("a"))["metadata"]
@@ -256,13 +273,14 @@ def test_children_that_no_owner_reference_reaches_go_through_the_finalizer(paren
 
 
 def test_a_slow_watch_or_a_lost_reply_causes_no_second_child(parents, lab):
-    parents.run("""
+    def handlers():
         @on.reconcile(*WIDGETS, owns=["configmaps"], interval=0.05)
         async def converge(children):
             if is_open("go"):
                 name = "second" if is_open("rename") else "first"
-                note(name, uid=(await children.ensure(config(name)))["metadata"]["uid"])
-    """)
+                note(name, uid=(await children.ensure(config_map(name)))["metadata"]["uid"])
+
+    parents.run(handlers)
     parents.wait(parents.create())
     lab.relay.hold_watches()
     lab.open("go")
@@ -336,14 +354,17 @@ def test_list_items_that_make_an_apply_fail_are_put_right_and_others_items_stay(
 
 def test_a_parent_at_cluster_scope_needs_no_finalizer(parents, lab):
     lab.install("Globe", scope="Cluster")
-    parents.run(f"""
+    home = lab.cluster.namespace
+
+    def handlers():
         @on.reconcile("globes", owns=["configmaps"])
         async def converge(children):
-            await children.ensure(config("c", {lab.cluster.namespace!r}))
-            return {{"done": True}}
-    """)
+            await children.ensure(config_map("c", home))
+            return {"done": True}
+
+    parents.run(handlers)
     globe = lab.cluster.wait_for(lab.create(name="g", kind="Globe"), status={"done": True})
-    lab.rest(globe)
+    lab.wait_idle()
     assert "finalizers" not in lab.cluster.get(globe)["metadata"]
     assert (
         lab.cluster.client.get("configmaps", "c")["metadata"]["ownerReferences"][0]["name"] == "g"
@@ -363,16 +384,17 @@ def test_an_orphaning_deletion_spares_children_elsewhere(parents, lab):
 def test_a_forgotten_await_prunes_nothing_and_a_child_passes_to_the_reconciler_in_charge(
     parents, lab
 ):
-    parents.run("""
+    def handlers():
         @on.reconcile(*WIDGETS, owns=["configmaps"], field="spec.mode", value="b")
         async def second(spec, children):
-            call = children.ensure(config("c", mode="b"))
+            call = children.ensure(config_map("c", mode="b"))
             await call if spec.get("awaits", True) else call.close()
 
         @on.reconcile(*WIDGETS, owns=["configmaps"], field="spec.mode", value="a")
         async def first(children):
-            await children.ensure(config("c", mode="a"))
-    """)
+            await children.ensure(config_map("c", mode="a"))
+
+    parents.run(handlers)
     parent = parents.wait(parents.create(mode="a"))
     lab.edit(parent, mode="b")
     parents.wait(parent)

@@ -3,7 +3,11 @@
 import json
 
 from support.lab import fields, manifest
-from support.shop import Shop
+from support.probe import WIDGETS, note
+from support.shop import Shop, ShopSpec, User
+
+import trimtab
+from trimtab import on
 
 ADOPT = {"options": {"adopt": True}}
 CLEAR = [{"op": "add", "path": "/metadata/managedFields", "value": [{}]}]
@@ -111,7 +115,7 @@ def test_what_the_server_filled_into_a_dropped_part_goes_with_it(parents, lab):
     parents.wait(parent)
     lab.edit(parent, children=[], wait=True)
     parents.wait(parent, "Progressing")
-    lab.cluster.kubectl("scale", "deployment/app", "--replicas=7")
+    lab.cluster.client.patch("deployments", "app", {"spec": {"replicas": 7}}, subresource="scale")
     lab.edit(parent, children=[smaller], wait=None)
     parents.wait(parent)
     assert lab.cluster.get(smaller)["spec"]["replicas"] == 7
@@ -172,15 +176,19 @@ def test_an_unset_field_of_a_model_is_ours_only_if_the_server_has_no_such_defaul
     """F42."""
     lab.install(Shop)
     lab.install("Stall", spec=fields(size={"type": "integer", "default": 2}, mode="string"))
-    parents.run("""
-        from shop import Shop, ShopSpec, User
 
+    def handlers():
         class StallSpec(trimtab.Model):
             size: int = 1
             mode: str = "ok"
 
         def plain(kind, name, spec):
-            return {"apiVersion": "test.example/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+            return {
+                "apiVersion": "test.example/v1",
+                "kind": kind,
+                "metadata": {"name": name},
+                "spec": spec,
+            }
 
         @on.reconcile(*WIDGETS, owns=[Shop, "stalls"])
         async def converge(spec, children):
@@ -189,7 +197,8 @@ def test_an_unset_field_of_a_model_is_ours_only_if_the_server_has_no_such_defaul
             await children.ensure(plain("Shop", "nested", ShopSpec()))
             await children.ensure(plain("Stall", "stall", StallSpec()))
             note("converge", size=shop.spec.size)
-    """)
+
+    parents.run(handlers)
     parent = parents.wait(parents.create(set={}))
     typed, nested = manifest("Shop", "typed"), manifest("Shop", "nested")
     assert lab.cluster.get(manifest("Stall", "stall"))["spec"] == {"size": 1, "mode": "ok"}
@@ -198,7 +207,7 @@ def test_an_unset_field_of_a_model_is_ours_only_if_the_server_has_no_such_defaul
     lab.cluster.patch(typed, {"spec": {"size": 7, "mode": "theirs", "users": users}})
     live = lab.cluster.wait_for(typed, lambda it: it["spec"]["mode"] == "ok")
     assert (live["spec"]["size"], live["spec"]["users"]) == (7, users)
-    lab.rest(parent)
+    lab.wait_idle()
     writes, runs = len(lab.relay.writes()), len(lab.notes())
     lab.restart()
     assert lab.wait_notes(count=runs + 1)[-1]["size"] == 7
@@ -251,11 +260,11 @@ def test_a_child_with_a_generated_name_is_ours_again_under_each_new_parent(paren
 
     cluster.client.patch(kind, data, {"metadata": {"labels": None, "annotations": None}})
     cluster.wait_until(lambda: cluster.client.get(kind, data)["metadata"].get("labels"))
-    lab.rest(parent)
+    lab.wait_idle()
     writes, runs = len(lab.relay.writes()), len(lab.notes())
     lab.restart()
     lab.wait_notes(count=runs + 2)
-    lab.rest(parent)
+    lab.wait_idle()
     assert len(lab.relay.writes()) == writes
     parent = replace(parent, claim("data-"), *others[:2])
     lab.edit(parent, children=[claim("data-", keep=False)])

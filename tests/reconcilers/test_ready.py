@@ -1,6 +1,9 @@
 """`children.ready`, for kinds that take more than a look at the child."""
 
 from support.lab import GROUP, crd, fields, manifest, unique_kind
+from support.probe import WIDGETS
+
+from trimtab import on
 
 
 def test_a_child_whose_kind_has_no_status_is_ready_and_one_that_awaits_its_status_is_not(
@@ -18,13 +21,14 @@ def test_a_child_whose_kind_has_no_status_is_ready_and_one_that_awaits_its_statu
         ("", "events", "create patch"),
         (GROUP, " ".join([*owned, "widgets", "widgets/status"]), "list watch create patch delete"),
     )
-    code = f"""
-        @on.reconcile(*WIDGETS, owns={owned})
+
+    def handlers():
+        @on.reconcile(*WIDGETS, owns=owned)
         def converge(spec, children):
             made = [children.ensure(dict(it)) for it in spec["children"]]
-            return {{"up": list(map(children.ready, made)), "seen": made[1].get("status", {{}})}}
-    """
-    parents.run(code, kubeconfig=kubeconfig)
+            return {"up": list(map(children.ready, made)), "seen": made[1].get("status", {})}
+
+    parents.run(handlers, kubeconfig=kubeconfig)
     parent = parents.create(manifest(plain, "a", {}), child := manifest(patient, "b", {}))
     assert parents.wait(parent)["status"]["up"] == [True, False]
 

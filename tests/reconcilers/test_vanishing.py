@@ -2,27 +2,34 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from support.children import config_map
 from support.lab import FINALIZER
+from support.probe import WIDGETS, note, opened
 
-OPERATOR = """
-    OURS = {"ours": "yes"}
+from trimtab import on
 
-    @on.reconcile(*WIDGETS, owns=["configmaps"], labels=OURS)
+
+def keeping():
+    ours = {"ours": "yes"}
+
+    @on.reconcile(*WIDGETS, owns=["configmaps"], labels=ours)
     async def converge(namespace, name, children):
-        await children.ensure(config(f"{namespace}-{name}", "default"))
+        await children.ensure(config_map(f"{namespace}-{name}", "default"))
 
-    @on.delete(*WIDGETS, labels=OURS)
+    @on.delete(*WIDGETS, labels=ours)
     def leave(name):
         note("leave", name=name)
-"""
-HOLDING = """
+
+
+def holding():
     @on.validate(*WIDGETS, operation="DELETE")
     async def hold(name, dryrun):
         note("asked", dryrun=dryrun)
         if not dryrun:
             await opened("delete")
-"""
-SELECTING = """
+
+
+def selecting():
     @on.startup()
     def configure(settings):
         settings.watching.label_selectors["widgets"] = "watched"
@@ -30,7 +37,8 @@ SELECTING = """
     @on.event(*WIDGETS)
     def seen(type, name):
         note("event", type=type, name=name)
-"""
+
+
 COMPLAINT = "Its deletion handlers did not run"
 
 
@@ -40,7 +48,7 @@ def child_of(lab, name):
 
 
 def test_its_children_elsewhere_are_deleted_and_the_skipped_handlers_are_reported(parents, lab):
-    parents.run(OPERATOR + HOLDING)
+    parents.run([keeping, holding])
     parent, child = parents.create(), child_of(lab, "w")
     # The API server takes a moment to load a webhook.
     dry_run = ("delete", "widgets.test.example", "w", "--dry-run=server")
@@ -62,7 +70,7 @@ def test_its_children_elsewhere_are_deleted_and_the_skipped_handlers_are_reporte
 
 
 def test_leaving_a_watchs_selector_or_an_orderly_deletion_is_not_mistaken_for_it(parents, lab):
-    parents.run(OPERATOR + SELECTING)
+    parents.run([keeping, selecting])
     labels = {"ours": "yes", "watched": "yes"}
     strays, leaves = (lab.create(name=it, labels=labels) for it in ("strays", "leaves"))
     parents.wait(strays)
@@ -70,7 +78,7 @@ def test_leaving_a_watchs_selector_or_an_orderly_deletion_is_not_mistaken_for_it
     lab.label(strays, watched=None)
     lab.cluster.delete(leaves)
     lab.wait_notes("event", 2, type="DELETED")
-    lab.rest(strays)
+    lab.wait_idle()
     assert lab.cluster.get(child_of(lab, "strays"))
     assert lab.cluster.get(child_of(lab, "leaves")) is None
     assert COMPLAINT not in lab.operator.log

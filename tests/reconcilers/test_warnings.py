@@ -1,6 +1,11 @@
 """What the operator says about children that it can't put right by itself."""
 
+from support.children import config_map
 from support.lab import manifest
+from support.probe import WIDGETS, is_open
+
+import trimtab
+from trimtab import on
 
 
 def wait_warning(lab, parent, reason):
@@ -14,22 +19,25 @@ def wait_warning(lab, parent, reason):
 
 def test_the_children_of_a_reconciler_that_is_gone_are_named_once(parents, lab):
     """F45."""
-    code = """
-        @on.reconcile(*WIDGETS, owns=["configmaps"])
-        async def {}(children):
-            note("run")
-            for name in {}:
-                await children.ensure(config(name))
 
-        @on.reconcile(*WIDGETS, owns=["configmaps"], field="spec.idle", value=trimtab.ABSENT)
-        async def filtered(children):
-            await children.ensure(config("resting"))
-    """
-    parents.run(code.format("before", ["stays", "dropped", "forgotten"]))
+    def reconcilers(reconciler_id, names):
+        def handlers():
+            @on.reconcile(*WIDGETS, id=reconciler_id, owns=["configmaps"])
+            async def converge(children):
+                for name in names:
+                    await children.ensure(config_map(name))
+
+            @on.reconcile(*WIDGETS, owns=["configmaps"], field="spec.idle", value=trimtab.ABSENT)
+            async def filtered(children):
+                await children.ensure(config_map("resting"))
+
+        return handlers
+
+    parents.run(reconcilers("before", ["stays", "dropped", "forgotten"]))
     parent = parents.wait(parents.create())
     lab.operator.stop()
     lab.edit(parent, idle=True)
-    parents.run(code.format("after", ["stays"]))
+    parents.run(reconcilers("after", ["stays"]))
     message, namespace = wait_warning(lab, parent, "ReconcilerGone"), lab.cluster.namespace
     assert message.endswith(f"ConfigMap {namespace}/dropped, ConfigMap {namespace}/forgotten")
     assert "id='before'" in message
@@ -42,7 +50,8 @@ def test_the_children_of_a_reconciler_that_is_gone_are_named_once(parents, lab):
 def test_a_fight_names_the_child_the_field_and_the_other_manager(parents, lab):
     """F45. The first warning does not depend on how fast the other manager is."""
     secret = manifest("Secret", "key", None, "v1") | {"stringData": {"a": "hunter2", "b": "calm"}}
-    parents.run("""
+
+    def handlers():
         @on.reconcile(*WIDGETS, owns=["secrets"])
         async def converge(spec, children):
             await children.ensure(spec["children"][0])
@@ -50,9 +59,20 @@ def test_a_fight_names_the_child_the_field_and_the_other_manager(parents, lab):
         @on.event("secrets")
         async def rival(body, client):
             if is_open("fight"):
-                theirs = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": {"a": "b3RoZXI="}}
-                await client.apply(theirs, namespace=body["metadata"]["namespace"], field_manager="rival", force=True)
-    """)
+                theirs = {
+                    "apiVersion": "v1",
+                    "kind": "Secret",
+                    "metadata": {"name": "key"},
+                    "data": {"a": "b3RoZXI="},
+                }
+                await client.apply(
+                    theirs,
+                    namespace=body["metadata"]["namespace"],
+                    field_manager="rival",
+                    force=True,
+                )
+
+    parents.run(handlers)
     parent = parents.wait(parents.create(secret))
     lab.open("fight")
     lab.label(secret, go="yes")

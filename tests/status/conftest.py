@@ -1,5 +1,9 @@
+import re
+
 import pytest
 from support.shop import Shop
+
+from trimtab import TrimtabError
 
 
 class Shops:
@@ -8,9 +12,6 @@ class Shops:
     def __init__(self, lab):
         self.lab, self.cluster = lab, lab.cluster
         lab.install(Shop)
-
-    def run(self, code, *arguments):
-        return self.lab.run(code, *arguments, imports="from shop import Shop, ShopStatus")
 
     def create(self, name="s", **spec):
         return self.lab.create(spec, name, "Shop")
@@ -23,14 +24,18 @@ class Shops:
 
         return self.cluster.wait_for(body, holds)
 
-    def row(self, body):
-        """READY and PHASE in `kubectl get`."""
-        name = body["metadata"]["name"]
-        return self.cluster.kubectl("get", "shops", name, "--no-headers").split()[1:3]
+    def rows(self):
+        """READY and PHASE in `kubectl get`, by name."""
+        rows = map(str.split, self.cluster.kubectl("get", "shops", "--no-headers").splitlines())
+        return {it[0]: tuple(it[1:3]) for it in rows}
 
-    def passes_kubectl_wait(self, body):
-        target = f"shop/{body['metadata']['name']}"
-        return self.lab.succeeds("wait", "--for=condition=Ready", target, "--timeout=0")
+    def failing_kubectl_wait(self):
+        """The names of those for which `kubectl wait` would go on waiting."""
+        try:
+            self.cluster.kubectl("wait", "--for=condition=Ready", "shops", "--all", "--timeout=0")
+        except TrimtabError as error:
+            return set(re.findall(r"shops/(\w+)", str(error)))
+        return set()
 
 
 @pytest.fixture

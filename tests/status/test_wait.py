@@ -7,22 +7,25 @@ import re
 import subprocess
 
 import pytest
-from support.commands import TRIMTAB, trimtab
+from support.commands import TRIMTAB
+from support.commands import trimtab as command
 from support.lab import manifest
+from support.probe import opened
 from support.shop import Shop
 
-from trimtab import NotReadyError, ReadyTimeoutError
+import trimtab
+from trimtab import NotReadyError, ReadyTimeoutError, on
 
-OPERATOR = """
+
+def provisioning():
     @on.create(Shop)
     @on.update(Shop)
     async def provision(obj, report):
         if obj.spec.mode == "fail":
-            raise trimtab.PermanentError("no \\x1b[31msuch engine")
+            raise trimtab.PermanentError("no \x1b[31msuch engine")
         report("starting")
         await opened(obj.spec.mode)
         report("serving")
-"""
 
 
 def start(lab, *arguments, **streams):
@@ -34,11 +37,11 @@ def start(lab, *arguments, **streams):
 
 
 def wait(lab, *arguments):
-    return trimtab("wait", "-n", lab.cluster.namespace, *arguments, env=lab.environment())
+    return command("wait", "-n", lab.cluster.namespace, *arguments, env=lab.environment())
 
 
 def test_a_pipe_gets_a_line_for_each_step_of_an_object_that_did_not_exist(shops, lab):
-    shops.run(OPERATOR)
+    lab.run(provisioning)
     with start(lab, "shop/s") as waiting:
         assert waiting.stdout.readline() == "shop/s: NotFound: it does not exist yet\n"
         shops.create()
@@ -51,7 +54,7 @@ def test_a_pipe_gets_a_line_for_each_step_of_an_object_that_did_not_exist(shops,
 
 
 def test_a_terminal_gets_a_live_table(shops, lab):
-    shops.run(OPERATOR)
+    lab.run(provisioning)
     shops.create()
     ours, theirs = pty.openpty()
     with start(lab, "shops", "--all", stdout=theirs, stderr=theirs) as waiting:
@@ -67,7 +70,7 @@ def test_a_terminal_gets_a_live_table(shops, lab):
 
 
 def test_the_exit_code_tells_ready_from_failed_from_late(shops, lab, tmp_path):
-    shops.run(OPERATOR)
+    lab.run(provisioning)
     lab.open("ok")
     good = [lab.create(name=name, kind="Shop", labels={"set": "a"}) for name in "ab"]
     bad, _ = shops.create("bad", mode="fail"), shops.create("late", mode="never")
@@ -92,7 +95,7 @@ def test_the_exit_code_tells_ready_from_failed_from_late(shops, lab, tmp_path):
     assert code == 3
     assert "Not ready after 0.2 s: shop/late" in output
 
-    lab.operator.stop()
+    lab.operator.kill()
     for body in (bad, good[0]):
         lab.edit(body, size=2)
     assert wait(lab, "shop/bad", "--timeout", "0")[0] == 3
@@ -117,18 +120,18 @@ def test_another_operators_ready_condition_counts(lab):
         ((), "Name the objects"),
         (("shpos/a",), "shpos"),
         (("shop/a", "--timeout", "soon"), "--timeout takes seconds"),
-        (("shops", "-l", "a=b=c"), "a=b=c|="),
+        (("shops", "-l", "a=b=c"), "found '='"),
         (("-f", "missing.yaml"), "missing.yaml"),
     ],
 )
 def test_a_mistake_is_explained_at_once(shops, lab, arguments, expected):
     code, output = wait(lab, *arguments)
     assert code in (1, 2)
-    assert any(it in output for it in expected.split("|"))
+    assert expected in output
 
 
 def test_the_client_waits_too(shops, lab):
-    shops.run(OPERATOR)
+    lab.run(provisioning)
     lab.open("ok")
     client = lab.cluster.client
     assert client.wait_ready(shops.create())["status"]["message"] == "serving"

@@ -168,7 +168,7 @@ class Lab:
     def wait_state(self, body, condition=lambda state: "handlers" not in state):
         return self.cluster.wait_for(body, lambda it: condition(state_of(it)))
 
-    def wait_idle(self, *processes, watches_lag=False):
+    def wait_idle(self, *processes, watches_lag=False, timeout=30):
         """Wait until the operators have seen all that the server holds, and have nothing to do.
 
         That shows that nothing more happens: no pass, tick or write is under way, and no alarm is
@@ -191,7 +191,7 @@ class Lab:
             return not obstacles
 
         try:
-            self.cluster.wait_until(is_idle, "the operator to be idle")
+            self.cluster.wait_until(is_idle, "the operator to be idle", timeout=timeout)
         except AssertionError as error:
             error.add_note(f"In the way: {obstacles}")
             raise

@@ -28,12 +28,8 @@ async def build(name, spec, part, old, new):
     for thing in sorted(old ^ new, key=lambda it: (it in old, it)):
         note("bit", name=name, thing=f"{part}:{thing}", exists=thing in new)
         await asyncio.sleep(spec.get("pause", 0))
-        while is_open(f"hold-{name}") or is_open(f"hold-{name}-{part}"):
+        while is_open(f"hold-{name}"):
             await asyncio.sleep(0.02)
-        if is_open(f"give-up-{name}"):
-            raise trimtab.PermanentError("no")
-        if is_open(f"fail-{name}") or is_open(f"fail-{name}-{part}"):
-            raise trimtab.TemporaryError("not now", delay=0.1)
 
 
 @on.field(*WIDGETS, field="spec.tags", status_prefix="tags")

@@ -41,8 +41,6 @@ async def each(spec, op, key, old, new):
     note(op, key=key, old=old)
     if op == "remove":
         return None
-    if is_open("fail"):
-        raise trimtab.TemporaryError(f"{key} is not there yet", delay=600)
     return "x" * new["size"] if "size" in new else new.get("result")
 
 
