@@ -22,16 +22,26 @@ _TURNS = 4
 _SOURCE = Path(trimtab.__file__).parent
 
 
-def write_activity(file, held, turns=_TURNS):
+def write_activity(file, held):
     """`held` are the tasks that wait for the test to open a gate, which is not work."""
-    tasks = asyncio.all_tasks()
-    work = [it.get_coro().__qualname__ for it in tasks - held if _is_working(it)]
+    # The watches are read first, so that the work for all that they have brought shows below.
+    watches = _watches()
+    alarms = [] if _work(held) else [it for it in gc.get_objects() if type(it) is Alarm]
+    _look(file, lambda: _work(held) + _due_soon(alarms), watches, _TURNS)
+
+
+def _look(file, find_work, watches, turns):
+    work = find_work()
     if turns and not work:
-        asyncio.get_running_loop().call_soon(write_activity, file, held, turns - 1)
+        asyncio.get_running_loop().call_soon(_look, file, find_work, watches, turns - 1)
         return
     draft = file.with_suffix(".draft")
-    draft.write_text(json.dumps({"work": work or _alarms(), "watches": _watches(tasks)}))
+    draft.write_text(json.dumps({"work": work, "watches": watches}))
     draft.rename(file)
+
+
+def _work(held):
+    return [it.get_coro().__qualname__ for it in asyncio.all_tasks() - held if _is_working(it)]
 
 
 def _frames(task):
@@ -43,27 +53,25 @@ def _frames(task):
 
 
 def _is_working(task):
-    files = [Path(it.f_code.co_filename) for it in _frames(task)]
+    files = [it.f_code.co_filename for it in _frames(task)]
 
     def is_in(*places):
-        return any(it.is_relative_to(_SOURCE / place) for it in files for place in places)
+        return any(it.startswith(f"{_SOURCE}/{place}") for it in files for place in places)
 
+    # A daemon is always running, so only its writes count.
     if is_in("controller/background/daemons.py"):
-        return is_in("controller/writes")
-    return is_in("controller", "scheduling/workers.py")
+        return is_in("controller/writes/")
+    return is_in("controller/", "scheduling/workers.py")
 
 
-def _alarms():
-    alarms = [it for it in gc.get_objects() if type(it) is Alarm and it.is_set]
-    delays = [it._due - time.monotonic() for it in alarms]
+def _due_soon(alarms):
+    delays = [it._due - time.monotonic() for it in alarms if it.is_set]
     return [f"an alarm in {it:.2f} s" for it in delays if it < HORIZON]
 
 
-def _watches(tasks):
-    """Those that have failed are left out, since they bring nothing."""
-    owners = [it.get_coro().cr_frame.f_locals.get("self") for it in tasks]
-    informers = [it for it in owners if isinstance(it, Informer)]
-    return [_progress(it) for it in informers if not (it.problem and it.tried.is_set())]
+def _watches():
+    owners = [it.get_coro().cr_frame.f_locals.get("self") for it in asyncio.all_tasks()]
+    return [_progress(it) for it in owners if isinstance(it, Informer)]
 
 
 def _progress(informer):
