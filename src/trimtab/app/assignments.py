@@ -9,17 +9,19 @@ from trimtab.election.shards import shard_of
 
 class Assignments:
     def __init__(self, shards: int) -> None:
-        # In all, or 0 with no election.
+        # The number of shards, or 0 if there is no election.
         self.shards = shards
         self.lease_holds: dict[int, LeaseHold] = {}
         # Why no handler may run for now, by who says so.
         self._pauses: dict[str, str] = {}
 
     def pause(self, who: str, why: str | None) -> bool:
-        """None takes it back. Returns whether the operator is now paused and was not, or back."""
+        """`why=None` withdraws a reason. Returns whether that has paused or resumed the work."""
         was_paused = bool(self._pauses)
-        self._pauses.pop(who, None)
-        self._pauses |= {who: why} if why else {}
+        if why:
+            self._pauses[who] = why
+        else:
+            self._pauses.pop(who, None)
         return was_paused != bool(self._pauses)
 
     def take(self, lease_holds: list[LeaseHold]) -> None:

@@ -59,13 +59,18 @@ class KindInformers:
 
     async def fill_indexes(self) -> None:
         """A watch that can't list is waited for, since handlers would trust an empty index."""
-        for informer in self.informers if self.kind.handlers.indexes else ():
+        if not self.kind.handlers.indexes:
+            return
+        for informer in self.informers:
             await informer.wait_for_list()
             for worker in list(self.objects()):
                 await worker.fill_indexes()
 
     def take(self, lease_holds: list[LeaseHold]) -> None:
-        """Not before the store has all that their last holder wrote, or handlers would repeat."""
+        """Handle those shards' objects, once the store has all that their last holder wrote.
+
+        From an older version of an object, handlers that have already run would run again.
+        """
 
         async def take(informer: Informer) -> None:
             await informer.catch_up()
