@@ -13,7 +13,7 @@ from typing import Any, Final
 from trimtab.app.config import Config
 from trimtab.app.serving import Serving
 from trimtab.client.api_server import ApiServer
-from trimtab.client.lease_hold import LeaseHold, clock
+from trimtab.client.lease_hold import LeaseHold
 from trimtab.controller.parts import Parts
 from trimtab.controller.worker import ObjectWorker
 from trimtab.election.election import Election
@@ -42,6 +42,7 @@ class ShardAssignment:
             config.shards,
         )
         self._side = SideLoop("trimtab-election")
+        self.is_impaired = False
         self.election = Election(server, own, settings, self)
         self._context = contextvars.copy_context()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -55,7 +56,7 @@ class ShardAssignment:
 
     def _look_at_watches(self) -> None:
         patience = self._settings.election.lease_duration
-        self.election.is_impaired = any(it.is_down_for(patience) for it in self._serving.informers)
+        self.is_impaired = any(it.is_down_for(patience) for it in self._serving.informers)
         if not self._parts.workers.closed:
             self._loop.call_later(1, self._look_at_watches)
 
@@ -101,16 +102,13 @@ class ShardAssignment:
         task.add_done_callback(self._tasks.discard)
 
     async def _drain(self, lease_hold: LeaseHold) -> None:
-        grace, objects = (
-            self._settings.process.grace_period,
-            self._serving.leave(lease_hold),
-        )
+        objects = self._serving.leave(lease_hold)
         for daemon in self._parts.daemons:
             if daemon.obj.lease_hold is lease_hold and daemon.handler.callee.is_async:
                 self._loop.call_later(daemon.grace, daemon.task.cancel)
-        if await _falls_idle(lease_hold, grace + 0.5):
+        if await lease_hold.wait_until_idle(self._settings.process.grace_period + 0.5):
             await send_leftovers(objects)
-        if await _falls_idle(lease_hold, 0.1):
+        if await lease_hold.wait_until_idle(0.1):
             lease_hold.end(is_given_up=True)
             self._failed_drains = 0
         elif lease_hold.is_valid:
@@ -118,7 +116,7 @@ class ShardAssignment:
         self._side.loop.call_soon_threadsafe(self.election.look_again)
 
     def _keep_for_now(self, lease_hold: LeaseHold) -> None:
-        """Each try stalls a shard's other objects, so they get ever rarer."""
+        """Each drain stalls the shard's other objects, so after failures they get ever rarer."""
         parts = self._parts
         jobs = [*parts.workers.running.items(), *((it, it.task) for it in parts.daemons)]
         slow = next((str(it) for it, task in jobs if task in lease_hold.tasks), "a thread")
@@ -128,24 +126,16 @@ class ShardAssignment:
             "Shard %d stays here, and none moves for %g s, since %s did not stop in %g s.",
             *(lease_hold.shard, wait, slow, self._settings.process.grace_period),
         )
-        lease_hold.is_draining, lease_hold.stays_until = False, clock() + 2 * wait
-        self.election.sheds_after = clock() + wait
+        self.election.keep(lease_hold, wait)
         self._serving.take([lease_hold])
 
 
 async def send_leftovers(objects: list[ObjectWorker]) -> None:
-    """What handlers did and could not write yet. Otherwise they would run again."""
+    """Write the results that handlers have not stored yet, or they would run again."""
     writes = [asyncio.create_task(it.send_leftovers()) for it in objects if it.has_leftovers]
     with contextlib.suppress(TrimtabError, TimeoutError):
         async with asyncio.timeout(2):
             await asyncio.gather(*writes, return_exceptions=True)
-
-
-async def _falls_idle(lease_hold: LeaseHold, seconds: float) -> bool:
-    end = clock() + seconds
-    while lease_hold.is_busy and clock() < end:
-        await asyncio.sleep(0.02)
-    return not lease_hold.is_busy
 
 
 def _check(settings: ElectionSettings) -> None:

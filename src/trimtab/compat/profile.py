@@ -80,10 +80,9 @@ async def _storages(operator: Operator, _: AsyncExitStack) -> None:
     ):
         if it is not None and not isinstance(it, kind):
             raise TrimtabError(f"settings.persistence.{name}_storage takes a {kind.__name__}.")
-    identity.format = KopfFormat(KOPF_PREFIX, progress, diffbase)
-    identity.predecessors = tuple(it for it in identity.predecessors if not it.presumed)
+    identity.switch_format(own := KopfFormat(KOPF_PREFIX, progress, diffbase))
     persistence.remember = "everything"
-    check_formerly(identity.format, identity.predecessors)
+    check_formerly(own, identity.predecessors)
 
 
 async def _peering(identity: str | None, operator: Operator, stack: AsyncExitStack) -> None:

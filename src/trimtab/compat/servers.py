@@ -84,13 +84,15 @@ class WebhookServer:
             while True:
                 bundle = {"caBundle": base64.b64encode(authorities).decode()} if authorities else {}
                 yield WebhookClientConfig(url=url, **bundle)  # type: ignore[typeddict-item]
-                for_now = files
-                while files == for_now:
+                served_files = files
+                while files == served_files:
                     await asyncio.sleep(self.file_check_interval)
                     # Files that are half replaced are tried again at the next look.
                     with contextlib.suppress(TrimtabError):
                         if (found := self._files()) != files:
-                            (authorities, server.context), files = self._tls(host), found
+                            authorities, context = self._tls(host)
+                            server.use_context(context)
+                            files = found
         finally:
             await server.stop()
 

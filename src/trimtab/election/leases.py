@@ -42,7 +42,7 @@ class Candidate(msgspec.Struct, frozen=True):
     shards: int
 
 
-class _Sighting(msgspec.Struct, frozen=True):
+class _SeenLease(msgspec.Struct, frozen=True):
     body: Json
     # When this version of it was first seen.
     since: float
@@ -61,10 +61,10 @@ class Leases:
         self._server, self._own, self._settings = server, own, settings
         self._prefix = f"trimtab.{own.operator}."
         self._presence = f"{self._prefix}replica-{own.identity.rpartition('_')[2]}"
-        self._seen: dict[str, _Sighting] = {}
+        self._seen: dict[str, _SeenLease] = {}
         self._listed: set[str] = set()
         self._asked = 0.0
-        # By shard, what tells this hold of it from an earlier one.
+        # By shard, the `acquireTime` that we wrote, which tells this hold from an earlier one.
         self._acquired: dict[int, str] = {}
 
     def name_of(self, shard: int) -> str:
@@ -80,7 +80,7 @@ class Leases:
         for name, body in listed.items():
             before = self._seen.get(name)
             if before is None or _version(before.body) != _version(body):
-                self._seen[name] = _Sighting(body, clock())
+                self._seen[name] = _SeenLease(body, clock())
         # The holder of one that was deleted may not know yet, so it is remembered until it expires.
         self._seen = {
             name: it
@@ -99,7 +99,7 @@ class Leases:
         return min((it for it in held if it > self._asked), default=math.inf)
 
     async def acquire(self, shard: int) -> bool:
-        """False if it has changed since `claims`."""
+        """Take the shard's Lease. False if someone has changed it since `claims` read it."""
         name, now = self.name_of(shard), _timestamp()
         lease = self._lease(name, self._settings.lease_duration)
         lease["spec"] |= {"acquireTime": now, "leaseTransitions": 0}
@@ -143,14 +143,14 @@ class Leases:
         await self._delete(self._presence)
 
     async def sweep(self) -> None:
-        """Delete what dead replicas have left. One that is only slow makes its own again."""
+        """Delete dead replicas' presence Leases. A replica that is only slow makes a new one."""
         for name, it in list(self._seen.items()):
             is_old = it.expiry + self._settings.lease_duration < self._asked
             if is_old and name.startswith(f"{self._prefix}replica-"):
                 await self._delete(name)
 
     async def listen(self, on_news: Callable[[], None]) -> None:
-        """Tells of each change of a holder. Without it, news only takes longer."""
+        """Call back whenever a holder changes. While this fails, the regular reads find that."""
         collection = Collection(self._server.transport, LEASES, self._own.namespace)
         while True:
             with contextlib.suppress(TrimtabError):
@@ -185,7 +185,7 @@ class Leases:
         }
 
     async def _set_if_ours(self, shard: int, **spec: object) -> bool:
-        """It tests no version, so a lost reply costs nothing."""
+        """The patch tests the holder and not the version, so it can be sent again safely."""
         ours = {"holderIdentity": self._own.identity, "acquireTime": self._acquired.get(shard)}
         patch = [
             {"op": op, "path": f"/spec/{key}", "value": value}

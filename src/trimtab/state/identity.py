@@ -33,6 +33,11 @@ class Identity(msgspec.Struct):
     format: StateFormat
     predecessors: tuple[Predecessor, ...] = ()
 
+    def switch_format(self, format: StateFormat) -> None:
+        """An operator that chooses its format itself has no predecessor presumed for it."""
+        self.format = format
+        self.predecessors = tuple(it for it in self.predecessors if not it.presumed)
+
     @property
     def former_prefixes(self) -> list[str]:
         formats = (it.format for it in self.predecessors)

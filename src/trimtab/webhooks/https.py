@@ -37,7 +37,7 @@ class Server:
         self, routes: Callable[[str], Answer | None], context: ssl.SSLContext | None
     ) -> None:
         self._routes = routes
-        self.context = context
+        self._context = context
         # Go's client keeps idle connections for 90 s, and must be the one to close them.
         self._server = web.Server(self._handle, access_log=None, keepalive_timeout=120)
         self._runner = web.ServerRunner(self._server, shutdown_timeout=2)
@@ -45,16 +45,15 @@ class Server:
     async def start(self, host: str | None, port: int) -> int:
         """Returns the port, since 0 stands for any."""
         host = listening_host(host)
-        if self.context is not None:
-            self.context.sni_callback = self._choose
-        if not port:  # Or each address of the host would get another.
-            with socket.create_server(
-                (host or "", 0), family=socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
-            ) as probe:
+        if self._context is not None:
+            self._context.sni_callback = self._choose
+        if not port:  # Choose one now, or each address of the host would get a different one.
+            family = socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
+            with socket.create_server((host or "", 0), family=family) as probe:
                 port = probe.getsockname()[1]
         await self._runner.setup()
         try:
-            await web.TCPSite(self._runner, host, port, ssl_context=self.context).start()
+            await web.TCPSite(self._runner, host, port, ssl_context=self._context).start()
         except OSError as error:
             await self._runner.cleanup()
             raise TrimtabError(
@@ -63,11 +62,15 @@ class Server:
             ) from None
         return port
 
+    def use_context(self, context: ssl.SSLContext | None) -> None:
+        """Serve that context's certificate on connections that open from now on."""
+        self._context = context
+
     async def stop(self) -> None:
         await self._runner.cleanup()
 
     def _choose(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        connection.context = self.context or connection.context
+        connection.context = self._context or connection.context
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         try:
@@ -94,7 +97,7 @@ async def _read(request: web.BaseRequest) -> Any:
     while size <= MAX_BODY and not stream.at_eof():
         data += stream.read_nowait() or await stream.readany()
         size = len(data)
-        # Each time that it has doubled, so that a flood of values is not even read to its end.
+        # Count each time the size has doubled, so that a flood of values is refused early.
         if size >= next_count:
             _check_values(data)
             next_count = 2 * size

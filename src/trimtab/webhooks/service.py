@@ -203,7 +203,7 @@ class Webhooks:
         if self._material != before and self._https is not None:
             if self._material.authorities != before.authorities:
                 await asyncio.sleep(_SPREADS_IN)
-            self._https.context = server_context(self._material)
+            self._https.use_context(server_context(self._material))
             logger.debug("The webhooks have a new certificate.")
 
     async def _wire(self, *, is_start: bool = False) -> None:
