@@ -37,5 +37,5 @@ class Config(msgspec.Struct, frozen=True):
     # Each is an `app.operator.Extension`.
     extensions: Sequence[Callable[..., Awaitable[None]]] = ()
     after_startup: Callable[[], None] | None = None
-    # Given the `Serving`, once every watch is open or has reported why it is not.
+    # Called with the `Serving`, once every watch is open or has reported why it is not.
     on_started: Callable[[Any], None] | None = None

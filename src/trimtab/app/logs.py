@@ -24,11 +24,13 @@ class LogOptions(msgspec.Struct, frozen=True):
 
 
 def level_for(*, verbose: bool, quiet: bool) -> int:
-    return logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO
+    if verbose:
+        return logging.DEBUG
+    return logging.WARNING if quiet else logging.INFO
 
 
 def configure(options: LogOptions) -> None:
-    """In place of what an earlier call set up."""
+    """Log to stderr, in place of what an earlier call has set up."""
     handler = logging.StreamHandler()
     handler.setFormatter((JsonFormatter if options.format == "json" else TextFormatter)(options))
     root = logging.getLogger()

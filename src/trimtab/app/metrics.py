@@ -71,10 +71,10 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         assignments, serving, name = self._serving.assignments, self._serving, (self._name,)
         yield _gauge("workqueue_depth", "Jobs that wait.", "name", {name: self._workers.depth})
-        informers = [(it.place, it) for it in serving.informers]
         ages: dict[tuple[str, ...], float] = {}
         up: dict[tuple[str, ...], float] = {}
-        for place, informer in informers:  # A kind may be watched for several reasons.
+        for informer in serving.informers:  # A kind may be watched for several reasons.
+            place = informer.place
             ages[place] = max(ages.get(place, 0), time.monotonic() - informer.heard)
             up[place] = min(up.get(place, 1), informer.problem is None)
         where = "resource namespace"

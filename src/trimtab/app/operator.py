@@ -58,7 +58,7 @@ class Operator:
         look_again = asyncio.Event()
         self.parts = assemble(config, server, self._indexes, look_again.set)
         self.serving = Serving(config, server, self.poster, self.parts, look_again)
-        self._read_registry()
+        self._read_declarations()
         # Set once admission handlers have what they need: the startup handlers' work, and indexes.
         self.is_admitting = asyncio.Event()
         self._failure: BaseException | None = None
@@ -67,8 +67,8 @@ class Operator:
         self._webhooks: Webhooks | None = None
         self._assignment: ShardAssignment | None = None
 
-    def _read_registry(self) -> None:
-        """Again after the startup handlers, which may declare more."""
+    def _read_declarations(self) -> None:
+        """Set up indexes and logins. It is called again, since startup handlers may add some."""
         for name in self.config.declarations.index_names():
             self._indexes.setdefault(name, WritableIndex())
         if any(it.role is Role.LOGIN for it in self._handlers):
@@ -107,8 +107,8 @@ class Operator:
         checks = Checks(self._problems, self._is_ready, self._probe, metrics.page)
         await stack.enter_async_context(serve_health(endpoint, checks))
 
-    def _observe(self, stack: contextlib.AsyncExitStack) -> None:
-        """After the startup handlers, which may set a tracer provider or change the settings."""
+    def _start_observers(self, stack: contextlib.AsyncExitStack) -> None:
+        """Start tracing and the watchdog, once the startup handlers have configured them."""
         config = self.config
         if (tracing := find_tracing(config.identity.name, stack)) is not None:
             self._measure_with(tracing)
@@ -133,13 +133,16 @@ class Operator:
         return self.serving.problems() | (self._webhooks.problems if self._webhooks else {}) | own
 
     def _is_ready(self) -> bool:
-        """A Service skips a pod that is not ready, whose watches may then wait for its webhooks."""
+        """A pod with webhooks is ready once it serves them, whatever its watches do.
+
+        A Service sends nothing to an unready pod, and its watches may need those very webhooks.
+        """
         if self._webhooks is None:
             return not self._problems()
         return self._webhooks.is_serving and self._phase != "stopping"
 
     async def _until_stopped(self, work: Coroutine[Any, Any, None]) -> bool:
-        """Whether the work came to its end first."""
+        """Run the work until the operator is stopped. Returns whether it finished first."""
         task, stopping = asyncio.create_task(work), asyncio.create_task(self._stopping.wait())
         try:
             await asyncio.wait([task, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -153,17 +156,17 @@ class Operator:
     async def _start_up(self, stack: contextlib.AsyncExitStack) -> None:
         config = self.config
         crds = list(config.crds)
-        if self.parts.converters:  # Before anything else, since even a read may need them.
+        if self.parts.converters:  # Serve these first, since even a read may need a conversion.
             crds = (await self._listen(stack)).wired(crds)
         for name in await install_crds(self.server, crds, force=config.force):
             logger.info("Installed the CRD %s.", name)
         if self._webhooks is not None:
             await self._webhooks.wire_conversions()
         await run_activity(Role.STARTUP, self._handlers, self.parts.caller)
-        self._read_registry()
+        self._read_declarations()
         if config.after_startup is not None:
             config.after_startup()
-        self._observe(stack)
+        self._start_observers(stack)
         await self.server.transport.log_in()
         if config.shards:
             self._assignment = ShardAssignment(config, self.server.twin(), self.serving, self.parts)
@@ -211,7 +214,7 @@ class Operator:
     async def _announce(self) -> None:
         for informer in self.serving.informers:
             await informer.tried.wait()
-        # Only now, so that no shard is given up for a replica that is still listing.
+        # Join the election only now, or others would give up shards while we are still listing.
         if self._assignment is not None:
             await self._assignment.start()
         logger.info("The operator has started.")

@@ -50,9 +50,9 @@ async def check_schema(kind: ServedKind, reads: Reads) -> bool:
     if (items := (schema_at(status, ("conditions",)) or {}).get("items")) is not None:
         lacking = (it for it in _CONDITION_FIELDS if schema_at(items, (it,)) is None)
         missing += [f"status.conditions[].{it}" for it in lacking]
-        is_whole = not missing and schema_at(items, ("observedGeneration",)) is not None
-    else:
-        is_whole = not missing
+    is_whole = not missing and (
+        items is None or schema_at(items, ("observedGeneration",)) is not None
+    )
     if missing and kind.is_first(tuple(missing)):
         logger.warning(
             "The CRD of %s lacks %s, so the server drops that part of the standard status, and a "

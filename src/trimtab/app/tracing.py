@@ -29,14 +29,14 @@ class Tracing:
 
         self._context, self._trace = context, trace
         self._tracer = provider.get_tracer("trimtab")
-        # Those that have begun and not ended. One that the sampler left out can't tell that itself.
+        # The spans that have begun and not ended. An unsampled span can't tell that itself.
         self._open: set[Any] = set()
 
     def begin(self, work: Work, labels: tuple[str, ...], subject: str) -> End:
         trace, is_request = self._trace, work == "request"
         span = self._tracer.start_span(
             labels[0] if is_request else f"{work} {labels[-1]}",
-            # Or a timer's calls would all hang from the pass that started it.
+            # A span that has ended is no parent, or a timer's calls would all hang from one pass.
             context=None if is_request or self._is_under_way() else self._context.Context(),
             kind=trace.SpanKind.CLIENT if is_request else trace.SpanKind.INTERNAL,
             attributes=dict(zip(_ATTRIBUTES[work], (*labels, subject), strict=True)),
@@ -64,7 +64,7 @@ class Tracing:
 
 
 def find_tracing(name: str, stack: contextlib.AsyncExitStack) -> Tracing | None:
-    """With the provider that the user has set, or else one for OpenTelemetry's variables."""
+    """Trace with the provider that the user has set, or else as the OTEL_* variables say."""
     if (trace := sys.modules.get("opentelemetry.trace")) is not None:
         provider = trace.get_tracer_provider()
         if not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):

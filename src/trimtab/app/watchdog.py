@@ -40,8 +40,8 @@ def _watch(
         # A loop that is only busy with many short calls shows another one at each look.
         if call is not before or has_answered.is_set():
             before, has_answered = call, threading.Event()
-            with contextlib.suppress(RuntimeError):
-                if call is not None:
+            if call is not None:
+                with contextlib.suppress(RuntimeError):  # The loop has closed.
                     loop.call_soon_threadsafe(has_answered.set)
         elif call is not None and not has_answered.wait(patience / 2):
             title, now = str(call.f_locals["handler"]), time.monotonic()

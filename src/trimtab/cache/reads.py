@@ -42,7 +42,7 @@ class Reads(Protocol):
         store: Store[Any],
         labels: str | None = None,
     ) -> Informer:
-        """One that keeps the store true once it is run."""
+        """An informer that keeps the store true once it is run."""
 
     async def find(self, selector: Selector) -> Resource: ...
 
@@ -50,7 +50,7 @@ class Reads(Protocol):
         """The resource with the subresources that it has by now."""
 
     async def schema(self, resource: Resource) -> Json | None:
-        """A custom resource's, or None if we may not read it."""
+        """A custom resource's schema, or None if we may not read it."""
 
     async def list_keys(self, resource: Resource) -> ListKeys: ...
 

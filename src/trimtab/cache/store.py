@@ -34,7 +34,7 @@ class Entry:
         self.header, self.raw = header, raw
 
     def observed(self, event: str | None, raw: bytes, is_news: bool) -> None:
-        """Called for every event. It is None in the first list, as for raw event handlers."""
+        """Called for every event. `event` is None in the first list, as for event handlers."""
 
 
 _E = TypeVar("_E", bound=Entry)

@@ -25,7 +25,7 @@ from trimtab.values.text import printable, printable_lines
 def check(crds: list[Json], source: Path | ApiServer) -> bool:
     """Prints what it finds, and returns whether all is well."""
     converters, own = declarations_in().converters_by_crd(), _by_name(crds)
-    # First what needs no cluster.
+    # An untyped converter has to wait for its CRD, if that comes from the cluster or a file.
     later = [name for name, it in converters.items() if not (it.models or name in own)]
     results = [
         _try(name, it, own.get(name)) for name, it in converters.items() if name not in later
@@ -40,11 +40,11 @@ def check(crds: list[Json], source: Path | ApiServer) -> bool:
     results += [_compare(old, crd) for old, crd in pairs]
     # Beside a new CRD, one of its group that no class has any more was likely renamed.
     groups = {crd["spec"]["group"] for old, crd in pairs if old is None}
-    for old in (it for it in olds if _kind(it)[0] in groups and all(it is not o for o, _ in pairs)):
-        if old["metadata"]["name"] not in later:
-            click.secho(
-                printable(f"{old['metadata']['name']}: no class has its kind now"), fg="red"
-            )
+    replaced = [old for old, _ in pairs]
+    for old in olds:
+        name = old["metadata"]["name"]
+        if _kind(old)[0] in groups and old not in replaced and name not in later:
+            click.secho(printable(f"{name}: no class has its kind now"), fg="red")
             results.append(False)
     if not results:
         raise TrimtabError("It declares no typed resource and no converter, so nothing to check.")
@@ -88,7 +88,7 @@ def _in_file(path: Path) -> list[Json]:
     found = read_crds(path)
     if not found:
         raise TrimtabError(f"There is no CRD in {path}. `trimtab crd` prints what belongs there.")
-    for crd in (it for it in found if not is_comparable(it)):
+    if crd := next((it for it in found if not is_comparable(it)), None):
         raise TrimtabError(
             f"{crd['metadata'].get('name')} in {path} is not a well-formed apiextensions.k8s.io/v1 "
             "CRD. `kubectl apply --dry-run=server` says what is wrong with it."

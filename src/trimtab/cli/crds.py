@@ -13,13 +13,16 @@ from trimtab.webhooks.converting import with_placeholder, with_webhook, without_
 def printed(crds: list[Json], webhooks: WebhookOptions) -> str:
     converted = declarations_in().converters_by_crd()
     own = [crd for crd in crds if crd["metadata"]["name"] in converted]
-    if not crds or (webhooks != WebhookOptions() and not own):
-        raise TrimtabError(f"It declares no typed resource{' with converters' * bool(crds)}.")
+    if not crds:
+        raise TrimtabError("It declares no typed resource.")
+    if webhooks != WebhookOptions() and not own:
+        raise TrimtabError("It declares no typed resource with converters.")
     if webhooks.service and "/" not in webhooks.service:
         raise TrimtabError("Name the Service's namespace too: --webhook-service NAMESPACE/NAME.")
     for crd in crds:
         if crd not in own:
-            crd.update(without_webhook(crd) if crd["spec"]["versions"][1:] else {})
+            if len(crd["spec"]["versions"]) > 1:
+                crd.update(without_webhook(crd))
         elif webhooks != WebhookOptions():
             crd.update(with_webhook(crd, find_address(webhooks, operator="", namespace="")))
         else:

@@ -53,9 +53,10 @@ class DevSession:
     def run(self, *, once: bool) -> int:
         self._program.check_files()
         bodies = {path: read_manifests(path) for path in self._manifests}
-        for path in (path for path in self._manifests if not bodies[path]):
-            self._screen.say(f"There is no object in {path.name}.", "yellow")
-        # SIGINT too, which a shell's background job starts out ignoring.
+        for path in self._manifests:
+            if not bodies[path]:
+                self._screen.say(f"There is no object in {path.name}.", "yellow")
+        # SIGINT is set too, because a shell's background job starts out ignoring it.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
         try:
@@ -139,7 +140,7 @@ class DevSession:
             self._screen.say(f"{error} Without it, children outlive their owners.", "yellow")
 
     def _start_operator(self) -> bool:
-        """Whether the new code runs."""
+        """Start the operator, or replace it. Returns whether the new code runs."""
         program = self._program
         crds = [it for it in self._applied.values() if it["kind"] == "CustomResourceDefinition"]
         launch = Launch(
@@ -165,7 +166,8 @@ class DevSession:
                 )
             return False
         self._wait_until(lambda: not (self._served and self._served.problems), _LATE_CRD)
-        self._start_collector()  # Only now, since it takes 40 s to notice a later CRD.
+        # The garbage collector starts only now, since it takes 40 s to notice a later CRD.
+        self._start_collector()
         return self._running is child
 
     def _stop_children(self) -> None:
@@ -220,11 +222,8 @@ class DevSession:
         elif isinstance(event, Path):
             self._edited.add(event)
         elif sender is self._loading:
-            self._loaded(
-                event
-                if isinstance(event, Loaded)
-                else Loaded("The operator exited while it was imported.")
-            )
+            exited = Loaded("The operator exited while it was imported.")
+            self._loaded(event if isinstance(event, Loaded) else exited)
         elif sender is not self._running:
             return
         elif isinstance(event, Served):

@@ -26,18 +26,10 @@ class Child:
     ) -> None:
         reading, writing = os.pipe()
         self._events = events
+        # No bytecode is written (-B): it would hide an edit made within the same second.
+        python = [sys.executable, "-P", "-B", "-u"]
         self._process = processes.start(
-            # No bytecode is written: it would hide an edit made within the same second.
-            [
-                sys.executable,
-                "-P",
-                "-B",
-                "-u",
-                "-m",
-                "trimtab.cli.dev_operator",
-                writing,
-                encode(launch).decode(),
-            ],
+            [*python, "-m", "trimtab.cli.dev_operator", writing, encode(launch).decode()],
             pass_fds=[writing],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

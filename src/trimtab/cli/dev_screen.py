@@ -47,8 +47,10 @@ class Screen:
         self.say(line, _LEVELS.get(level, ""))
 
     def update(self, row: Row) -> None:
-        before = self.rows.pop(row.uid, None) if row.condition == "gone" else self.rows.get(row.uid)
-        if row.condition != "gone":
+        before = self.rows.get(row.uid)
+        if row.condition == "gone":
+            self.rows.pop(row.uid, None)
+        else:
             self.rows[row.uid] = row
         is_news = before is None or _cells(before) != _cells(row)
         if is_news and (row.phase or row.condition != "working") and not self._console.is_terminal:

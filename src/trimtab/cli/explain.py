@@ -49,7 +49,6 @@ def describe(body: Json, now: float) -> Iterator[str]:
         yield ": ".join(filter(None, (now_is.phase, now_is.message)))
     is_known = False
     for prefix in sorted(marked_prefixes(metadata.get("annotations") or ()) | {KOPF_PREFIX}):
-        is_ours = prefix.endswith(PREFIX_SUFFIX)
         try:
             lines = _operator(body, prefix, now)
         except (DamagedStateError, NewerStateError) as error:
@@ -57,11 +56,8 @@ def describe(body: Json, now: float) -> Iterator[str]:
         if lines:
             is_known = True
             yield ""
-            yield (
-                f"Operator {prefix.removesuffix(PREFIX_SUFFIX)!r}"
-                if is_ours
-                else f"Kopf state under {prefix}"
-            )
+            name = prefix.removesuffix(PREFIX_SUFFIX)
+            yield f"Kopf state under {prefix}" if name == prefix else f"Operator {name!r}"
             yield from (f"  {line}".rstrip() for line in lines)
     if not is_known:
         yield "No operator has stored state on it. Check that one is running, serves this"
@@ -72,24 +68,21 @@ def _operator(body: Json, prefix: str, now: float) -> list[str]:
     state = _read(body, prefix, Scope())
     if state is None:
         return []
-    # Again, because digests can be matched only once it is known which fields are watched.
+    # Read it again, since digests can be matched only once the watched fields are known.
     state = _read(body, prefix, state.scope) or state
+    parents = {record.parent for record in state.records.values()}
     rows = [
         (key, "done", f"succeeded {duration(now - at)} ago")
         for key, at in state.succeeded.items()
-        if key not in state.records
+        if key not in state.records and key not in parents
     ]
-    parents = {record.parent for record in state.records.values()}
-    rows = [row for row in rows if row[0] not in parents]
     rows += [
         (key, record.progress.value, _detail(record, now)) for key, record in state.records.items()
     ]
+    if rows:
+        rows.insert(0, ("HANDLER", "STATE", "DETAIL"))
     width = max((len(key) for key, _, _ in rows), default=0)
-    lines = [
-        f"{key:{max(width, 7)}}  {progress:8}  {detail}"
-        for key, progress, detail in [("HANDLER", "STATE", "DETAIL"), *rows]
-    ]
-    lines = lines if rows else []
+    lines = [f"{key:{width}}  {progress:8}  {detail}" for key, progress, detail in rows]
     if not body["metadata"].get("deletionTimestamp"):
         if changes := _unhandled(body, prefix, state):
             lines.append(

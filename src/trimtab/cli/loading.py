@@ -55,7 +55,7 @@ class Program(msgspec.Struct, frozen=True):
             _guarded(module, importlib.import_module, module)
 
     def crds(self, *, required: bool = True, to_install: bool = True) -> list[Json]:
-        """Those of the classes that the imported code has declared."""
+        """The CRDs of the classes that the imported code has declared."""
         if not (kinds := own_kinds()):
             if required and not declarations_in().has_webhooks:
                 raise TrimtabError(
@@ -74,17 +74,16 @@ class Program(msgspec.Struct, frozen=True):
     def load(self, **options: Any) -> Config:
         """`options` are the rest of the Config."""
         self.import_code()
-        if any(versions[1:] for versions in map(list, own_kinds())):
-            self.crds(to_install=False)  # For its check of the converters.
+        if any(len(versions) > 1 for versions in own_kinds()):
+            self.crds(to_install=False)  # It checks that converters link the versions.
         if not (declarations_in().handlers or declarations_in().converters):
             raise TrimtabError(
                 f"{self} declares no handler. Add one, "
                 "as in @trimtab.on.create('example.com', 'v1', 'widgets')."
             )
-        profile = self.profile or ("kopf" if alias.is_used() else "trimtab")
         return make_config(
             declarations_in(),
-            profile,
+            self.profile,
             name=self.name,
             formerly=self.formerly,
             peer=self.peer,
@@ -98,7 +97,7 @@ def preload(paths: Iterable[str], modules: Iterable[str]) -> None:
 
 
 def _make_importable(folder: Path) -> None:
-    """Ahead of installed packages, but behind the standard library: `operator.py` is common."""
+    """Search it before installed packages, but don't let an `operator.py` hide Python's own."""
     if str(folder) not in sys.path:
         installed = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
         sys.path.insert(next(installed, len(sys.path)), str(folder))

@@ -132,11 +132,8 @@ def dev(manifests: tuple[Path, ...], once: bool, timeout: float, **given: Any) -
     """Run the operator in FILES on a private, real control plane, and reload it on edits."""
     from trimtab.cli.dev import DevSession
 
-    raise SystemExit(
-        DevSession(program_of(given), manifests, verbose=given["verbose"], timeout=timeout).run(
-            once=once
-        )
-    )
+    session = DevSession(program_of(given), manifests, verbose=given["verbose"], timeout=timeout)
+    raise SystemExit(session.run(once=once))
 
 
 @cli.command()
@@ -248,9 +245,8 @@ def wait(words: tuple[str, ...], files: tuple[Path, ...], **given: Any) -> None:
         raise click.UsageError("Give either -n or -A, not both.")
     selector = given["selector"] or ("" if given["is_all"] else None)
     wanted = waiting.Wanted(words, files, selector, given["all_namespaces"], given["recursive"])
-    raise SystemExit(
-        waiting.wait(client_of(given), wanted, waiting.parse_timeout(given["timeout"]))
-    )
+    timeout = waiting.parse_timeout(given["timeout"])
+    raise SystemExit(waiting.wait(client_of(given), wanted, timeout))
 
 
 cli.add_command(print_manifests)

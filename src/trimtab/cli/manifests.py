@@ -101,7 +101,7 @@ def _derive_name(declarations: Declarations, crds: list[Json]) -> str:
 
 
 def _arguments(program: Program) -> list[str]:
-    """Files keep their places relative to each other."""
+    """The arguments of `trimtab run` in the image, where files keep their relative places."""
     files = [Path(os.path.normpath(it.absolute())) for it in program.files]
     top = os.path.commonpath([it.parent for it in files]) if files else ""
     places = (it.relative_to(top).as_posix() for it in files)

@@ -20,8 +20,8 @@ from trimtab.app.serving import Serving
 from trimtab.cli.flags import Controls
 from trimtab.scheduling.threads import new_loop
 
-_LAST_WORDS: Final = 3.0
-# Counts of new containers. Python's own depends on its version.
+_EXIT_GRACE: Final = 3.0
+# The collector runs after so many new containers. Python's default depends on its version.
 _USUAL_THRESHOLDS: Final = (700, 2000)
 _COLLECT_AFTER: Final = 10_000
 
@@ -34,7 +34,7 @@ def started_file_notifier() -> Callable[[Serving], None] | None:
 
 
 def run_until_signalled(config: Config) -> None:
-    _calm_the_collector()
+    _collect_garbage_less()
     loop = new_loop()
     asyncio.set_event_loop(loop)
     code = 1
@@ -43,14 +43,14 @@ def run_until_signalled(config: Config) -> None:
         code = 0
     finally:
         # Users' stray tasks and threads get a moment, and no more.
-        _exit_in(_LAST_WORDS, code)
+        _exit_in(_EXIT_GRACE, code)
         if strays := asyncio.all_tasks(loop):
             for task in strays:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(strays, timeout=1))
 
 
-def _calm_the_collector() -> None:
+def _collect_garbage_less() -> None:
     """What was imported stays for good, and a pass frees what it makes without the collector."""
     gc.freeze()
     if gc.get_threshold()[0] in _USUAL_THRESHOLDS:  # Else the operator's code has chosen its own.
@@ -75,9 +75,9 @@ async def _run(config: Config) -> None:
         is_stopping, process = True, config.settings.process
         loop.call_soon_threadsafe(operator.stop)
         if process.cleanup_timeout is not None:  # In case a handler blocks the loop.
-            _exit_in(process.grace_period + process.cleanup_timeout + _LAST_WORDS, 1)
+            _exit_in(process.grace_period + process.cleanup_timeout + _EXIT_GRACE, 1)
 
-    # Not the loop's own signal handlers: those would not run while a handler blocks it.
+    # The event loop's own signal handlers would not run while a user's handler blocks it.
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
     await operator.run()

@@ -16,7 +16,7 @@ from trimtab.cli.yaml_io import read_bodies
 from trimtab.client.api import Client, api_server_of
 from trimtab.client.collection import Collection
 from trimtab.client.errors import NotReadyError, ReadyTimeoutError
-from trimtab.client.waiting import Sighting, Target, wait_until_ready
+from trimtab.client.waiting import ObjectState, Target, wait_until_ready
 from trimtab.errors import TrimtabError
 from trimtab.kube.readiness import Outlook
 from trimtab.kube.resources import Resource
@@ -115,17 +115,18 @@ async def _targets(client: Client, wanted: Wanted) -> list[Target]:
     ]
 
 
-Show = Callable[[list[Sighting]], None]
+Show = Callable[[list[ObjectState]], None]
 
 
 @contextlib.contextmanager
 def _lines() -> Iterator[Show]:
     shown: set[str] = set()
 
-    def show(sightings: list[Sighting]) -> None:
-        lines = [printable(str(it)) for it in sightings]
-        for line in (it for it in lines if it not in shown):
-            click.echo(line)
+    def show(states: list[ObjectState]) -> None:
+        lines = [printable(str(it)) for it in states]
+        for line in lines:
+            if line not in shown:
+                click.echo(line)
         shown.clear()
         shown.update(lines)
 
@@ -142,7 +143,7 @@ def _live_table() -> Iterator[Show]:
 
     console, began, spinner = Console(), time.monotonic(), Spinner("dots", style="cyan")
     marks = {Outlook.READY: Text("✓", "green"), Outlook.FAILED: Text("✗", "red")}
-    current: list[Sighting] = []
+    current: list[ObjectState] = []
 
     def table() -> Table:
         grid, room = Table.grid(padding=(0, 2)), max(3, console.height - 3)
@@ -160,9 +161,9 @@ def _live_table() -> Iterator[Show]:
         grid.caption_justify = "left"
         return grid
 
-    def show(sightings: list[Sighting]) -> None:
+    def show(states: list[ObjectState]) -> None:
         nonlocal current
-        current = sightings
+        current = states
 
     with Live(console=console, get_renderable=table, refresh_per_second=10):
         yield show

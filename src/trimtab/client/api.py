@@ -373,7 +373,10 @@ def api_server_of(client: Client) -> ApiServer:
 
 
 def as_class(resource: object, body: Json) -> Any:
-    """As its class, if it was asked for by one. A subresource may answer with another kind."""
+    """The body as an object of `resource`, if that is a class and the body is of its kind.
+
+    A subresource such as `scale` answers with another kind.
+    """
     if not is_resource_class(resource) or body.get("kind") != definition_of(resource).kind:
         return body
     try:

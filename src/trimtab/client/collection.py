@@ -41,7 +41,7 @@ class Collection(msgspec.Struct, frozen=True):
             except ReplyTooLargeError:
                 if size == 1:
                     raise
-                # From the default size, one step gives a page that the largest objects fit in.
+                # A sixteenth of the default size fits even if every object is of the largest size.
                 size = max(1, size // 16)
                 continue
             earlier_tokens.add(token)

@@ -8,6 +8,7 @@ from typing import Final
 from trimtab.client.api_server import ApiServer
 from trimtab.client.errors import ConflictError, InvalidError
 from trimtab.client.http.requests import JSON_PATCH, Request
+from trimtab.client.retrying import retry_on
 from trimtab.client.schemas import CRDS
 from trimtab.errors import TrimtabError
 from trimtab.kube.breaking_changes import breaking_changes
@@ -29,7 +30,7 @@ class BreakingChangeError(TrimtabError):
 
 
 async def read_predecessor(server: ApiServer, crd: Json) -> Json | None:
-    """The CRD of its name or, if its plural is new, of its kind."""
+    """The installed CRD that this one would replace: that of its name, or else of its kind."""
     if (found := await server.get(CRDS, crd["metadata"]["name"])) is not None:
         return found
     await server.discovery.refresh()
@@ -39,26 +40,25 @@ async def read_predecessor(server: ApiServer, crd: Json) -> Json | None:
 
 
 async def install_crds(server: ApiServer, crds: list[Json], *, force: bool) -> list[str]:
-    """Returns, once all are served, the names of those that had to be written."""
+    """Install or update them, and wait until all are served. Returns the names of those written."""
     written: list[str] = []
-    for attempt in range(1, _RACES + 1):
-        present = [await read_predecessor(server, crd) for crd in crds]
+
+    async def install() -> None:
+        pairs = [(await read_predecessor(server, crd), crd) for crd in crds]
         changes = [
             f"{crd['metadata']['name']}: {change}"
-            for old, crd in zip(present, crds, strict=True)
-            for change in (breaking_changes(old, crd) if old and not force else ())
+            for old, crd in pairs
+            if old and not force
+            for change in breaking_changes(old, crd)
         ]
         if changes:
             raise BreakingChangeError(changes)
-        try:
-            for old, crd in zip(present, crds, strict=True):
-                if old is None or not _says_the_same(old, crd):
-                    await _write(server, crd, old)
-                    written.append(crd["metadata"]["name"])
-            break
-        except ConflictError:  # Another replica is installing them too.
-            if attempt == _RACES:
-                raise
+        for old, crd in pairs:
+            if old is None or not _says_the_same(old, crd):
+                await _write(server, crd, old)
+                written.append(crd["metadata"]["name"])
+
+    await retry_on(ConflictError, _RACES, install)  # Another replica may be installing them too.
     for crd in crds:
         await wait_until_served(server, crd)
     return written
@@ -90,7 +90,7 @@ async def _write(server: ApiServer, crd: Json, old: Json | None) -> None:
 
 
 def _causes(error: InvalidError) -> str:
-    """With the fields as the model names them, and without the server's dumps of its structs."""
+    """The server's complaints, with fields named as in the model and Go's structs left out."""
     lines = []
     for cause in error.causes:
         field = re.sub(r"^.*?openAPIV3Schema\.?", "", cause.get("field", ""))

@@ -37,7 +37,7 @@ class Discovery:
         self.resources: list[Resource] = []
 
     async def refresh(self, max_retries: int | None = None) -> None:
-        """Callers who wait together share one look, begun after all of them asked."""
+        """Read discovery anew. Callers who wait together share one read, begun after all asked."""
         asked = self._begun
         async with self._lock:
             if self._finished > asked:
@@ -62,7 +62,7 @@ class Discovery:
     def choose(
         self, selector: Selector, resources: list[Resource], in_use: Container[Resource] = ()
     ) -> list[Resource]:
-        """What it stands for. A namesake that appears later does not displace one in use."""
+        """The resources that it means. A namesake that appears later displaces none in use."""
         found = selector.select(resources)
         if len(found) < 2 or not selector.names_one_kind:
             return found
@@ -107,75 +107,70 @@ class Discovery:
                 f"{connection.server} is not a Kubernetes API server. Check `server` in "
                 f"{connection.source}."
             ) from None
-        found = list(self._aggregated(document)) if aggregated else await self._plain(document)
-        self._by_root[root] = found
+        groups = (document.get("items") or ()) if aggregated else await self._read_groups(document)
+        self._by_root[root] = [it for group in groups for it in self._resources_of(group)]
         self._etags[root] = reply.etag if aggregated else None
         self.resources = [resource for each in self._by_root.values() for resource in each]
         self._found.clear()
 
-    def _aggregated(self, document: Json) -> Iterator[Resource]:
-        for group in document.get("items") or ():
-            name = group.get("metadata", {}).get("name", "")
-            seen: set[str] = set()
-            for version in group.get("versions") or ():  # The preferred one comes first.
-                listed = version.get("resources") or ()
-                if version.get("freshness") == "Stale" and not listed:
-                    yield from self._last_known(name, version["version"])
-                for it in listed:
-                    yield Resource(
-                        name,
-                        version["version"],
-                        it["resource"],
-                        (it.get("responseKind") or {}).get("kind", ""),
-                        it.get("singularResource", ""),
-                        frozenset(it.get("shortNames") or ()),
-                        frozenset(it.get("categories") or ()),
-                        frozenset(sub["subresource"] for sub in it.get("subresources") or ()),
-                        namespaced=it["scope"] == "Namespaced",
-                        preferred=it["resource"] not in seen,
-                        verbs=frozenset(it.get("verbs") or ()),
-                    )
-                    seen.add(it["resource"])
-
-    def _last_known(self, group: str, version: str) -> list[Resource]:
-        return [it for it in self.resources if (it.group, it.version) == (group, version)]
-
-    async def _plain(self, document: Json) -> list[Resource]:
-        """Older servers, and some gateways, take one request for each group's version."""
-        versions = [("", version) for version in document.get("versions") or ()]
-        for group in document.get("groups") or ():
-            versions += [(group["name"], version["version"]) for version in group["versions"]]
-        listings = await asyncio.gather(*(self._listing(*each) for each in versions))
-        found: list[Resource] = []
-        seen: set[tuple[str, str]] = set()
-        for (name, version), listing in zip(versions, listings, strict=True):
-            if listing is None:
-                found += self._last_known(name, version)
-                continue
-            paths = [it["name"].partition("/") for it in listing]
-            for it in (each for each in listing if "/" not in each["name"]):
-                resource = Resource(
+    def _resources_of(self, group: Json) -> Iterator[Resource]:
+        """`group` is an item of an aggregated discovery document."""
+        name, seen = group.get("metadata", {}).get("name", ""), set()
+        for version in group.get("versions") or ():  # The preferred one comes first.
+            listed, place = version.get("resources") or (), (name, version["version"])
+            if version.get("freshness") == "Stale" and not listed:  # Keep what it last served.
+                yield from (it for it in self.resources if (it.group, it.version) == place)
+            for it in listed:
+                yield Resource(
                     name,
-                    version,
-                    it["name"],
-                    it["kind"],
-                    it.get("singularName") or it["kind"].lower(),
+                    version["version"],
+                    it["resource"],
+                    (it.get("responseKind") or {}).get("kind", ""),
+                    it.get("singularResource", ""),
                     frozenset(it.get("shortNames") or ()),
                     frozenset(it.get("categories") or ()),
-                    frozenset(sub for plural, _, sub in paths if plural == it["name"] and sub),
-                    namespaced=it["namespaced"],
-                    preferred=(name, it["name"]) not in seen,
+                    frozenset(sub["subresource"] for sub in it.get("subresources") or ()),
+                    namespaced=it["scope"] == "Namespaced",
+                    preferred=it["resource"] not in seen,
                     verbs=frozenset(it.get("verbs") or ()),
                 )
-                found.append(resource)
-                seen.add((name, it["name"]))
-        return found
+                seen.add(it["resource"])
 
-    async def _listing(self, group: str, version: str) -> list[Json] | None:
+    async def _read_groups(self, document: Json) -> list[Json]:
+        """Older servers, and some gateways, take one request for each version of each group.
+
+        Their answers are put into the form of aggregated discovery.
+        """
+
+        async def read(name: str, versions: list[str]) -> Json:
+            found = await asyncio.gather(*(self._read_version(name, it) for it in versions))
+            return {"metadata": {"name": name}, "versions": found}
+
+        groups = {"": document.get("versions") or []}
+        for group in document.get("groups") or ():
+            groups[group["name"]] = [it["version"] for it in group["versions"]]
+        return await asyncio.gather(*map(read, groups, groups.values()))
+
+    async def _read_version(self, group: str, version: str) -> Json:
         request = Request("GET", Resource(group, version, "").api_path, max_retries=0)
         try:
             async with asyncio.timeout(_GROUP_TIMEOUT):
                 reply = await self._transport.send(request)
-            return list(decode(reply.data)["resources"] or ())
+            listing = list(decode(reply.data)["resources"] or ())
         except (APIError, UnreachableError, TimeoutError, ValueError, KeyError):
-            return None
+            return {"version": version, "freshness": "Stale"}
+        resources = [_as_aggregated(it, listing) for it in listing if "/" not in it["name"]]
+        return {"version": version, "resources": resources}
+
+
+def _as_aggregated(entry: Json, listing: list[Json]) -> Json:
+    """In the older form, a subresource is an entry of its own, named like `pods/status`."""
+    paths = (it["name"].partition("/") for it in listing)
+    subresources = [sub for plural, _, sub in paths if plural == entry["name"] and sub]
+    return entry | {
+        "resource": entry["name"],
+        "responseKind": {"kind": entry["kind"]},
+        "singularResource": entry.get("singularName") or entry["kind"].lower(),
+        "scope": "Namespaced" if entry["namespaced"] else "Cluster",
+        "subresources": [{"subresource": it} for it in subresources],
+    }

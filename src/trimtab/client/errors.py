@@ -174,7 +174,7 @@ _PERMANENT_500 = (
 
 
 def refuses_content(error: APIError) -> bool:
-    """Whether it is about what was sent, so that sending the same again can't help."""
+    """Whether the server objects to what was sent, so that sending it again can't help."""
     if isinstance(error, ForbiddenError):  # From a webhook or a policy, as opposed to RBAC.
         return re.search(r"denied (the )?request", error.message) is not None
     return isinstance(error, InvalidError | BadRequestError | ConflictError)
@@ -188,10 +188,10 @@ _QUOTED_VALUE = re.compile(r'(Invalid value: )"(?:[^"\\]|\\.)*"|(got )&?\S*\{.*\
 
 
 def hide_values(error: APIError) -> None:
-    """The server quotes what it refuses, up to a whole Secret."""
+    """Redact the error in place: the server quotes what it refuses, up to a whole Secret."""
 
     def hidden(text: str) -> str:
-        # Older servers go on with a piece of the request.
+        # Older servers append a piece of the request to their message, so that is cut off.
         return _QUOTED_VALUE.sub(r"\1\2[redacted]", text.partition(", error found in #")[0])
 
     error.message = hidden(error.message)
@@ -206,7 +206,7 @@ class _Details(msgspec.Struct, rename="camel"):
 
 
 class _Status(msgspec.Struct):
-    """What is relied on. A proxy or an extension server may send something else."""
+    """The parts of a Status that we rely on. A proxy may send something else."""
 
     kind: Literal["Status"]
     code: int | None = None

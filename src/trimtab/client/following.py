@@ -1,7 +1,7 @@
 """Lists a collection and then follows it, as bodies, for callers that have no store."""
 
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any, Final, Generic, Literal, TypedDict, TypeVar
 
 from trimtab.client.collection import Collection, Listing, RawEvent
@@ -12,6 +12,7 @@ from trimtab.client.errors import (
     TooManyRequestsError,
     UnreachableError,
 )
+from trimtab.client.retrying import retry_on
 from trimtab.client.watcher import Changes, State, Watcher
 from trimtab.client.wire import parse_body, parse_header
 from trimtab.kube.resources import Resource
@@ -42,10 +43,7 @@ async def list_all(collection: Collection) -> list[Json]:
     async def list_once() -> list[Json]:
         return [parse_body(raw, collection.resource) async for raw in Listing(collection)]
 
-    for _ in range(_LIST_ATTEMPTS - 1):
-        with suppress(GoneError):
-            return await list_once()
-    return await list_once()
+    return await retry_on(GoneError, _LIST_ATTEMPTS, list_once)
 
 
 async def follow(collection: Collection) -> AsyncGenerator[list[WatchEvent], None]:

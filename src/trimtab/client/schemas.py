@@ -35,13 +35,16 @@ class _OpenAPI(msgspec.Struct):
 
 
 async def read_list_keys(transport: Transport, resource: Resource) -> ListKeys:
-    """No keys if we may not read them. Passing errors are raised: identity must not flap."""
+    """The fields that identify its lists' items, or none if we may not read its schema.
+
+    A passing error is raised, since items must not be matched one way now and another way later.
+    """
     found = await _read(transport, resource)
     return NO_KEYS if found is None else list_keys_of(*found)
 
 
 async def read_schema(transport: Transport, resource: Resource) -> Json | None:
-    """A custom resource's, or None if we may not read it."""
+    """The resource's schema, or None if we may not read it."""
     found = await _read(transport, resource)
     return None if found is None else found[0]
 

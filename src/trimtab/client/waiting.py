@@ -34,7 +34,9 @@ class Target(msgspec.Struct, frozen=True):
         return cls(Collection(transport, resource, namespace, fields=fields), tuple(names))
 
 
-class Sighting(msgspec.Struct, frozen=True):
+class ObjectState(msgspec.Struct, frozen=True):
+    """How one awaited object was last seen. `body` is None if it does not exist."""
+
     title: str
     readiness: Readiness
     body: Json | None = None
@@ -50,15 +52,15 @@ _NO_MATCH = Readiness(Outlook.WAITING, "NotFound", "no object matches yet")
 async def wait_until_ready(
     targets: Sequence[Target],
     timeout: float | None,
-    on_news: Callable[[list[Sighting]], None] | None = None,
-) -> list[Sighting]:
-    """Raises NotReadyError as soon as one has failed. Even with no time, it looks once."""
-    seen: dict[int, list[Sighting]] = {}
+    on_news: Callable[[list[ObjectState]], None] | None = None,
+) -> list[ObjectState]:
+    """Raises NotReadyError as soon as one has failed. With a timeout of 0, it still looks once."""
+    seen: dict[int, list[ObjectState]] = {}
     news = asyncio.Event()
 
     async def watch(number: int) -> None:
         target = targets[number]
-        found: dict[tuple[str | None, str], Sighting] = {}
+        found: dict[tuple[str | None, str], ObjectState] = {}
         # The schema is read only once an object with no status makes it matter.
         has_status: bool | None = None
         async with aclosing(follow(target.collection)) as batches:
@@ -72,8 +74,8 @@ async def wait_until_ready(
                         if has_status is None and not status_of(body):
                             has_status = await _has_status(target.collection)
                         state = readiness(body, has_status=has_status is not False)
-                        found[key] = Sighting(_title(target.collection, *key), state, body)
-                seen[number] = list(_sightings(target, found))
+                        found[key] = ObjectState(_title(target.collection, *key), state, body)
+                seen[number] = list(_states_of(target, found))
                 news.set()
 
     loop = asyncio.get_running_loop()
@@ -81,25 +83,27 @@ async def wait_until_ready(
     tasks = [asyncio.create_task(watch(number)) for number in range(len(targets))]
     for task in tasks:
         task.add_done_callback(lambda _: news.set())
-    sightings: list[Sighting] = []
+    states: list[ObjectState] = []
     try:
         while True:
-            limit = deadline if sightings or deadline is None else max(deadline, loop.time() + 5)
+            limit = deadline
+            if deadline is not None and not states:  # The first lists get time of their own.
+                limit = max(deadline, loop.time() + 5)
             async with asyncio.timeout_at(limit):
                 await news.wait()
             news.clear()
             for task in filter(asyncio.Task.done, tasks):
                 task.result()
             if len(seen) == len(targets):
-                sightings = [it for number in sorted(seen) for it in seen[number]]
+                states = [it for number in sorted(seen) for it in seen[number]]
                 if on_news is not None:
-                    on_news(sightings)
-                if _is_over(sightings):
-                    return sightings
+                    on_news(states)
+                if _is_over(states):
+                    return states
     except TimeoutError:
-        if not sightings:
+        if not states:
             raise UnreachableError(f"The API server did not answer within {timeout:g} s.") from None
-        late = [it for it in sightings if it.readiness.outlook is not Outlook.READY]
+        late = [it for it in states if it.readiness.outlook is not Outlook.READY]
         more = f" (and {len(late) - 1} more)" if late[1:] else ""
         raise ReadyTimeoutError(
             f"Not ready after {timeout:g} s: {late[0]}{more}", late[0].body
@@ -116,24 +120,26 @@ async def _has_status(collection: Collection) -> bool:
     return allows_status(schema or {})
 
 
-def _is_over(sightings: list[Sighting]) -> bool:
-    for it in sightings:
+def _is_over(states: list[ObjectState]) -> bool:
+    for it in states:
         if it.readiness.outlook is Outlook.FAILED:
             reason = it.readiness.message or "it does not say why"
             raise NotReadyError(f"{it.title} has failed: {reason}", it.body)
-    return all(it.readiness.outlook is Outlook.READY for it in sightings)
+    return all(it.readiness.outlook is Outlook.READY for it in states)
 
 
-def _sightings(target: Target, found: dict[tuple[str | None, str], Sighting]) -> Iterable[Sighting]:
+def _states_of(
+    target: Target, found: dict[tuple[str | None, str], ObjectState]
+) -> Iterable[ObjectState]:
     collection = target.collection
     if not target.names:
-        nothing = Sighting(
+        nothing = ObjectState(
             f"{collection.resource.plural} {collection.labels or ''}".strip(), _NO_MATCH
         )
         return sorted(found.values(), key=lambda it: it.title) or [nothing]
     namespace = collection.namespace if collection.resource.namespaced else None
     return (
-        found.get((namespace, name)) or Sighting(_title(collection, namespace, name), _ABSENT)
+        found.get((namespace, name)) or ObjectState(_title(collection, namespace, name), _ABSENT)
         for name in target.names
     )
 

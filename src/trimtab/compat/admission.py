@@ -41,11 +41,8 @@ class OwnServer:
             operator.is_admitting,
         )
         # A configuration of the user's own names a handler by its id, or names none.
-        self._hooks = {
-            "": Hook(
-                [it for role in ADMISSION_ROLES for it in handlers if it.role is role], context
-            )
-        }
+        every = [it for role in ADMISSION_ROLES for it in handlers if it.role is role]
+        self._hooks = {"": Hook(every, context)}
         for role in ADMISSION_ROLES:
             for name, own in hooks_of(handlers, role).items():
                 path = hook_path(role, name).removeprefix("/")

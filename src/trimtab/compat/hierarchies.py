@@ -60,7 +60,7 @@ class _Metadata:
 
 
 def _classes_for(model: Any) -> tuple[Any, Any]:
-    """Those of its metadata, and of an owner reference in that."""
+    """The classes of its metadata, and of an owner reference in that."""
     if is_typed(model):
         from trimtab.schema.models import ObjectMeta, OwnerReference
 

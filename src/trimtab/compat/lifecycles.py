@@ -1,4 +1,4 @@
-"""Each picks, of the handlers that are due, those to run next. It is then asked about the rest."""
+"""Kopf's lifecycles: each picks the due handlers to run next, and is then asked about the rest."""
 
 import random
 from collections.abc import Callable, Sequence

@@ -49,14 +49,14 @@ class _Relay(logging.Filter):
 
 
 def use_kopfs_names() -> None:
-    """Levels, filters and handlers on either name then apply."""
+    """Log under Kopf's names. Levels, filters and handlers on either name then apply."""
     logging.getLogger("kopf").parent = logging.getLogger("trimtab")
     for own, other in _KOPFS_NAMES.items():
         ours, theirs = logging.getLogger(f"trimtab.{own}"), logging.getLogger(f"kopf.{other}")
         if ours.parent is not theirs:
             ours.parent = theirs
             ours.addFilter(_Relay(theirs))
-            ours.setLevel(ours.level)  # Which has loggers forget their effective levels.
+            ours.setLevel(ours.level)  # This clears the loggers' cache of effective levels.
 
 
 class LocalObjectLogger(logging.LoggerAdapter[logging.Logger]):

@@ -17,7 +17,7 @@ from trimtab.client.auth.connection import Connection
 from trimtab.client.auth.logins import ConnectionInfo, LoginError
 from trimtab.client.auth.tls import read_pem
 
-# Then a token's file is read again.
+# Credentials from a token's file expire after this long, so that it is read again.
 _REREAD: Final = timedelta(minutes=1)
 # Where releases of the client libraries keep the Authorization header.
 _API_KEYS: Final = ("BearerToken", "authorization")
@@ -98,7 +98,10 @@ def login_via_pykube(**_: Any) -> ConnectionInfo | None:
 
 
 async def configure_libraries(file: str | None, context: str | None) -> None:
-    """Kopf does this as it logs in. Importing them is slow, so it waits until they are."""
+    """Configure the client libraries, as Kopf does when it logs in.
+
+    They are slow to import, so `kubernetes` is configured only once the user's code imports it.
+    """
 
     def configure(library: Any) -> Any:
         try:
@@ -140,15 +143,13 @@ def _library(name: str) -> Any:
 
 
 def _configure(library: Any, file: str | None = None, context: str | None = None) -> Any:
-    """What is to be awaited, if the library is async."""
+    """Load the library's configuration. For an async library, the result must be awaited."""
     config = importlib.import_module(f"{library.__name__}.config")
+    file = file or os.environ.get("KUBECONFIG")
     try:
-        if (
-            not (file or context or os.environ.get("KUBECONFIG"))
-            and "KUBERNETES_SERVICE_HOST" in os.environ
-        ):
+        if not (file or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
             return config.load_incluster_config()
-        return config.load_kube_config(file or os.environ.get("KUBECONFIG"), context)
+        return config.load_kube_config(file, context)
     except config.ConfigException as error:
         raise LoginError(f"{library.__name__} can't be configured: {error}") from None
 

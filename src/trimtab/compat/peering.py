@@ -28,7 +28,7 @@ from trimtab.settings import PeeringSettings
 from trimtab.values.json import Json
 
 _GROUPS: Final = ("kopf.dev", "zalando.org")
-# For a peer that was active to hear of us.
+# Seconds for a peer that was active to notice our entry and pause.
 _HANDOVER: Final = 1.0
 _LOOKS_AGAIN: Final = 10.0
 
@@ -36,7 +36,7 @@ logger = logging.getLogger("trimtab.peering")
 
 
 def own_id(*, is_manual: bool) -> str:
-    """A person's is the same each time, so that `resume` undoes `freeze`."""
+    """A person's id is the same each time, so that `resume` undoes `freeze`."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A pod's user may have no name.
@@ -104,15 +104,15 @@ class Peering:
 
     @contextlib.asynccontextmanager
     async def taking_part(self) -> AsyncIterator[None]:
-        task = None
+        tasks = []
         try:
             await self._step()
             if self._reason is None and any(self._peers()):
                 await asyncio.sleep(_HANDOVER)
-            task = asyncio.create_task(self._keep())
+            tasks.append(asyncio.create_task(self._keep()))
             yield
         finally:
-            for each in (*self._watches.values(), *filter(None, [task])):
+            for each in (*self._watches.values(), *tasks):
                 each.cancel()
             with contextlib.suppress(TrimtabError, TimeoutError):
                 async with asyncio.timeout(2):

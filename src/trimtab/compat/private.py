@@ -58,13 +58,9 @@ class _Declared(SimpleNamespace):
     """A handler, with its options as attributes."""
 
 
-_CLASSES: Final = {
-    name: type(name, (_Declared,), {})
-    for name in (
-        f"{it}Handler"
-        for it in ("Activity", "Changing", "Daemon", "Indexing", "Timer", "Watching", "Webhook")
-    )
-}
+_KINDS: Final = ("Activity", "Changing", "Daemon", "Indexing", "Timer", "Watching", "Webhook")
+_CLASSES: Final = {f"{it}Handler": type(f"{it}Handler", (_Declared,), {}) for it in _KINDS}
+# For each role, the attribute of Kopf's registry that holds it, and its kind of handler.
 _BY_ROLE: Final = {
     **dict.fromkeys(
         (Role.STARTUP, Role.CLEANUP, Role.LOGIN, Role.PROBE), ("_activities", "Activity")
@@ -85,17 +81,7 @@ def context(values: Iterable[tuple[ContextVar[Any], Any]]) -> Iterator[None]:
         yield
 
 
-_CAUSES: Final = (
-    "Base",
-    "Resource",
-    "Activity",
-    "Changing",
-    "Watching",
-    "Daemon",
-    "Indexing",
-    "Spawning",
-    "Webhook",
-)
+_CAUSES: Final = ("Base", "Resource", "Spawning", *_KINDS)
 _MODULES: Final[dict[str, dict[str, Any]]] = {
     "testing": {},
     "cli": {},

@@ -47,7 +47,7 @@ class HiderSearch:
         await self._by_halves(_grouped(self._marks, self._shapes.__getitem__), self._field)
 
     async def _hidden_by(self, paths: Iterable[Keys]) -> set[Keys]:
-        """Together with those that are known to be harmless."""
+        """The edits that these values hide, if the harmless ones are put back with them."""
         tried = frozenset(self._harmless.union(paths))
         if tried not in self._results:
             if len(self._results) >= self._limit:
@@ -83,7 +83,7 @@ class HiderSearch:
         await self._by_halves(classes if len(classes) <= _SAMPLES else [paths], self._crowd)
 
     def _guesses(self, paths: list[Keys], hidden: set[Keys]) -> Iterator[_Blame]:
-        """Most converters leave an item its name or its position."""
+        """Blame the value in the edited item: most converters keep items' names or positions."""
         for spell in (_with_names, lambda path, _: path):
             owners = {}
             for path in paths:

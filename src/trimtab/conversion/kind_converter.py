@@ -70,6 +70,7 @@ class KindConverter:
         return await self.convert_checked(body, version if "/" in version else f"{group}/{version}")
 
     async def convert_checked(self, body: Json, desired: str, *, keeps: bool = True) -> Json:
+        """Without `keeps`, nothing is kept in the annotation or restored from it."""
         if body["apiVersion"] == desired:
             return body
         group, _, source = body["apiVersion"].rpartition("/")

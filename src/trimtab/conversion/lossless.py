@@ -25,9 +25,9 @@ class VersionGraph:
 
     route: Callable[[str, str], list[tuple[Hop, Step]] | None]
     schema: Callable[[str], Json]
-    # A hand-written CRD's may differ from the model's.
+    # The schema in the CRD, which may differ from the model's if the CRD is hand-written.
     served: Callable[[str], Json]
-    # None if it is not known, so that any version may be it.
+    # The storage version, or None if that is not known, so that any version may be it.
     storage: str | None
     # Whether it is the first time for that warning.
     is_first: Callable[[object], bool]
@@ -93,7 +93,7 @@ class ObjectConversion:
         source, target = hop
         plain = await _run(step, draft, hop)
         schema = self._graph.schema(target)
-        # The server would do so later, and what it drops must count as lost.
+        # The server would prune it later, and what that drops must count as lost.
         if schema and isinstance(step, UntypedStep):
             plain.content = prune(plain.content, schema)
         self._losses.pop(source, None)

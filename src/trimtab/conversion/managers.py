@@ -5,7 +5,6 @@ asked: a dry-run apply of one new field conflicts with the owners of the old one
 """
 
 import asyncio
-import contextlib
 from typing import Final, TypeVar
 
 from trimtab.client.errors import APIError, ConflictError
@@ -108,7 +107,9 @@ class ManagerTranslator:
         }
 
     async def _conflicts(self, metadata: Json, place: Place) -> set[str]:
-        for content in with_other_values(place) if place.is_leaf else ():
+        if not place.is_leaf:
+            return set()
+        for content in with_other_values(place):
             if found := await self._try(metadata, place, content):
                 return found
         return set()
@@ -128,17 +129,20 @@ class ManagerTranslator:
             max_retries=1,
             log_warnings=False,
         )
-        with contextlib.suppress(APIError):  # The made-up value may well be refused.
-            try:
-                await self._transport.send(request)
-            except ConflictError as error:
-                return {cause.get("field", "") for cause in error.causes}
+        try:
+            await self._transport.send(request)
+        except ConflictError as error:
+            return {cause.get("field", "") for cause in error.causes}
+        except APIError:
+            pass  # The made-up value may well be refused.
         return set()
 
 
 def _moved(paths: set[Path], origins: dict[Path, set[Path]], new: dict[Path, Place]) -> set[Path]:
     moved = {it for it in paths if it in new or it[0] == "f:metadata"}
-    for path in (it for it, old in origins.items() if not old.isdisjoint(paths)):
+    for path, old in origins.items():
+        if old.isdisjoint(paths):
+            continue
         moved.add(path)
         # Whoever has a field of an item has its keys too.
         for length, step in enumerate(path, start=1):

@@ -37,9 +37,9 @@ from trimtab.values.text import shorten
 _RACES: Final = 10
 _PASSES: Final = 3
 _MOST_LISTED: Final = 1000
-# So many in a row have one cause, such as a webhook that is down.
+# So many failures in a row have one cause, such as a webhook that is down.
 _MOST_FAILURES_IN_A_ROW: Final = 100
-# For other API servers to notice a CRD's edit.
+# Seconds for other API servers to notice a CRD's edit.
 _SETTLES_IN: Final = 3.0
 
 
@@ -183,7 +183,7 @@ class _Rewriter:
             await asyncio.wait(tasks)
 
     async def _await_storage(self) -> None:
-        """A server that has not noticed the new storage version would rewrite nothing."""
+        """Wait until the server stores the new version. Until then it would rewrite nothing."""
         resource, deadline = self._resource, time.monotonic() + 30
         name = f"{resource.group}/{self._migration.storage_version}/{resource.kind}"
         wanted = base64.b64encode(hashlib.sha256(name.encode()).digest()[:8]).decode()
@@ -256,7 +256,7 @@ class _Rewriter:
         self._on_progress(migration)
 
     async def _rewrite(self, metadata: Json) -> None:
-        """Even an empty patch stores it anew, if it is stored in another version."""
+        """Even an empty patch makes the server store the object anew, at the storage version."""
         path = self._resource.path(metadata.get("namespace"), metadata["name"])
         is_stored_anew = self._migration.stored_versions == [self._migration.storage_version]
         for attempt in range(1, _RACES + 1):

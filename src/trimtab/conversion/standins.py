@@ -50,7 +50,7 @@ class Filler:
         self.lacks_required = False
         # The server leaves a null where it has cut out a mapping's or a list's last entry.
         self.has_nulls = False
-        # The names of the fields that it lacks.
+        # The names of the fields that the object lacks.
         self.keys: set[str] = set()
 
     def fill(self, model: type[BaseModel], value: Json, skip: Set[str] = frozenset()) -> Json:
@@ -143,7 +143,7 @@ def _takes_none(annotation: Any) -> bool:
 
 
 def _number(bounds: Sequence[Any], side: int) -> Any:
-    """Far apart, so that few comparisons come out the same for both."""
+    """The two sides' numbers are far apart, so that few comparisons treat them alike."""
     found = {
         name: getattr(it, name)
         for it in bounds

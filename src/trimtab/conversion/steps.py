@@ -23,11 +23,11 @@ class Draft:
     group: str
     kind: str
     metadata: Json
-    # All but the envelope.
+    # All fields but `apiVersion`, `kind` and `metadata`.
     content: Json
     # Server-side apply has cut fields out of it.
     is_partial: bool = False
-    # The CRD's, for as long as it is as the server sent it.
+    # Its schema in the CRD, for as long as the object is as the server sent it.
     schema: Json | None = None
 
     def with_content(self, content: Json) -> "Draft":
@@ -47,7 +47,7 @@ class Step(Protocol):
 
 
 class UntypedStep:
-    """It converts between any two versions."""
+    """A function of a body and a version, which converts between any two versions."""
 
     def __init__(self, function: Callable[..., Any], *, lossless: bool) -> None:
         self.name, self.is_lossless = name_of(function), lossless

@@ -66,7 +66,7 @@ class TypedStep:
             try:
                 result = await self._call(self._read(draft, content)[0], False, draft, content)
             except Exception as error:
-                # With only defaults in it, it is as good as a whole object.
+                # The first round fills in only defaults, so it fails as a whole object would.
                 if not number and not gaps.lacks_required:
                     raise
                 failure = failure or error
@@ -78,7 +78,7 @@ class TypedStep:
         elif not gaps.lacks_required:
             content = results[0]
         elif may_be_stored and not is_cut and failure is not None:
-            raise failure  # It must not be passed off as an empty one.
+            raise failure  # A stored object must not be passed off as an empty one.
         else:
             content = MISSING
         absent = self._names - draft.content.keys()

@@ -102,7 +102,9 @@ def _at(version: str | None, resources: list[Resource]) -> list[Resource]:
 def _defined_by(crd: Json) -> Iterator[Resource]:
     spec, names = crd["spec"], crd["spec"]["names"]
     has_status = any("status" in (it.get("subresources") or {}) for it in spec["versions"])
-    for version in (it for it in spec["versions"] if it.get("served")):
+    for version in spec["versions"]:
+        if not version.get("served"):
+            continue
         yield Resource(
             spec["group"],
             version["name"],

@@ -59,14 +59,14 @@ def all_objects(own: Installation, declarations: Declarations, crds: Sequence[Js
     webhooks = (
         list(_webhooks(own, declarations, catalogue, rules)) if declarations.has_webhooks else []
     )
-    # Not where the objects that it serves will have their pods too.
+    # Pods are not restricted in a namespace that the served objects' pods will share.
     level = {} if own.serves_own_namespace else {"pod-security.kubernetes.io/enforce": "restricted"}
     namespace = {"apiVersion": "v1", "kind": "Namespace"}
     namespace_metadata = {"metadata": {"name": own.namespace, "labels": own.labels | level}}
     return [
         *([namespace | namespace_metadata] if own.makes_namespace else []),
         own.make("v1", "ServiceAccount", own.name, own.namespace),
-        # Before the CRDs, so that old pods have lost the right to put a dropped webhook back.
+        # Roles go before CRDs, so that old pods have lost the right to put a dropped webhook back.
         *_roles(own, rules),
         *(_wired(own, declarations, crd) for crd in crds),
         *webhooks,

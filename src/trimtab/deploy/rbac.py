@@ -10,7 +10,7 @@ from types import CodeType
 from trimtab.client.schemas import CRDS
 from trimtab.deploy.catalogue import Catalogue
 from trimtab.handlers.registry import Declarations, Handler, Role
-from trimtab.kube.resources import Resource, Selector
+from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
 
 # The group, the resource, and the names that it is limited to.
@@ -18,7 +18,7 @@ _Subject = tuple[str, str, tuple[str, ...]]
 
 
 class Rules:
-    """By namespace, or None for the whole cluster."""
+    """RBAC rules by namespace, where None stands for the whole cluster."""
 
     def __init__(self) -> None:
         self._verbs: dict[str | None, dict[_Subject, set[str]]] = defaultdict(dict)
@@ -51,34 +51,33 @@ def for_handlers(declarations: Declarations, catalogue: Catalogue, served: str |
     """`served` is the one namespace that it serves, or None for all."""
     rules = Rules()
 
-    def allow(selector: Selector, verbs: str) -> None:
-        for resource in catalogue.find(selector):
-            rules.allow(served, resource, verbs.split())
+    def allow_reading_crd(resource: Resource) -> None:
+        rules.allow(None, CRDS, ["get"], names=[] if "*" in resource.name else [resource.name])
 
-    for handler in (it for it in declarations.handlers if not it.is_webhook):
-        for resource in catalogue.find(handler.selector) if handler.selector else ():
+    for handler in declarations.handlers:
+        if handler.is_webhook or not handler.selector:
+            continue
+        for resource in catalogue.find(handler.selector):
             rules.allow(served, resource, ("list", "watch"))
             if _may_write(handler):
                 rules.allow(served, resource, ["patch"])
                 if "status" in resource.subresources:
                     rules.allow(served, resource, ["patch"], "status")
             if (resource.is_custom or resource.group == "*") and not handler.is_passive:
-                # For its lists' keys, and the schema of its status.
-                rules.allow(
-                    None, CRDS, ["get"], names=[] if "*" in resource.name else [resource.name]
-                )
+                allow_reading_crd(resource)  # It has the lists' keys and the status's schema.
             if handler.owns:  # Some clusters ask this of whoever makes it an owner.
                 rules.allow(served, resource, ["update"], "finalizers")
             # Events about an object at cluster scope go to `default`.
             place = served if resource.namespaced or served is None else "default"
             rules.allow(place, Resource("", "v1", "events"), ("create", "patch"))
         for selector in handler.owns:
-            allow(selector, "list watch create patch delete")
-            for child in (it for it in catalogue.find(selector) if it.is_custom):
-                # For its schema, which says whether it has a status to wait for.
-                rules.allow(None, CRDS, ["get"], names=[] if "*" in child.name else [child.name])
+            for child in catalogue.find(selector):
+                rules.allow(served, child, ("list", "watch", "create", "patch", "delete"))
+                if child.is_custom:
+                    allow_reading_crd(child)  # It says whether there is a status to wait for.
         for selector, _ in handler.watches:
-            allow(selector, "list watch")
+            for resource in catalogue.find(selector):
+                rules.allow(served, resource, ("list", "watch"))
     for permit in declarations.permits:
         for resource in catalogue.find(permit.selector):
             rules.allow(served, resource, permit.verbs, permit.subresource, permit.names)
@@ -86,7 +85,7 @@ def for_handlers(declarations: Declarations, catalogue: Catalogue, served: str |
 
 
 def _may_write(handler: Handler) -> bool:
-    """An event handler does only if it returns something, or reads `patch` or its `**kwargs`."""
+    """An event handler writes only if it returns something, or reads `patch` or its `**kwargs`."""
     if handler.role is not Role.EVENT:
         return not handler.is_passive
     code = getattr(inspect.unwrap(handler.fn), "__code__", None)
@@ -96,8 +95,9 @@ def _may_write(handler: Handler) -> bool:
 
 
 def _uses_kwargs(code: CodeType) -> bool:
-    rest = inspect.getargs(code).varkw
-    for step in dis.get_instructions(code) if rest else ():
+    if (rest := inspect.getargs(code).varkw) is None:
+        return False
+    for step in dis.get_instructions(code):
         # Since Python 3.13, one instruction may name two variables.
         names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
         if step.opname.startswith(("LOAD_FAST", "STORE_FAST_LOAD", "MAKE_CELL")) and rest in names:

@@ -72,14 +72,10 @@ class EventPoster:
             )
 
     def post_line(self, reference: Json, level: int, text: str) -> None:
-        """One of an object's log."""
-        kind = (
-            self.settings.error_type
-            if level >= logging.ERROR
-            else "Warning"
-            if level >= logging.WARNING
-            else "Normal"
-        )
+        """Post a line of an object's log."""
+        kind = "Warning" if level >= logging.WARNING else "Normal"
+        if level >= logging.ERROR:
+            kind = self.settings.error_type
         self.post(reference, kind, "Logging", text, self.settings.logging_backoffs)
 
     async def run(self) -> None:
@@ -147,7 +143,7 @@ class EventPoster:
         series.is_posted = True
 
     def _new_name(self) -> str:
-        # Not after the object: some objects' names are not legal for an event.
+        # An event is not named after its object, since some objects' names would be illegal.
         return f"{self.settings.event_name_prefix}{secrets.token_hex(8)}"
 
     def _complain(self, error: TrimtabError) -> None:

@@ -95,7 +95,7 @@ class Handler(msgspec.Struct, frozen=True, eq=False):
 
     @property
     def is_passive(self) -> bool:
-        """It stores nothing on objects."""
+        """Whether it stores nothing on objects."""
         return self.role in (Role.EVENT, Role.INDEX)
 
     @property
@@ -134,7 +134,7 @@ class Declarations:
 
     def __init__(self) -> None:
         self.handlers: list[Handler] = []
-        # Each with whether the standard status is on for it.
+        # Resources, each with whether the standard status is on for it.
         self.standard_statuses: list[tuple[Selector, bool]] = []
         self.permits: list[Permit] = []
         # By their classes' group and kind or, if untyped, by the name of their CRD.
@@ -148,14 +148,14 @@ class Declarations:
         return list({it.id: None for it in self.handlers if it.role is Role.INDEX})
 
     def check_arguments(self) -> None:
-        """A function may name an index that is declared after it, so this has to wait."""
+        """Call this once all is declared, since a function may name an index that comes later."""
         for handler in self.handlers:
             for name, problem in handler.callee.unresolved.items():
                 if name not in self.index_names():
                     raise DeclarationError(f"Handler {handler.id!r} (on.{handler.role}): {problem}")
 
     def converters_by_crd(self) -> dict[str, KindConverter]:
-        """Only once all classes are declared, since any of a kind's may say its plural."""
+        """Call this once all classes are declared, since any version's may name the plural."""
         found: dict[str, KindConverter] = {}
         for key, converter in self.converters.items():
             models = filter(is_resource_class, converter.models.values())

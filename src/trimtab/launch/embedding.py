@@ -12,7 +12,6 @@ from trimtab.app.config import Config
 from trimtab.app.health import Endpoint
 from trimtab.app.operator import Operator
 from trimtab.client.api import check_options
-from trimtab.compat import alias
 from trimtab.compat.lifecycles import Lifecycle
 from trimtab.election.shards import MAX_SHARDS
 from trimtab.handlers.registry import OperatorRegistry, declarations_in
@@ -101,10 +100,8 @@ async def operate(config: Config, stop_flag: Any) -> None:
 
 @contextlib.contextmanager
 def _stopping_on_signals(running: Operator) -> Iterator[None]:
-    loop, is_main = (
-        asyncio.get_running_loop(),
-        threading.current_thread() is threading.main_thread(),
-    )
+    loop = asyncio.get_running_loop()
+    is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     before = [
         signal.signal(it, lambda *_: loop.call_soon_threadsafe(running.stop)) for it in numbers
@@ -114,6 +111,13 @@ def _stopping_on_signals(running: Operator) -> Iterator[None]:
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _raise_flag(flag: Any) -> None:
+    if hasattr(flag, "set"):
+        flag.set()
+    else:
+        flag.set_result(None)
 
 
 def _config(options: Options) -> Config:
@@ -133,7 +137,7 @@ def _config(options: Options) -> Config:
         raise ValueError(f"shards= takes 1 to {MAX_SHARDS}, not {shards!r}.")
     config = make_config(
         declarations_in(options.get("registry")),
-        options.get("profile") or ("kopf" if alias.is_used() else "trimtab"),
+        options.get("profile"),
         name=options.get("name"),
         formerly=tuple(options.get("formerly", ())),
         peer=Peer(
@@ -147,8 +151,7 @@ def _config(options: Options) -> Config:
         shards=shards or 0,
         memo=options.get("memo"),
         health=Endpoint.parse(health) if health else None,
-        after_startup=flag
-        and (lambda: flag.set() if hasattr(flag, "set") else flag.set_result(None)),
+        after_startup=None if flag is None else lambda: _raise_flag(flag),
     )
     if lifecycle := options.get("lifecycle"):
         config.settings.execution.lifecycle = lifecycle

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from trimtab.app.config import Config
-from trimtab.compat import lifecycles
+from trimtab.compat import alias, lifecycles
 from trimtab.compat.kopf_format import KopfFormat
 from trimtab.compat.loggers import use_kopfs_names
 from trimtab.compat.profile import (
@@ -46,7 +46,7 @@ class Peer(msgspec.Struct, frozen=True):
 
 def make_config(
     declarations: Declarations,
-    profile: Profile,
+    profile: Profile | None,
     *,
     name: str | None,
     formerly: Sequence[str],
@@ -54,7 +54,8 @@ def make_config(
     settings: OperatorSettings | None = None,
     **options: Any,
 ) -> Config:
-    """`options` are the rest of the Config."""
+    """With no profile, the import decides. `options` are the rest of the Config."""
+    profile = profile or ("kopf" if alias.is_used() else "trimtab")
     declarations.check_arguments()
     identity = _identity(profile, name, formerly)
     if settings is None:
@@ -96,13 +97,12 @@ def _join(settings: PeeringSettings, peer: Peer) -> None:
 def _identity(profile: Profile, name: str | None, formerly: Sequence[str]) -> Identity:
     own = AnnotationFormat(prefix_of(name or DEFAULT_NAME))
     predecessors = [_predecessor(each) for each in formerly]
-    if profile != "kopf":
-        check_formerly(own, predecessors)
-    if name is None and profile != "kopf":
+    if profile == "kopf":
+        return Identity(name or DEFAULT_NAME, KopfFormat(), tuple(predecessors))
+    check_formerly(own, predecessors)
+    if name is None:
         predecessors.append(presumed_predecessor())
-    return Identity(
-        name or DEFAULT_NAME, KopfFormat() if profile == "kopf" else own, tuple(predecessors)
-    )
+    return Identity(name or DEFAULT_NAME, own, tuple(predecessors))
 
 
 def _predecessor(former: str) -> Predecessor:

@@ -24,7 +24,7 @@ _HOST = re.compile(r"[A-Za-z0-9.:-]+")
 
 
 class WebhookOptions(msgspec.Struct, frozen=True):
-    """As the command line gives them."""
+    """The `--webhook-*` flags, as the command line gives them."""
 
     url: str | None = None
     service: str | None = None
@@ -54,7 +54,7 @@ class Address(msgspec.Struct, frozen=True):
 
 
 def object_name(operator: str) -> str:
-    """Of the Service and the Secret."""
+    """The name of the webhooks' Service and Secret."""
     name = f"trimtab-{operator}-webhooks"
     return name if len(name) <= 63 else f"{name[:54]}-{short_hash(name)}"
 

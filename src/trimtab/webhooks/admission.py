@@ -44,7 +44,7 @@ _BREAK: Final = re.compile(r"[^\S ]\s*")
 class HookContext:
     """What admission handlers need of the operator."""
 
-    # Those of the webhooks' own loop, and those of the operator's.
+    # These call handlers on the webhooks' own event loop, and on the operator's.
     own: Caller
     main: Caller
     discovery: Discovery
@@ -75,9 +75,8 @@ class Hook:
         resource = await self._resource(request)
         admission = _Admission(request, {"headers": headers, "sslpeer": sslpeer})
         is_served = not request.get("namespace") or request["namespace"] in context.namespaces
-        if is_served and not admission.is_bookkeeping(
-            context.own.shared.settings.persistence.finalizer
-        ):
+        finalizer = context.own.shared.settings.persistence.finalizer
+        if is_served and not admission.is_bookkeeping(finalizer):
             await self._run(admission, resource)
         envelope = {"apiVersion": review.get("apiVersion", "admission.k8s.io/v1")}
         return envelope | {"kind": "AdmissionReview", "response": admission.response()}
@@ -119,8 +118,8 @@ class Hook:
 class _Admission:
     """One request, and what its handlers have made of it."""
 
-    def __init__(self, request: Json, caller: Json) -> None:
-        self._request, self._caller = request, caller
+    def __init__(self, request: Json, peer: Json) -> None:
+        self._request, self._peer = request, peer
         self._old: Json | None = request.get("oldObject")
         self._new: Json | None = request.get("object")
         self._edited: Json = self._new or self._old or {}
@@ -128,7 +127,7 @@ class _Admission:
         self._denial: Json | None = None
 
     def is_bookkeeping(self, finalizer: str) -> bool:
-        """A denial of these would strand a finalizer, or block a migration."""
+        """Whether only bookkeeping changes. To deny that would strand a finalizer or migration."""
         old, new = self._old, self._new
         return bool(
             old and new and same(*(without_bookkeeping(it, finalizer) for it in (old, new)))
@@ -153,10 +152,8 @@ class _Admission:
         elif self._new is not None and (
             patch := list(changes(self._new, self._edited, guarded=False))
         ):
-            response |= {
-                "patchType": "JSONPatch",
-                "patch": base64.b64encode(encode(patch)).decode(),
-            }
+            response["patchType"] = "JSONPatch"
+            response["patch"] = base64.b64encode(encode(patch)).decode()
         return response
 
     async def run(
@@ -166,7 +163,7 @@ class _Admission:
         caller: Caller,
         find_memo: Callable[[str], Memo | None],
     ) -> bool:
-        """Whether its filters selected the request."""
+        """Call the handler if its filters select the request. Returns whether they did."""
         body = self._edited if self._edited.get("metadata") else self._edited | {"metadata": {}}
         subject = self._subject(kind, body, find_memo)
         given: Json = {}
@@ -192,7 +189,7 @@ class _Admission:
     def _subject(
         self, kind: HandledKind, body: Json, find_memo: Callable[[str], Memo | None]
     ) -> AnyObject:
-        """It has held the old version first, so that a Secret's old values are hidden too."""
+        """The object holds its old version first, so that a Secret's old values are hidden too."""
         header, request = parse_header(raw := encode(body)), self._request
         header.name = header.name or request.get("name") or ""
         header.namespace = header.namespace or request.get("namespace") or None
@@ -210,7 +207,7 @@ class _Admission:
             "dryrun": bool(request.get("dryRun")),
             "userinfo": request.get("userInfo") or {},
             "warnings": self._warnings,
-            **self._caller,
+            **self._peer,
         }
         diff = None
         if _takes(call.handler, "diff"):
@@ -219,7 +216,7 @@ class _Admission:
         return given | {"old": old, "new": new, "diff": diff}
 
     def _obj(self, call: CallContext, body: Json) -> Any:
-        """A model's own validators deny too, but not a deletion, nor before the mutations."""
+        """The `obj` argument. One that misfits its model denies a validation, but no deletion."""
         handler, is_wanted = call.handler, _takes(call.handler, "obj")
         if handler.model is None or not is_wanted or self._request.get("subResource") == "scale":
             return None
@@ -264,6 +261,6 @@ def _as_warning(text: str) -> str:
 
 
 def _takes(handler: Handler, argument: str) -> bool:
-    """Whether it does, or its `when=`."""
+    """Whether the handler or its `when=` takes that argument."""
     when = handler.filters.when
     return argument in (*handler.callee.arguments, *(when.arguments if when else ()))

@@ -9,6 +9,7 @@ from typing import Final
 from trimtab.client.api_server import ApiServer
 from trimtab.client.auth.tls import load_pair, read_pem
 from trimtab.client.errors import ConflictError
+from trimtab.client.retrying import retry_on
 from trimtab.errors import TrimtabError
 from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
@@ -27,18 +28,14 @@ class SecretSource:
         self._material = Material()
 
     async def current(self) -> Material:
-        for _ in range(_RACES - 1):
-            try:
-                return await self._renew()
-            except ConflictError:  # Another replica was first, so its word counts.
-                continue
-        return await self._renew()
+        # After a conflict, the certificate of the replica that wrote first is taken over.
+        return await retry_on(ConflictError, _RACES, self._renew)
 
     async def _renew(self) -> Material:
         secret = await self._server.get(_SECRETS, self._name)
         data = (secret or {}).get("data") or {}
         stored = Material(*(base64.b64decode(data.get(key, "")) for key in _FILE_NAMES))
-        # If it was deleted or emptied, what the API server trusts goes back into it.
+        # If the Secret was deleted or emptied, refill it with what the API server still trusts.
         start = stored if blocks(stored.authority_keys) else self._material
         material = renewed(start, self._host, datetime.now(UTC), LIFETIME)
         if material != stored:
@@ -79,7 +76,7 @@ class FolderSource:
         if not own and is_self_signed(certificate):
             own = blocks(certificate)[0]
         if own != self._authorities:
-            # Other replicas may serve the one before for a while yet.
+            # The earlier authority stays trusted, since other replicas may not have reloaded yet.
             self._earlier, self._authorities = self._authorities, own
         return Material(certificate, key, own and own + self._earlier)
 

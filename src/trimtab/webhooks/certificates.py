@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-# For clocks that are behind ours.
+# Certificates are valid from this long ago, for clocks that are behind ours.
 _BACKDATED: Final = timedelta(hours=1)
 # A CA lasts as long as so many of the server's certificates.
 _CA_LIFETIMES: Final = 4
@@ -51,7 +51,7 @@ def is_self_signed(pem: bytes) -> bool:
 
 
 def renewed(material: Material, host: str, now: datetime, lifetime: timedelta) -> Material:
-    """The same, unless something is due, damaged or lacks that host."""
+    """The material with those parts made anew that expire soon, are damaged or lack the host."""
     found = _pairs(material.authorities, material.authority_keys)
     authorities = [it for it in found if it.certificate.not_valid_after_utc > now]
     if not authorities or authorities[-1].certificate.not_valid_after_utc < now + 2 * lifetime:
@@ -127,7 +127,7 @@ def _hosts(certificate: x509.Certificate) -> list[x509.GeneralName]:
 def _issue(
     signer: _Pair | None, hosts: list[x509.GeneralName], now: datetime, until: datetime
 ) -> _Pair:
-    """With no signer, a CA."""
+    """Make a key and its certificate. With no signer, it is that of a self-signed CA."""
     key = ec.generate_private_key(ec.SECP256R1())
     serial, is_ca = x509.random_serial_number(), not signer
     title = f"Trimtab webhook CA {serial % 16**8:08x}" if is_ca else "Trimtab webhooks"

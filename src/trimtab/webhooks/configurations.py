@@ -56,7 +56,7 @@ def configuration_name(operator: str, namespace: str) -> str:
 async def configurations_for(
     server: ApiServer, handlers: Sequence[Handler], name: str, namespaces: Namespaces
 ) -> list["Configuration"]:
-    """The mutating one and the validating one. The log is told what they leave out."""
+    """The mutating configuration and the validating one. It logs what they leave out."""
     exemptions = Exemptions.of(server.settings.admission, server.namespace, namespaces.names)
     both = [Configuration(it, handlers, name, namespaces, exemptions) for it in ADMISSION_ROLES]
     if any(it.role in ADMISSION_ROLES for it in handlers):
@@ -132,7 +132,7 @@ class Configuration:
         return [it for name in self._hooks for it in self._rules(name, resources)]
 
     async def wire(self, server: ApiServer, address: Address, authorities: bytes) -> str | None:
-        """What is in the way, if anything."""
+        """Bring the configuration up to date. Returns what keeps a hook from working, if any."""
         if not self._hooks:
             await self._remove_leftover(server)
             return None
@@ -147,26 +147,7 @@ class Configuration:
         if self._edition is None:
             self._first_applied = self._last_applied = applied
         stored, found = (present or {}).get("webhooks") or [], _annotation(present, _EDITION)
-        hooks, stamp, problem = stored, found, None
-        writer, age = _writer(present), self._age_of(found)
-        is_abandoned = found != writer and age > _WAITS
-        if self._has_say(applied, None if is_abandoned else writer, edition):
-            if is_abandoned and writer != edition:
-                logger.warning("No pod serves the webhooks in %s, so ours replace them.", self.name)
-            if not (found == edition and _covers(stored, wanted)):
-                bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in stored}
-                hooks, stamp = [_trusting(it, bundles.get(it["name"])) for it in wanted], edition
-        elif applied != self._last_applied:
-            logger.info("%s was applied for another version, whose pods now keep it.", self.name)
-            # Pods of that version that already run take it over once our edition is gone.
-            stamp = None if writer == self._edition else found
-        elif is_abandoned:
-            problem = (
-                f"{self.name} was applied for another version, of which no pod answers. Mend that "
-                "version, or apply this one's manifests again, or `kubectl rollout restart` it."
-            )
-        elif found == writer and writer not in (None, edition) and age > _ASKS_AFTER:
-            stamp = f"{writer}{_QUESTION}"
+        hooks, stamp, problem = self._decide(stored, found, applied, wanted, edition)
         # All versions share the certificate, so any pod may fill in the authorities.
         if not all(trusts(it["clientConfig"], authorities) for it in hooks):
             bundle = address.client_config("", authorities)["caBundle"]
@@ -185,6 +166,40 @@ class Configuration:
         )
         return next((f"{discovery.explain(it)} Waiting for it." for it in missing), None)
 
+    def _decide(
+        self,
+        stored: list[Json],
+        found: str | None,
+        applied: str | None,
+        wanted: list[Json],
+        edition: str,
+    ) -> tuple[list[Json], str | None, str | None]:
+        """The entries and the edition that the configuration should have, and any problem.
+
+        `found` and `applied` are its two annotations, and `edition` is the hash of `wanted`.
+        """
+        writer, age = found and found.removesuffix(_QUESTION), self._age_of(found)
+        is_abandoned = found != writer and age > _WAITS
+        if self._has_say(applied, None if is_abandoned else writer, edition):
+            if is_abandoned and writer != edition:
+                logger.warning("No pod serves the webhooks in %s, so ours replace them.", self.name)
+            if not (found == edition and _covers(stored, wanted)):
+                bundles = {it["name"]: it["clientConfig"].get("caBundle") for it in stored}
+                return [_trusting(it, bundles.get(it["name"])) for it in wanted], edition, None
+        elif applied != self._last_applied:
+            logger.info("%s was applied for another version, whose pods now keep it.", self.name)
+            # Pods of that version that already run take it over once our edition is gone.
+            return stored, None if writer == self._edition else found, None
+        elif is_abandoned:
+            problem = (
+                f"{self.name} was applied for another version, of which no pod answers. Mend that "
+                "version, or apply this one's manifests again, or `kubectl rollout restart` it."
+            )
+            return stored, found, problem
+        elif found == writer and writer not in (None, edition) and age > _ASKS_AFTER:
+            return stored, f"{writer}{_QUESTION}", None
+        return stored, found, None
+
     def _age_of(self, found: str | None) -> float:
         if found != self._seen:
             self._seen, self._seen_since = found, time.monotonic()
@@ -200,8 +215,12 @@ class Configuration:
         return found in (None, edition) or edition != self._edition
 
     async def withdraw(self, server: ApiServer, address: Address) -> None:
-        """Behind a Service, another replica answers. At a URL, a dead hook would block its kind."""
-        passing = [
+        """At the exit, remove the hooks that are not persistent.
+
+        By default those are the ones at a URL, where a dead hook would block its kind. Behind a
+        Service, another replica answers.
+        """
+        temporary = [
             address.client_config(hook_path(self._role, name), None)
             for name, handlers in self._hooks.items()
             if not any(
@@ -213,22 +232,25 @@ class Configuration:
         # ones. They take it back once its edition is gone.
         is_borrowed = self._last_applied not in (None, self._revision)
         if (
-            not (passing or is_borrowed)
+            not (temporary or is_borrowed)
             or (present := await server.get(self.resource, self.name)) is None
         ):
             return
         stored = present.get("webhooks") or []
         kept = [
-            it for it in stored if not any(is_same_place(it["clientConfig"], o) for o in passing)
+            it for it in stored if not any(is_same_place(it["clientConfig"], o) for o in temporary)
         ]
-        if passing and not kept:
+        if temporary and not kept:
             await server.delete(self.resource, self.name)
         elif kept != stored or (is_borrowed and _writer(present) == self._edition):
             written = await self._write(server, present, kept, None)
             await disown(server, self.resource, written, "webhooks")
 
     async def _remove_leftover(self, server: ApiServer) -> None:
-        """Again, if an old pod makes it anew, but not if a rollback's manifests do."""
+        """With no hook of this role, delete the configuration that an earlier version left.
+
+        It is deleted again if an old pod makes it anew, but not if a rollback's manifests do.
+        """
         is_first = self._edition is None
         if is_first or self._has_found_leftover:
             try:
@@ -236,7 +258,7 @@ class Configuration:
                 if present is not None and (is_first or not is_shared(present)):
                     await server.delete(self.resource, self.name)
                     self._has_found_leftover = True
-            except ForbiddenError:  # Then it can't have made one either.
+            except ForbiddenError:  # An operator that may not read one has not made one.
                 self._has_found_leftover = False
             self._edition = ""
 
@@ -245,7 +267,7 @@ class Configuration:
     ) -> Json:
         body: Json = {"metadata": {"name": self.name, "annotations": {_EDITION: edition}}}
         if present is None:
-            if self._last_applied:  # Or the other replicas would take it for a rollback's.
+            if self._last_applied:  # Without this, other replicas would suspect a rollback.
                 body["metadata"]["annotations"][_REVISION] = self._last_applied
             written = await server.create(self.resource, body | {"webhooks": hooks})
         else:
@@ -258,7 +280,7 @@ class Configuration:
         return rules_by_scope(self._hooks[name], resources, self._served, self._exemptions)
 
     def _entries(self, name: str, resources: list[Resource], address: Address) -> list[Json]:
-        """Mostly one. Selectors and the failure policy hold for all the rules of an entry."""
+        """A hook's entries: one for each scope, since an entry has only one set of selectors."""
         return [
             {
                 "name": f"{name}.{scope.name}.{self.name}" if number else f"{name}.{self.name}",
@@ -293,7 +315,7 @@ def _writer(body: Json | None) -> str | None:
 
 
 def _covers(hooks: list[Json], wanted: list[Json]) -> bool:
-    """Not the selectors, to which some clusters add."""
+    """Whether the entries are the wanted ones. Selectors don't count: clusters add to them."""
 
     def gist(hook: Json) -> object:
         place = [hook["clientConfig"].get(key) for key in ("url", "service")]

@@ -45,7 +45,7 @@ def with_webhook(crd: Json, address: Address, authorities: bytes | None = None) 
 
 
 def with_placeholder(crd: Json) -> Json:
-    """For when the address is not known. With no webhook, writes would be stored unconverted."""
+    """A webhook that fails until its address is known. With none, writes skip conversion."""
     crd = with_webhook(crd, Address("", (None, 0), service=_PLACEHOLDER | {"port": 443}))
     # Applied over an operator's URL, it must remove that, since only one of the two is allowed.
     crd["spec"]["conversion"]["webhook"]["clientConfig"]["url"] = None
@@ -116,7 +116,7 @@ class Conversion:
         return answer
 
     async def wire(self, server: ApiServer, address: Address, authorities: bytes) -> str | None:
-        """What is in the way, if anything."""
+        """Point the CRD at our webhook. Returns what keeps conversions from working, if any."""
         if (crd := await server.get(CRDS, self.crd_name)) is None:
             return f"The CRD {self.crd_name} does not exist. Install it, or add --install-crds."
         generation = (crd["metadata"]["uid"], crd["metadata"]["generation"])
@@ -129,16 +129,13 @@ class Conversion:
         wanted = _stanza(self.crd_name, address, authorities)
         ours = wanted["webhook"]["clientConfig"]
         is_placeholder = _PLACEHOLDER.items() <= (config.get("service") or {}).items()
-        # Later on, another address is a newer replica's, and no mistake to correct.
-        if config and not is_placeholder and (self._is_wired or is_same_place(config, ours)):
-            is_right = trusts(config, authorities)
-            wanted["webhook"]["clientConfig"] = config | (
-                {} if is_right else {"caBundle": ours["caBundle"]}
-            )
-        else:
-            is_right = False
-            wanted["webhook"]["clientConfig"] = {"url": None, "service": None} | ours
-        if not is_right:
+        # Once we have wired the CRD, another address is a newer replica's, and so it stays.
+        stays = config and not is_placeholder and (self._is_wired or is_same_place(config, ours))
+        if not (stays and trusts(config, authorities)):
+            if stays:
+                wanted["webhook"]["clientConfig"] = config | {"caBundle": ours["caBundle"]}
+            else:
+                wanted["webhook"]["clientConfig"] = {"url": None, "service": None} | ours
             unchanged = {"resourceVersion": crd["metadata"]["resourceVersion"]}
             crd = await server.patch(
                 CRDS, self.crd_name, {"metadata": unchanged, "spec": {"conversion": wanted}}

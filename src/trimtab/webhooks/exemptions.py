@@ -62,7 +62,7 @@ class Exemptions:
 
     @classmethod
     def of(cls, settings: AdmissionSettings, own: str, served: tuple[str, ...] | None) -> Self:
-        """To leave out a namespace that is served by name might leave nothing to check."""
+        """A namespace that is served by name is still checked, or there might be none left."""
         chosen, wanted = settings.exempt_namespaces, set(served or ())
         # Outside a cluster, `default` is not a home, but where a developer tries things out.
         if chosen is None and not (served or os.environ.get("KUBERNETES_SERVICE_HOST")):
@@ -86,13 +86,16 @@ class Exemptions:
             name, left_out = "leases", (*left_out, "kube-node-lease")
         elif resource.name in _ADDRESSES:
             name, condition = "addresses", f"request.userInfo.username != '{_API_SERVER}'"
-        rest = served and tuple(it for it in served if it not in left_out)
-        scopes = [] if rest == () else [Scope(name, rest, () if rest else left_out, condition)]
+        if served is None:
+            scopes = [Scope(name, None, left_out, condition)]
+        else:
+            rest = tuple(it for it in served if it not in left_out)
+            scopes = [Scope(name, rest, (), condition)] if rest else []
         checked = tuple(it for it in left_out if it in (served or self.checked))
         return scopes + ([Scope("exempt", checked, fails_open=True)] if checked else [])
 
     def describe(self, scopes: list[Scope]) -> str | None:
-        """For the log, if these scopes differ from what the handlers asked for."""
+        """A line for the log, if these scopes differ from what the handlers asked for."""
         effects = []
         unchecked = [it for it in self.namespaces if it not in self.checked]
         if unchecked and any(it.left_out for it in scopes):

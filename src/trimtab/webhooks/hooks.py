@@ -18,9 +18,11 @@ _NAMESPACE_NAME: Final = "kubernetes.io/metadata.name"
 
 
 def hooks_of(handlers: Sequence[Handler], role: Role) -> dict[str, list[Handler]]:
-    """By a name that is legal in a URL and in a configuration. One id is one hook."""
+    """That role's handlers, grouped by id under a name that is legal in a URL and an entry."""
     hooks: dict[str, list[Handler]] = {}
-    for handler in (it for it in handlers if it.role is role):
+    for handler in handlers:
+        if handler.role is not role:
+            continue
         name = re.sub(r"[^a-z0-9]+", "-", handler.id.lower())[:50].strip("-")
         name = name if name == handler.id.replace("_", "-") else f"{name}-{short_hash(handler.id)}"
         hooks.setdefault(name.lstrip("-"), []).append(handler)

@@ -23,18 +23,21 @@ def is_shared(body: Json) -> bool:
 
 
 async def disown(server: ApiServer, resource: Resource, body: Json, *keys: str) -> None:
-    """All at and under those keys. It takes a write of its own, since a write owns its changes."""
-    metadata, prefix = body["metadata"], tuple(f"f:{it}" for it in keys)
-    entries, has_changed = [], False
-    for entry in metadata["managedFields"] if is_shared(body) else ():
+    """Give up the fields at and under that path.
+
+    That takes a write of its own, since every write comes to own the fields that it changes.
+    """
+    if not is_shared(body):
+        return
+    metadata, prefix, entries = body["metadata"], tuple(f"f:{it}" for it in keys), []
+    for entry in metadata["managedFields"]:
         owned = list(managed_fields.owned(entry.get("fieldsV1") or {})) if _is_ours(entry) else []
         kept = [path for path in owned if path[: len(prefix)] != prefix]
         if kept == owned:
             entries.append(entry)
-        else:
-            has_changed = True
-            entries += [entry | {"fieldsV1": managed_fields.as_fields(kept)}] if kept else []
-    if has_changed:
+        elif kept:
+            entries.append(entry | {"fieldsV1": managed_fields.as_fields(kept)})
+    if entries != metadata["managedFields"]:
         edit = {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}
         await server.patch(resource, metadata["name"], {"metadata": edit})
 

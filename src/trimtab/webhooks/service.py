@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -19,6 +19,7 @@ from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
 from trimtab.client.errors import ConflictError, ForbiddenError
 from trimtab.client.following import follow
+from trimtab.client.retrying import retry_on
 from trimtab.client.schemas import CRDS
 from trimtab.controller.parts import Parts
 from trimtab.errors import TrimtabError
@@ -29,24 +30,19 @@ from trimtab.kube.labels import field_selector
 from trimtab.kube.namespaces import Namespaces
 from trimtab.scheduling.threads import SideLoop
 from trimtab.values.json import Json
-from trimtab.webhooks import converting
+from trimtab.webhooks import certificate_sources, converting
 from trimtab.webhooks.address import Address, WebhookOptions, find_address, object_name
 from trimtab.webhooks.admission import Hook, HookContext
-from trimtab.webhooks.certificate_sources import (
-    LIFETIME,
-    FolderSource,
-    SecretSource,
-    server_context,
-)
+from trimtab.webhooks.certificate_sources import FolderSource, SecretSource, server_context
 from trimtab.webhooks.certificates import Material
 from trimtab.webhooks.configurations import Configuration, configuration_name, configurations_for
 from trimtab.webhooks.hooks import ADMISSION_ROLES, hook_path, hooks_of
 from trimtab.webhooks.https import Answer, Server
 
 # Seconds between looks at the certificate and the wiring.
-_WHILE_TROUBLED: Final = 1.0
+_AFTER_A_PROBLEM: Final = 1.0
 _OTHERWISE: Final = 5.0
-# For API servers to load a new `caBundle`.
+# Seconds for API servers to load a new `caBundle`.
 _SPREADS_IN: Final = 1.0
 _RACES: Final = 5
 
@@ -110,7 +106,7 @@ class Webhooks:
         await self._side.run(self._listen())
 
     def wired(self, crds: Sequence[Json]) -> list[Json]:
-        """A new version and its webhook must arrive together, or objects are just relabelled."""
+        """The CRDs with our webhook in them. A new version without it only relabels objects."""
         ours, authorities = {it.crd_name for it in self._conversions}, self._material.authorities
         return [
             converting.with_webhook(crd, self.address, authorities)
@@ -123,7 +119,7 @@ class Webhooks:
         await self._side.run(self._wire_conversions())
 
     async def admit(self) -> None:
-        """Once the startup handlers have run."""
+        """Write the admission webhooks' configurations, once the startup handlers have run."""
         await self._side.run(self._admit())
 
     def open(self) -> None:
@@ -155,7 +151,7 @@ class Webhooks:
         self._tasks += (asyncio.create_task(self._watch_crd(it)) for it in self._conversions)
 
     async def _watch_crd(self, conversion: converting.Conversion) -> None:
-        """While a CRD has no webhook, writes are stored unconverted, so that can't wait."""
+        """Repair the CRD's webhook at once: while it has none, writes are stored unconverted."""
         by_name = field_selector({"metadata.name": conversion.crd_name})
         crds = Collection(self._server.transport, CRDS, fields=by_name)
         while True:
@@ -174,7 +170,7 @@ class Webhooks:
                 logger.debug("Can't watch the CRD %s for now: %s", conversion.crd_name, error)
             except Exception:
                 logger.exception("Watching the CRD %s has failed.", conversion.crd_name)
-            await asyncio.sleep(_WHILE_TROUBLED)
+            await asyncio.sleep(_AFTER_A_PROBLEM)
 
     async def _admit(self) -> None:
         managed = self._server.settings.admission.managed
@@ -185,8 +181,8 @@ class Webhooks:
 
     async def _maintain(self) -> None:
         while True:
-            wait = _WHILE_TROUBLED if self.problems else _OTHERWISE
-            await asyncio.sleep(min(wait, LIFETIME.total_seconds() / 20))
+            wait = _AFTER_A_PROBLEM if self.problems else _OTHERWISE
+            await asyncio.sleep(min(wait, certificate_sources.LIFETIME.total_seconds() / 20))
             try:
                 await self._renew()
             except Exception as error:
@@ -216,25 +212,23 @@ class Webhooks:
             await self._wire_part(title, part, is_start=is_start)
 
     async def _wire_part(self, title: str, part: _Part, *, is_start: bool = False) -> None:
+        def wire() -> Awaitable[str | None]:
+            return part.wire(self._server, self.address, self._material.authorities)
+
         async with self._wiring[title]:
             try:
-                self._note(title, await self._wire_one(part))
+                self._note(title, await retry_on(ConflictError, _RACES, wire))
             except TrimtabError as error:
                 # Unwired, a conversion would lose data, and a validation let anything in.
                 if is_start and isinstance(error, ForbiddenError):
                     raise TrimtabError(f"Can't set up the {title}: {error}") from None
                 self._note(title, f"Can't set up the {title}; will keep trying. {error}")
 
-    async def _wire_one(self, part: _Part) -> str | None:
-        for _ in range(_RACES - 1):
-            with contextlib.suppress(ConflictError):
-                return await part.wire(self._server, self.address, self._material.authorities)
-        return await part.wire(self._server, self.address, self._material.authorities)
-
     def _note(self, title: str, problem: str | None, error: Exception | None = None) -> None:
         if problem is not None and problem != self.problems.get(title):
             surprise = None if isinstance(error, TrimtabError) else error
             logger.warning("%s", problem, exc_info=surprise)
+        # The operator's thread reads the problems, so they are replaced and never edited.
         others = {key: it for key, it in self.problems.items() if key != title}
         self.problems = others | ({} if problem is None else {title: problem})
 

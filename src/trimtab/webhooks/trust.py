@@ -6,7 +6,7 @@ from trimtab.values.json import Json
 
 
 def trusts(config: Json, authorities: bytes) -> bool:
-    """More is fine: replicas that are a step apart must not take turns at writing it."""
+    """Whether its bundle has these. It may have more, or replicas would overwrite each other."""
     from trimtab.webhooks.certificates import blocks
 
     return set(blocks(authorities)) <= set(blocks(base64.b64decode(config.get("caBundle") or "")))

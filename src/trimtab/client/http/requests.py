@@ -21,19 +21,19 @@ METADATA_LIST: Final = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,
 class Request(msgspec.Struct):
     method: str
     path: str
-    # As a string, they are quoted already.
+    # The query. If it is a string, it is quoted already.
     params: Mapping[str, object] | str | None = None
     body: bytes | None = None
     content_type: str = JSON
     accept: str = JSON
     etag: str | None = None
-    # If not, it is repeated only when the server has surely not acted on it.
+    # A request that is not repeatable is sent again only if the server has surely not acted on it.
     repeatable: bool = True
     max_retries: int | None = None
     log_warnings: bool = True
-    # In place of the settings'.
+    # These replace `settings.networking.error_backoffs`.
     backoffs: float | Iterable[float] | None = None
-    # The paths, with their queries, to which the server has sent it on.
+    # The paths, with their queries, to which the server has redirected it.
     redirects: tuple[str, ...] = ()
 
     def target(self, prefix: str = "") -> str:

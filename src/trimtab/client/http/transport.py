@@ -127,11 +127,8 @@ class Transport:
             try:
                 return await self._send_once(request)
             except (TooManyRequestsError, ServerError, UnreachableError) as error:
-                backoffs = backoffs or itertools.islice(
-                    self._backoffs(request), request.max_retries
-                )
-                delay = next(backoffs, None) if _may_repeat(request, error) else None
-                if delay is None:
+                backoffs = backoffs or self._backoffs(request)
+                if not _may_repeat(request, error) or (delay := next(backoffs, None)) is None:
                     raise
                 delay = max(float(delay), retry_after(error)) * random.uniform(1, 1.2)
                 logger.debug("Retrying %s %s in %.1f s.", request.method, request.path, delay)
@@ -161,7 +158,8 @@ class Transport:
     def _backoffs(self, request: Request) -> Iterator[float]:
         own = request.backoffs
         backoffs = self.settings.networking.error_backoffs if own is None else own
-        return iter((backoffs,) if isinstance(backoffs, int | float) else backoffs)
+        delays = (backoffs,) if isinstance(backoffs, int | float) else backoffs
+        return itertools.islice(delays, request.max_retries)
 
     async def _send_once(self, request: Request) -> Reply:
         end, code = self._meter and self._measure(self._meter, request), 0
@@ -205,7 +203,7 @@ class Transport:
         return meter.begin("request", (request.method, host), request.path)
 
     async def _logged_in(self, send: _Send[_T], request: Request) -> _T:
-        """After a 401, once more if there are other credentials to be had."""
+        """Send it with credentials. After a 401, send it once more if others can be had."""
         if self._login is not None:
             await self.log_in()
         connection, link = self.connection, self._link or self._new_link()

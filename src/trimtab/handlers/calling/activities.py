@@ -15,13 +15,15 @@ from trimtab.state.records import Progress
 
 
 class ActivityError(TrimtabError):
-    """One of them has failed for good."""
+    """A startup, cleanup, login or probe handler has failed for good."""
 
 
 async def run_activity(role: Role, handlers: Iterable[Handler], caller: Caller) -> dict[str, Any]:
-    """One after another. A failed startup ends it at once; cleanups all get their turn."""
+    """Run that role's handlers in order. Only a failed startup handler stops the later ones."""
     failed, results = [], {}
-    for handler in (it for it in handlers if it.role is role):
+    for handler in handlers:
+        if handler.role is not role:
+            continue
         is_done, result = await _run(handler, caller)
         if result is not None:
             results[handler.id] = result
@@ -61,10 +63,8 @@ async def _run(handler: Handler, caller: Caller) -> tuple[bool, Any]:
             if isinstance(error, SystemExit):
                 raise ActivityError(f"{handler} called sys.exit({error.code!r}).") from None
             attempts += 1
-            runtime, backoff = (
-                shared.clock.now() - started,
-                shared.settings.execution.default_backoff,
-            )
+            runtime = shared.clock.now() - started
+            backoff = shared.settings.execution.default_backoff
             verdict = judge(error, handler.policy, attempts, runtime, backoff)
             log_failure(logger, str(handler), verdict, error)
             if verdict.progress is not Progress.RETRYING:

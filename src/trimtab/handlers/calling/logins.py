@@ -11,20 +11,20 @@ from trimtab.handlers.calling.activities import ActivityError, run_activity
 from trimtab.handlers.calling.caller import Caller
 from trimtab.handlers.registry import Handler, Role
 
-# Handlers may call an identity provider, so they don't run in a loop.
+# The least time between two runs of the handlers, which may call an identity provider.
 _QUIET: Final = 1.0
 
 
 class Logins:
     def __init__(self, handlers: list[Handler], caller: Caller) -> None:
         self._handlers, self._caller = handlers, caller
-        # With when each expires, the best first.
+        # The connections, each with the time at which it expires, the best first.
         self._offers: list[tuple[Connection, float]] = []
         self._lock = asyncio.Lock()
         self._ran = float("-inf")
 
     async def __call__(self, refused: Connection | None) -> Connection:
-        """Safe on any loop."""
+        """The best connection that has not expired or been refused. Safe on any event loop."""
         offers, loop = self._offers, self._caller.shared.loop
         if offers and offers[0][0] is not refused and offers[0][1] > time.time():
             return offers[0][0]
@@ -55,14 +55,17 @@ class Logins:
                 raise LoginError(
                     f"The login handler {name!r} must return a ConnectionInfo, or None."
                 )
-        offers = []
-        for name, it in sorted(results.items(), key=lambda pair: -pair[1].priority):
-            end = it.expiration and (
-                it.expiration if it.expiration.tzinfo else it.expiration.replace(tzinfo=UTC)
-            )
-            if not end or end.timestamp() > time.time():
-                connection = connection_for(it, f"the login handler {name!r}")
-                offers.append((connection, end.timestamp() if end else float("inf")))
+        offers = [
+            (connection_for(it, f"the login handler {name!r}"), _expiry_of(it))
+            for name, it in sorted(results.items(), key=lambda pair: -pair[1].priority)
+            if _expiry_of(it) > time.time()
+        ]
         if not offers:
             raise LoginError("No login handler has returned credentials that are still valid.")
         return offers
+
+
+def _expiry_of(info: ConnectionInfo | AiohttpSession) -> float:
+    if not (end := info.expiration):
+        return float("inf")
+    return end.replace(tzinfo=end.tzinfo or UTC).timestamp()

@@ -103,11 +103,7 @@ def _check_obj(handler: Handler) -> None:
 
 
 def _declare(
-    role: Role,
-    function: Any,
-    parts: tuple[Any, ...],
-    options: Options,
-    parent: Handler | None,
+    role: Role, function: Any, parts: tuple[Any, ...], options: Options, parent: Handler | None
 ) -> Handler:
     known, offered = _ROLES[role]
     _check_names(options, set(known.__annotations__))

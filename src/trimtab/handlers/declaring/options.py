@@ -11,7 +11,7 @@ from trimtab.values.comparing import KeySpec, Lists
 from trimtab.values.paths import FieldSpec
 
 MetaFilter = Mapping[str, str | Presence | Callable[..., object]]
-ChildWatches = str | tuple[str, ...] | ResourceClass
+ChildKind = str | tuple[str, ...] | ResourceClass
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 
 
@@ -133,6 +133,6 @@ class AdmissionOptions(_Filtered, _Selected, _OnField, total=False):
 
 
 class ReconcileOptions(_OnResource, _OnField, _Retried, total=False):
-    owns: Sequence[ChildWatches] | None
+    owns: Sequence[ChildKind] | None
     watches: Mapping[Any, Callable[[Any], Iterable[tuple[str | None, str]] | None]] | None
     interval: float | None
