@@ -11,7 +11,8 @@ import sys
 import pytest
 from support.commands import ROOT
 from support.commands import trimtab as command
-from support.lab import crd, manifest, succeeds
+from support.lab import crd, manifest
+from support.raw import ask
 from support.relay import write_kubeconfig
 
 import trimtab
@@ -26,6 +27,7 @@ SAMPLES = {
     )
 }
 EXAMPLES = {file.read_text() for file in (ROOT / "examples").glob("*/*.py")}
+EXAMPLE_CRDS = sorted((ROOT / "examples").glob("*/crd.yaml"))
 # Samples that are an example's file run with that example's tests.
 OWN = {name: code for name, code in SAMPLES.items() if code not in EXAMPLES}
 OPERATORS = [name for name, code in OWN.items() if ".on." in code and ".on.convert" not in code]
@@ -45,26 +47,29 @@ def test_a_script_runs(name, cluster, tmp_path):
 
 def subjects(cluster):
     """An object of each kind that the samples handle, and an edit that their filters select."""
-    widgets = crd("Widget")
-    widgets["spec"]["group"], widgets["metadata"]["name"] = "example.com", "widgets.example.com"
-    cluster.apply(widgets)
-    for example in (it.parent for it in (ROOT / "examples").glob("*/crd.yaml")):
-        cluster.apply(example / "crd.yaml")
+    for example in (it.parent for it in EXAMPLE_CRDS):
         yield cluster.apply(example / "sample.yaml"), {}
     widget = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w, labels: {tier: gold}}\nspec: {size: 1, zones: [a]}"
     yield cluster.apply(widget), {"spec": {"size": 11}}
-    cluster.kubectl("create", "deployment", "app", "--image", "app")
-    containers = [{"name": "app", "image": "app:2"}]
-    yield (
-        cluster.client.get("deployments", "app"),
-        {"spec": {"template": {"spec": {"containers": containers}}}},
-    )
+
+    def running(image):
+        pod = {"containers": [{"name": "app", "image": image}]}
+        return {"template": {"metadata": {"labels": app}, "spec": pod}}
+
+    app = {"app": "app"}
+    spec = {"selector": {"matchLabels": app}} | running("app")
+    deployment = manifest("Deployment", "app", spec, "apps/v1", labels=app)
+    yield cluster.client.create(deployment), {"spec": running("app:2")}
 
 
 @pytest.fixture(scope="module")
 def own_plane():
     """The samples say just `widgets`, which on the shared one would name two resources."""
-    with trimtab.testing.ControlPlane() as plane:
+    widgets = crd("Widget")
+    widgets["spec"]["group"], widgets["metadata"]["name"] = "example.com", "widgets.example.com"
+    with trimtab.testing.ControlPlane() as plane, trimtab.testing.Cluster(plane) as cluster:
+        for definition in (widgets, *EXAMPLE_CRDS):
+            cluster.apply(definition)
         yield plane
 
 
@@ -73,7 +78,7 @@ def test_every_handler_of_an_operator_succeeds(name, own_plane, tmp_path):
     namespace = re.sub(r"\W", "-", name.lower())
     (tmp_path / "main.py").write_text(OWN[name])
     with trimtab.testing.Cluster(own_plane, namespace) as cluster:
-        cluster.kubectl("create", "namespace", namespace)
+        cluster.apply(manifest("Namespace", namespace, None, "v1"))
         objects = list(subjects(cluster))
         is_typed = "CustomResource" in OWN[name]
         flags = ("--install-crds", "--force") if is_typed else ()
@@ -89,9 +94,10 @@ def test_every_handler_of_an_operator_succeeds(name, own_plane, tmp_path):
                 )
                 cluster.patch(body, edit)
         if "on.validate" in OWN[name]:
-            warned = ("patch", "widget/w", "--type=merge", "--warnings-as-errors", "-p")
-            edit = '{"spec": {"size": 2}}'
-            cluster.wait_until(lambda: not succeeds(cluster, *warned, edit, "--dry-run=server"))
+            path = f"/apis/example.com/v1/namespaces/{namespace}/widgets/w?dryRun=All"
+            cluster.wait_until(
+                lambda: ask(own_plane, "PATCH", path, {"spec": {"size": 2}}).warnings
+            )
             assert cluster.client.create(manifest("Widget", "x", {}, "example.com/v1"))["spec"] == {
                 "size": 1
             }

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pty
 import re
@@ -8,7 +9,13 @@ import threading
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from support.commands import ROOT, TRIMTAB, are_gone, descendants, trimtab, until
+from support.raw import ask
+
+from trimtab.cli import dev
+from trimtab.cli.main import cli
+from trimtab.testing import ControlPlane
 
 APPLY = ("--apply", "crd.yaml", "--apply", "sample.yaml")
 
@@ -16,6 +23,31 @@ APPLY = ("--apply", "crd.yaml", "--apply", "sample.yaml")
 @pytest.fixture
 def project(tmp_path):
     return shutil.copytree(ROOT / "examples" / "results-in-status", tmp_path / "project")
+
+
+@pytest.fixture(scope="module")
+def plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+def once(plane, project, monkeypatch):
+    """Runs `trimtab dev --once` in this process, and lends it a control plane that is up already."""
+
+    def run(*arguments):
+        result = CliRunner().invoke(
+            cli, ["dev", "main.py", "--once", *arguments], catch_exceptions=False
+        )
+        assert "Traceback" not in result.output
+        return result.exit_code, result.output
+
+    monkeypatch.chdir(project)
+    monkeypatch.setattr(dev, "ControlPlane", lambda: contextlib.nullcontext(plane))
+    monkeypatch.setattr(dev, "_LATE_CRD", 0.5)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    yield run
+    ask(plane, "DELETE", "/apis/zalando.org/v1/namespaces/default/kopfexamples")
 
 
 def replace(file, old, new):
@@ -34,10 +66,10 @@ def test_once_shows_each_step_and_the_final_table_in_a_pipe(project):
     ]
 
 
-def test_a_folder_of_manifests_is_applied(project):
+def test_a_folder_of_manifests_is_applied(project, once):
     """F54"""
     (project / "edited.yaml").unlink()
-    code, output = trimtab("dev", "main.py", "--apply", ".", "--once", cwd=project)
+    code, output = once("--apply", ".")
     assert (code, output.split()[-1]) == (0, '{"result":"Created"}'), output
 
 
@@ -86,9 +118,9 @@ def test_a_folder_of_manifests_is_applied(project):
         "not yaml",
     ],
 )
-def test_once_exits_with_1_and_says_why(project, file, old, new, options, expected):
+def test_once_exits_with_1_and_says_why(project, once, file, old, new, options, expected):
     replace(project / file, old, new)
-    code, output = trimtab("dev", "main.py", *APPLY, "--once", *options, cwd=project)
+    code, output = once(*APPLY, *options)
     assert code == 1
     assert re.search(expected, output), output
 

@@ -45,7 +45,7 @@ def test_it_shows_who_is_done_who_waits_why_and_for_how_long(lab):
 
 
 @pytest.mark.parametrize("profile", ["trimtab", "kopf"])
-def test_an_object_at_rest(lab, profile):
+def test_an_object_at_rest_has_every_change_handled(lab, profile):
     widget = lab.create({"n": 1})
     assert "No operator has stored state on it" in explain(lab)[1]
     lab.run(
@@ -53,7 +53,8 @@ def test_an_object_at_rest(lab, profile):
         "--profile",
         profile,
     )
-    lab.rest(lab.cluster.wait_for(widget, status={"made": 1, "f/status.made": 2}))
+    lab.cluster.wait_for(widget, status={"made": 1, "f/status.made": 2})
+    lab.wait_idle()
     assert "Every change is handled." in explain(lab)[1]
 
 
@@ -65,7 +66,7 @@ def test_an_object_at_rest(lab, profile):
         ("widgts/w", "did you mean widgets.v1.test.example"),
     ],
 )
-def test_mistakes(lab, target, message):
+def test_a_wrong_target_is_explained(lab, target, message):
     code, output = explain(lab, target)
     assert code != 0
     assert message in output

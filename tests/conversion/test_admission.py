@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support.lab import FINALIZER, manifest
+from support.raw import try_creating
 from support.shop import Shop
 
 import trimtab
@@ -25,15 +26,7 @@ def denial(write):
 
 def until_denied(lab, body, text="denied"):
     """The API server takes a moment to load a configuration."""
-    dry_run = ("create", "--dry-run=server", "-f", "-")
-
-    def is_denied():
-        try:
-            lab.cluster.kubectl(*dry_run, input=json.dumps(body))
-        except trimtab.TrimtabError as error:
-            return text in str(error)
-
-    lab.cluster.wait_until(is_denied)
+    lab.cluster.wait_until(lambda: text in try_creating(lab.cluster, body).text)
 
 
 def test_a_manifest_with_null_metadata_is_judged_like_any_other(lab):

@@ -44,7 +44,8 @@ def stored_versions(cluster):
     return [it["apiVersion"].partition("/")[2] for it in bodies]
 
 
-def test_from_v1_to_v3(cluster, tmp_path):
+@pytest.mark.long
+def test_a_kind_goes_from_v1_to_v3_and_loses_nothing(cluster, tmp_path):
     environment, operators = {"KUBECONFIG": str(cluster.control_plane.kubeconfig)}, []
 
     def deploy(source):
@@ -62,10 +63,7 @@ def test_from_v1_to_v3(cluster, tmp_path):
             cluster.client.wait_ready(CRD, name, timeout=30)
 
     def get(version, name):
-        target = f"caches.{version}.example.com"
-        return json.loads(
-            cluster.kubectl("get", target, name, "-o", "json", "--show-managed-fields")
-        )
+        return cluster.client.get(("example.com", version, "caches"), name)
 
     ann, bob, server_side = {"name": "ann"}, {"name": "bob"}, "--server-side"
     deploy(ONLY_V1)

@@ -1,9 +1,8 @@
 """F46: no webhook keeps its own operator, or Kubernetes itself, from coming back."""
 
-import json
-
 import pytest
 from support.lab import Lab, manifest
+from support.raw import ask, try_creating
 from support.relay import Relay, write_kubeconfig
 
 from trimtab import OperatorSettings, TrimtabError
@@ -32,7 +31,11 @@ NEEDED = [
     manifest("EndpointSlice", "e", None, "discovery.k8s.io/v1")
     | {"addressType": "IPv4", "endpoints": []},
 ]
-KUBELET = ("--as=system:node:n", "--as-group=system:nodes", "--as-group=system:masters")
+KUBELET = [
+    ("Impersonate-User", "system:node:n"),
+    ("Impersonate-Group", "system:nodes"),
+    ("Impersonate-Group", "system:masters"),
+]
 DENY = "def deny(**_):\n    raise trimtab.AdmissionError('no')\n"
 
 
@@ -50,21 +53,17 @@ def lab(plane, tmp_path):
     with Relay(plane, tmp_path) as relay, Cluster(plane, "home") as cluster:
         write_kubeconfig(relay.kubeconfig, {"server": relay.url}, {"token": plane.token}, "home")
         yield Lab(cluster, relay, tmp_path)
-        cluster.kubectl(
-            "delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", "--all"
-        )
+        for role in ("validating", "mutating"):
+            path = f"/apis/admissionregistration.k8s.io/v1/{role}webhookconfigurations"
+            assert ask(plane, "DELETE", path).code == 200
 
 
-def verdict(lab, namespace, *bodies, flags=()):
-    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": bodies})
-    try:
-        lab.cluster.kubectl(
-            "create", "--dry-run=server", "-n", namespace, *flags, "-f-", input=listing
-        )
-    except TrimtabError as error:
-        words = {"denied the request": "denied", "failed calling webhook": "locked"}
-        return next((it for text, it in words.items() if text in str(error)), str(error))
-    return "admitted"
+def verdict(lab, namespace, body, user=()):
+    reply = try_creating(lab.cluster, body, namespace, user)
+    if reply.code == 201:
+        return "admitted"
+    words = {"denied the request": "denied", "failed calling webhook": "locked"}
+    return next((it for text, it in words.items() if text in reply.text), reply.text)
 
 
 def until(lab, expected, namespace, body):
@@ -78,19 +77,19 @@ def test_with_every_replica_dead_its_own_pods_and_kubernetes_still_come_back(lab
     lab.run(f"@on.mutate('pods')\n@on.validate(trimtab.EVERYTHING, subresource='*')\n{DENY}", "-A")
     until(lab, "denied", "home", A_CLAIM)
     assert verdict(lab, "shop", A_POD) == "denied"
-    assert verdict(lab, "home", A_NODE, flags=KUBELET) == "denied"
+    assert verdict(lab, "home", A_NODE, KUBELET) == "denied"
     assert verdict(lab, "home", A_POD) == "admitted"
 
     lab.operator.kill()
     for namespace in ("home", "kube-system"):
-        assert verdict(lab, namespace, *NEEDED) == "admitted"
+        assert {verdict(lab, namespace, it) for it in NEEDED} == {"admitted"}
     assert lab.token("own")
     binding = manifest("Binding", "own", None, "v1") | {"target": {"name": "n"}}
     path = "/api/v1/namespaces/home/pods/own/binding"
-    lab.cluster.kubectl("create", "--raw", path, "-f-", input=json.dumps(binding))
+    assert ask(lab.cluster.control_plane, "POST", path, binding).code == 201
     lab.cluster.client.patch("pods", "own", {"status": {"phase": "Running"}}, subresource="status")
     assert verdict(lab, "kube-node-lease", A_LEASE) == "admitted"
-    assert verdict(lab, "home", A_NODE, flags=KUBELET) == "admitted"
+    assert verdict(lab, "home", A_NODE, KUBELET) == "admitted"
     # All the rest still fails closed.
     for namespace, body in (("shop", A_POD), ("kube-node-lease", A_POD), ("home", A_CLAIM)):
         assert verdict(lab, namespace, body) == "locked"

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 from support.commands import trimtab as command
 from support.lab import GROUP, crd, manifest, state_of, unique_kind
+from support.raw import ask
 from support.relay import refusal
 
 import trimtab
@@ -103,16 +104,11 @@ def test_it_goes_on_after_its_page_token_has_expired():
             if migration.migrated or migration.total < 24 or hasattr(outlast_the_token, "done"):
                 return
             outlast_the_token.done = True
-            token = json.loads(cluster.kubectl("get", "--raw", path))["metadata"]["continue"]
+            token = json.loads(ask(plane, "GET", path).text)["metadata"]["continue"]
 
             def has_expired():
-                cluster.apply(
-                    manifest("ConfigMap", "tick", None, "v1") | {"data": {"n": str(object())}}
-                )
-                try:
-                    cluster.kubectl("get", "--raw", f"{path}&continue={token}")
-                except trimtab.TrimtabError:
-                    return True
+                cluster.client.create(manifest("ConfigMap", None, None, "v1", generateName="t-"))
+                return ask(plane, "GET", f"{path}&continue={token}").code == 410
 
             cluster.wait_until(has_expired)
 
@@ -182,7 +178,7 @@ def test_state_moves_to_the_handlers_new_version(fleets, lab):
     lab.wait_notes(count=3)
     for body in bodies.values():
         lab.wait_state(body, lambda state: state["apiVersion"] == f"{GROUP}/v2")
-    lab.rest(*bodies.values())
+    lab.wait_idle()
     assert sorted(lab.notes(), key=lambda it: it["name"]) == [
         {"call": "resized", "name": "edited", "old": 1, "new": 20},
         {"call": "removed", "name": "removing", "old": {"name": "p", "nodes": 1, "spot": False}},
@@ -205,9 +201,8 @@ def test_state_of_a_version_that_is_gone_gets_a_new_baseline_and_a_warning(lab):
     lab.operator.stop()
     lab.edit(bodies[1], n=2)
     store_at(lab.cluster, kind, "v2")
-    lab.cluster.wait_until(
-        lambda: not lab.succeeds("get", "--raw", f"/apis/{GROUP}/v1/{kind.lower()}s")
-    )
+    path = f"/apis/{GROUP}/v1/{kind.lower()}s"
+    lab.cluster.wait_until(lambda: ask(lab.cluster.control_plane, "GET", path).code == 404)
     lab.run(code.replace("VERSION", "v2"))
     for body in bodies:
         body["apiVersion"] = f"{GROUP}/v2"

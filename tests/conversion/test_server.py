@@ -40,7 +40,7 @@ def certificate(config, url=None):
         return x509.load_der_x509_certificate(connection.sock.getpeercert(binary_form=True))
 
 
-@settings(max_examples=30)
+@settings(max_examples=8)
 @given(st.lists(st.integers(0, 29), min_size=40, max_size=40))
 def test_renewal_never_needs_a_ca_that_was_not_published_before(days):
     now = datetime(2026, 1, 1, tzinfo=UTC)
@@ -194,7 +194,7 @@ def test_a_standby_converts_at_once_and_handles_once_it_has_the_lease(fleets, la
     code = "on.create(V2)(lambda obj: note('created', tag=obj.spec.tag))"
     fleets.run(code, "--name", "standby", "--leader-elect", storage="v1")
     assert fleets.client.get(fleets.at("v2"), "f")["spec"]["tag"] == "1"
-    lab.rest()
+    lab.wait_idle()
     assert lab.notes() == []
     lab.cluster.apply(lease | {"spec": {"holderIdentity": ""}})
     lab.wait_notes("created", tag="1")

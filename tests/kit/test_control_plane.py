@@ -16,6 +16,7 @@ def test_it_is_kubernetes_1_34_or_the_users_own_on_loopback(cluster):
     assert cluster.control_plane.url.startswith("https://127.0.0.1:")
 
 
+@pytest.mark.long
 def test_two_processes_that_start_at_once_fetch_once(tmp_path):
     code = "from trimtab.testing.binaries import find_binaries; print(find_binaries())"
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "KUBEBUILDER_ASSETS": ""}

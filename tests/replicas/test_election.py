@@ -67,7 +67,7 @@ def test_a_standby_whose_watch_lags_repeats_nothing(lab, replicas):
     leader.relay.hold_watches()
     lab.edit(kept, n=2)
     lab.cluster.delete(deleted)
-    lab.rest()
+    lab.wait_idle(standby)
     standby.relay.silence_open_watches()
     leader.relay.release_watches()
     lab.cluster.wait_gone(deleted)

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from support.commands import ROOT, trimtab
 from support.lab import Health, manifest, succeeds
+from support.raw import try_creating
 from support.relay import Relay, write_kubeconfig
 
 from trimtab import Client
@@ -156,13 +157,9 @@ def test_the_example_with_children(plane, tmp_path):
 def test_admission_and_cluster_scope_from_one_namespace(plane, tmp_path):
     (file := tmp_path / "main.py").write_text(MIXED)
     with deployed(plane, tmp_path, file, "mixed", "--namespaced") as cluster:
-        create = ("create", "--dry-run=server", "-ojson", "-f", "-")
 
         def answer(body):
-            try:
-                return cluster.kubectl(*create, input=json.dumps(body))
-            except Exception as error:
-                return str(error)
+            return try_creating(cluster, body).text
 
         cluster.wait_until(
             lambda: "too large" in answer(manifest("Tenant", "t", {"size": 10}, "example.com/v1"))

@@ -36,7 +36,7 @@ def test_metrics_count_what_happened_and_name_no_object(lab):
     assert health.metric("controller_runtime_active_workers", controller=WIDGETS) == 1
     lab.open("go")
     lab.cluster.wait_until(lambda: health.metric("trimtab_objects", phase="Failed") == 1)
-    lab.rest()
+    lab.wait_idle()
     calls, metric = "trimtab_handler_calls_total", health.metric
     assert metric("trimtab_objects", controller=WIDGETS, phase="Complete") == 2
     assert [metric(calls, handler="created", outcome=it) for it in ("success", "failed")] == [2, 1]

@@ -1,5 +1,6 @@
 """Handlers and the client with typed objects."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -128,6 +129,12 @@ def test_editors_see_the_types(tmp_path):
             report("up", redy=True)
             obj.spec.readonly
         """)
+    )
+    # No type of these shows in the file, and reading them would take most of the time.
+    unread = "aiohttp click cryptography hypothesis opentelemetry prometheus_client pytest rich"
+    sections = ",".join(f"{it}.*" for it in unread.split())
+    (tmp_path / "mypy.ini").write_text(
+        f"[mypy]\ncache_dir = {os.devnull}\n[mypy-{sections}]\nfollow_imports = skip\n"
     )
     command = [sys.executable, "-m", "mypy", "--strict", "main.py"]
     lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
