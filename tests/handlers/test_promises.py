@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import random
-import threading
 
 import pytest
 from support.lab import FINALIZER, STATE, manifest
@@ -62,29 +61,24 @@ def test_kills_at_random_moments_in_a_burst_of_edits_lose_no_change(lab):
     lab.run(handlers)
     widgets = [lab.create({"n": 0}, name=f"w{i}") for i in range(6)]
     widgets = [lab.wait_state(widget) for widget in widgets]
-    last, stop, dice = dict.fromkeys(range(6), 0), threading.Event(), random.Random(7)
+    last, dice = dict.fromkeys(range(6), 0), random.Random(7)
 
-    def burst():
-        order = random.Random(8)
-        while not stop.is_set():
-            index = order.randrange(6)
-            last[index] += 1
-            lab.edit(widgets[index], n=last[index])
+    def edit_one():
+        index = dice.randrange(6)
+        last[index] += 1
+        lab.edit(widgets[index], n=last[index])
 
-    editor = threading.Thread(target=burst)
-    editor.start()
-    try:
-        for _ in range(3):
-            lab.wait_notes(count=len(lab.notes()) + dice.randint(1, 30))
-            lab.operator.kill()
-            lab.start_again()
+    for calls in (5, 12, 20):
+        goal = len(lab.notes()) + calls
+        while len(lab.notes()) < goal:
+            edit_one()
         lab.operator.kill()
-    finally:
-        stop.set()
-        editor.join()
-    lab.start_again()
+        for _ in range(4):
+            edit_one()
+        lab.start_again()
     for index, widget in enumerate(widgets):
-        lab.cluster.wait_for(widget, status={"a": last[index], "b": last[index]})
+        status = dict.fromkeys("ab", last[index]) if last[index] else {}
+        lab.cluster.wait_for(widget, status=status)
         for handler in "ab":
             handled = {0}
             for call in lab.notes(handler, name=f"w{index}"):

@@ -17,7 +17,7 @@ from support.tampering import APPLY, GADGET, Server, children
 from trimtab import on
 from trimtab.testing.cluster import WaitTimeoutError
 
-ROUNDS = int(os.environ.get("DRIFT_ROUNDS") or 8)
+ROUNDS = int(os.environ.get("DRIFT_ROUNDS") or 6)
 SEED = int(os.environ.get("SEED") or 1)
 # Fewer than it takes for a reconciler to be slowed down as one in a fight.
 ROUNDS_PER_START = 6

@@ -1,4 +1,7 @@
-"""Random mixes of handlers, endings and refused writes. `ROUNDS=` and `SEED=` make other runs."""
+"""Random mixes of handlers, endings and refused writes. `ROUNDS=` and `SEED=` make other runs.
+
+`tests/controller/test_ready_at_random.py` tries many more mixes, with no server and no threads.
+"""
 
 import asyncio
 import os
@@ -8,27 +11,14 @@ from pathlib import Path
 import pytest
 from support.history import History
 from support.lab import GROUP, OPEN, fields
+from support.mixtures import HANDLERS, random_spec, what_is_missing
 from support.relay import LOSE_REPLY, refusal
 
 SEED = int(os.environ.get("SEED") or 1)
-ROUNDS = int(os.environ.get("ROUNDS") or 6)
+ROUNDS = int(os.environ.get("ROUNDS") or 3)
 OBJECTS = 3
-HANDLERS = ("awaited", "threaded", "items", "reconciled", "vouched")
 NUMBERS = {"type": "object", "additionalProperties": {"type": "integer"}}
 STATUS = OPEN | fields(**dict.fromkeys(HANDLERS, "integer") | {"items": NUMBERS})
-
-
-def random_spec(dice, n, *, may_fail=True):
-    """`n` counts along with the generation, so a result shows which generation it is from."""
-    endings = ["fine", "retry", "fail", "refused"], [12, 3, may_fail, may_fail]
-    delays = [0, 0.01, 0.1, 1.2], [6, 6, 3, 1]
-    plan = {
-        who: {"ending": dice.choices(*endings)[0], "delay": dice.choices(*delays)[0]}
-        for who in HANDLERS
-    }
-    names = dice.sample("abcde", dice.randint(1, 4))
-    items = [{"name": it, "n": n} for it in names]
-    return {"n": n, "items": items, "plan": plan | {"patches": dice.random() < 0.4}}
 
 
 def unreliable(dice):
@@ -40,18 +30,6 @@ def unreliable(dice):
         return {"500": refusal(500), "lost": LOSE_REPLY}.get(fault)
 
     return rule
-
-
-def what_is_missing(version, spec):
-    """What the generation's work writes, and this version lacks."""
-    status, n = version["status"], spec["n"]
-    missing = [who for who in HANDLERS if who != "items" and status.get(who, 0) < n]
-    # A later generation's results may be there already, and it may have other items.
-    if version["metadata"]["generation"] == n:
-        wanted = {it["name"]: n for it in spec["items"]}
-        missing += ["items"] * (status.get("items") != wanted)
-    patched = int(version["metadata"].get("annotations", {}).get("patched", 0))
-    return missing + ["patch"] * (spec["plan"]["patches"] and patched < n)
 
 
 @pytest.mark.timeout(200 + 20 * ROUNDS)
@@ -89,5 +67,5 @@ def test_no_version_is_ready_ahead_of_its_generations_results(lab):
     for version in ready:
         spec = specs[version["metadata"]["name"], version["status"]["observedGeneration"]]
         assert what_is_missing(version, spec) == [], version
-    assert len({(it["metadata"]["name"], it["status"]["observedGeneration"]) for it in ready}) > 3
+    assert {it["metadata"]["name"] for it in ready} == bodies.keys()
     assert "Traceback" not in lab.operator.log

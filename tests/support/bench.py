@@ -79,6 +79,8 @@ class RecordingWriter:
     def __init__(self, given, clock, echo):
         self.accepted, self.rejected = [], []
         self.refuses = self.fails = lambda write: False
+        # Gives the seconds for which the reply to a write is on its way.
+        self.takes = lambda: 0
         # While the controller is being killed, what it still tries to write goes nowhere.
         self.is_cut_off = False
         self._given, self._clock, self._echo = given, clock, echo
@@ -101,6 +103,8 @@ class RecordingWriter:
         self.accepted.append(write)
         raw = self._given.put(body)
         self._clock.call_soon(functools.partial(self._echo, raw))
+        if seconds := self.takes():
+            await asyncio.sleep(seconds)
         return raw
 
 

@@ -4,26 +4,14 @@ import asyncio
 import itertools
 import time
 
+from mixtures import delay, outcome
+
 import trimtab
 from trimtab import on
 
 MIXTURES = ("test.example", "v1", "mixtures")
 trimtab.standard_status(*MIXTURES)
 ticks = itertools.count()
-
-
-def outcome(spec, who, retry):
-    """The handler's result, which is the generation's number unless the plan says otherwise."""
-    ending = spec["plan"][who]["ending"]
-    if ending == "retry" and not retry:
-        raise trimtab.TemporaryError("once more", delay=0.05)
-    if ending == "fail":
-        raise trimtab.PermanentError("no")
-    return "not a number" if ending == "refused" else spec["n"]
-
-
-def delay(spec, who):
-    return spec["plan"][who]["delay"]
 
 
 @on.create(*MIXTURES)
