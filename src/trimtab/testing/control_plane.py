@@ -117,8 +117,8 @@ class ControlPlane:
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
-            "--heartbeat-interval=20",
-            "--election-timeout=200",
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
         )
         self._path("tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self._path("accounts.key").write_bytes(_signing_key())
@@ -183,6 +183,8 @@ class ControlPlane:
         unwanted = ("ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "KUBERNETES_")
         environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(unwanted)}
         environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # Or etcd 3.4 refuses to start there.
+        # The data is thrown away. An etcd that is too old for this flag ignores it as a variable.
+        environment["ETCD_UNSAFE_NO_FSYNC"] = "true"
         with self._path(f"{name}.log").open("ab") as log:
             self._processes[name] = processes.start(
                 [self._binaries / name, *args], stdout=log, stderr=log, env=environment
