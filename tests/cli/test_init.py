@@ -7,15 +7,10 @@ from support.commands import trimtab
 NAMES = ("--group", "example.com", "--kind", "Database")
 
 
-def test_the_project_works_untouched(tmp_path):
+@pytest.mark.long
+def test_the_projects_own_tests_pass_untouched(tmp_path):
+    """The test of packaging runs the project with `trimtab dev`."""
     assert trimtab("init", "my db", *NAMES, cwd=tmp_path)[0] == 0
-    code, output = trimtab(
-        "dev", "my db/main.py", "--apply", "my db/sample.yaml", "--once", cwd=tmp_path
-    )
-    assert code == 0, output
-    assert "Progressing  starting version 1.0" in output
-    row = ["Database", "default", "example", "true", "Complete", "1.0"]
-    assert output.splitlines()[-1].split()[:6] == row
     tests = subprocess.run(
         [sys.executable, "-m", "pytest"], cwd=tmp_path / "my db", capture_output=True, text=True
     )

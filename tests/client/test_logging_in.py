@@ -99,7 +99,7 @@ async def test_a_plugins_child_may_keep_its_output_open(control_plane, tmp_path,
 
 @pytest.mark.parametrize("stream", [1, 2])
 async def test_a_plugin_that_prints_too_much_is_stopped(control_plane, tmp_path, stream):  # F39
-    script = f"head -c 100000000 /dev/zero >&{stream}; token={control_plane.token}"
+    script = f"head -c 100000000 /dev/zero | tr '\\0' x >&{stream}; token={control_plane.token}"
     async with client_for(with_plugin(control_plane, tmp_path, script)) as client:
         with pytest.raises(trimtab.ConfigError, match="printed over 4 MiB"):
             await read(client)

@@ -1,5 +1,6 @@
 """As a user gets it: in a new environment, far from the checkout."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -7,7 +8,25 @@ import sys
 import venv
 
 import pytest
+from packaging.requirements import Requirement
 from support.commands import ROOT
+
+
+def needed_by(name, extras):
+    """The installed distributions that this one requires, and those that they require."""
+    for it in map(Requirement, importlib.metadata.requires(name) or ()):
+        if not it.marker or any(it.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            yield it.name
+            yield from needed_by(it.name, it.extras)
+
+
+def lend_dependencies(environment):
+    """Only what Trimtab declares, as links to our own copies, which spares downloading them."""
+    [packages] = environment.glob("lib/python*/site-packages")
+    for distribution in map(importlib.metadata.distribution, set(needed_by("trimtab", ["dev"]))):
+        for top in {it.parts[0] for it in distribution.files} - {"..", "__pycache__"}:
+            if not (packages / top).exists():
+                (packages / top).symlink_to(distribution.locate_file(top))
 
 
 @pytest.mark.long
@@ -39,9 +58,15 @@ def test_the_tour_works_from_a_wheel_that_is_built_from_a_git_url(tmp_path):
     run(*pip, "wheel", "--no-deps", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     venv.create(tmp_path / "env", symlinks=True)
+    lend_dependencies(tmp_path / "env")
     [wheel] = tmp_path.glob("*.whl")
-    run(*pip, "--python", tools / "python", "install", "--no-compile", f"{wheel}[dev]")
+    run(
+        *pip, "--python", tools / "python", "install", "--no-compile", "--no-index", f"{wheel}[dev]"
+    )
 
-    run(tools / "trimtab", "init", "tour", "--group", "example.com", "--kind", "Database")
-    output = run(tools / "trimtab", "dev", "tour/main.py", "--apply", "tour/sample.yaml", "--once")
-    assert "Complete" in output.splitlines()[-1]
+    run(tools / "trimtab", "init", "my db", "--group", "example.com", "--kind", "Database")
+    files = ("my db/main.py", "--apply", "my db/sample.yaml")
+    output = run(tools / "trimtab", "dev", *files, "--once")
+    assert "Progressing  starting version 1.0" in output
+    row = ["Database", "default", "example", "true", "Complete", "1.0"]
+    assert output.splitlines()[-1].split()[:6] == row

@@ -1,6 +1,7 @@
 """New manifests are applied while the pods of the old ones still run, and then the old again."""
 
 import contextlib
+import json
 import socket
 import threading
 import zlib
@@ -12,6 +13,8 @@ from support.lab import GROUP, manifest, unique_kind
 from support.relay import write_kubeconfig
 
 from trimtab import TrimtabError
+from trimtab.kube.yaml.documents import parse_manifests
+from trimtab.testing.cluster import skip_creation_delay
 from trimtab.testing.control_plane import free_port
 
 CLASSES = """
@@ -50,7 +53,9 @@ def built_in(): pass
 OLD = CLASSES + CONVERTERS + HOOKS.replace("OPERATIONS", "['CREATE']")
 NEW = CLASSES + HOOKS.replace("OPERATIONS", "['CREATE', 'UPDATE']")
 # Or each wait for a pod's next look would take five seconds.
-QUICK = "\nimport trimtab.webhooks.service\ntrimtab.webhooks.service._OTHERWISE *= 0.02\n"
+QUICK = "\nimport trimtab.webhooks.service\ntrimtab.webhooks.service._OTHERWISE *= 0.05\n"
+# Reading the server's OpenAPI documents would be most of kubectl's work.
+WITHOUT_SCHEMAS = ("--validate=false", "--openapi-patch=false")
 
 
 class Rollouts:
@@ -114,10 +119,11 @@ class Rollouts:
         return self._printed[source]
 
     def apply(self, text):
-        bodies = list(yaml.safe_load_all(text.replace("port: 443", f"port: {self._port}")))
+        bodies = parse_manifests(text.replace("port: 443", f"port: {self._port}").encode(), "text")
         for service in (it for it in bodies if it["kind"] == "Service"):
             service["spec"] = {"type": "ExternalName", "externalName": "localhost"}
-        self.cluster.kubectl("apply", *self.flags, "-f-", input=yaml.safe_dump_all(bodies))
+        listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": bodies})
+        self.cluster.kubectl("apply", *self.flags, *WITHOUT_SCHEMAS, "-f-", input=listing)
 
     def start(self, source):
         """It is an admin, so it is not held back by the rights that new manifests take away."""
@@ -159,6 +165,7 @@ class Rollouts:
     def write(self, version, **spec):
         """What v2 makes of an object that is created at that version, or why it is refused."""
         body = manifest(self.kind, None, spec, f"{GROUP}/{version}", generateName="x-")
+        skip_creation_delay(self.cluster.client, self.crd["metadata"]["name"])
         try:
             name = self.cluster.client.create(body)["metadata"]["name"]
             return self.cluster.client.get((GROUP, "v2", f"{self.name}s"), name)["spec"]["size"]
@@ -180,6 +187,7 @@ def as_released(text):
     return yaml.safe_dump_all(bodies)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", [(), ("--server-side",)], ids=["client-side", "server-side"])
 def test_an_upgrade_and_a_rollback_apply_cleanly_while_pods_of_both_run(rollouts, flags):
     """F47"""
@@ -239,7 +247,7 @@ def test_the_crd_as_printed_with_no_flags_never_stores_a_write_unconverted(rollo
     """F48"""
     cluster = rollouts.cluster
     # It never looks by itself, so only a watch can bring the repair.
-    source = OLD + QUICK.replace("0.02", "1000")
+    source = OLD + QUICK.replace("0.05", "1000")
     code, bare = trimtab("crd", rollouts.file(source))
     assert code == 0
     rollouts.apply(bare)

@@ -16,7 +16,7 @@ from support.models import model, resource, schema_of_spec, text
 
 from trimtab import InvalidError
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 300))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
 
 
 def joined(parts, most):

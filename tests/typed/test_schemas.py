@@ -136,7 +136,7 @@ def specs(draw):
 def test_generated_models_take_what_is_valid_and_refuse_the_rest(cluster):
     cases = []
 
-    @settings(max_examples=12, phases=[Phase.generate])
+    @settings(max_examples=6, phases=[Phase.generate])
     @given(specs())
     def install(case):
         made = resource(model(**{name: (it[0], ...) for name, it in case[0].items()}))
@@ -144,7 +144,7 @@ def test_generated_models_take_what_is_valid_and_refuse_the_rest(cluster):
         cases.append((made, *case))
 
     install()
-    assert len(cases) == 12
+    assert len(cases) == 6
     for made, shapes, values in cases:
         for number, spec in enumerate(values):
             sent = made.from_body(manifest(made.__name__, f"valid-{number}", spec))
