@@ -14,9 +14,16 @@ demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
 		--apply $(DEMO)/crd.yaml --apply $(DEMO)/sample.yaml --apply $(DEMO)/edited.yaml
 
-# Each worker runs a control plane of its own. GOGC gives those memory in return for CPU.
-test: .venv/.test
-	GOGC=300 $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+# Each worker runs a control plane of its own. GOGC gives those memory in return for CPU. Tests
+# spend much of their time waiting, so it takes six workers to keep two cores busy.
+WORKERS ?= 6
+test: .venv/.collected
+	GOGC=300 $(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# Compiles what the tests import, or each worker would. If that fails, the run itself says why.
+.venv/.collected: .venv/.test
+	@$(BIN)/pytest --collect-only >/dev/null 2>&1 || true
+	@touch $@
 
 # Runs the scenarios under Kopf itself, records what it does, and compares Trimtab with that.
 compat: .venv/.test
