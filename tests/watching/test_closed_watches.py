@@ -28,9 +28,9 @@ def creates():
 
 def reports_sooner():
     """After 3 s of fruitless watches, where the usual number takes 15 s."""
-    from trimtab.client import reopening
+    from trimtab.client import watcher
 
-    reopening._REPORT_AFTER = 6
+    watcher._REPORT_AFTER = 6
 
 
 @pytest.fixture
