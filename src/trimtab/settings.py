@@ -87,13 +87,13 @@ def _path(section: _Section, name: str) -> str:
 
 def was_assigned(section: _Section, name: str) -> bool:
     """Whether the setting has been set since the section was made, if only to its default."""
-    return name in section._assigned
+    return name in section._assigned  # noqa: SLF001
 
 
 def overlook_unknown_names(settings: "OperatorSettings") -> None:
     """From now on, setting a name that does not exist only warns."""
     for section in (settings, *(getattr(settings, it.name) for it in fields(settings))):
-        section._is_lenient = True
+        section._is_lenient = True  # noqa: SLF001
 
 
 def accept_without_effect(section: type[_Section], **defaults: object) -> None:

@@ -94,7 +94,7 @@ class ConversionRequest:
 
 def _response(review: Json) -> ConversionResponse:
     response = object.__new__(ConversionResponse)
-    response._review = review  # noqa: SLF001
+    response._review = review
     return response
 
 

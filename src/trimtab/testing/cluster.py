@@ -20,7 +20,7 @@ from trimtab.errors import TrimtabError
 from trimtab.kube.bodies import KubernetesObject, body_of
 from trimtab.kube.yaml.documents import DocumentError, parse_manifests
 from trimtab.testing.control_plane import ControlPlane, spare_url
-from trimtab.testing.operators import OperatorProcess
+from trimtab.testing.operators import OperatorProcess, has_started
 from trimtab.values.json import Json, same, to_json
 from trimtab.webhooks.address import SPARE_URL
 
@@ -131,10 +131,10 @@ class Cluster:
         self._operators.append(operator)
         if wait:
             self.wait_until(
-                lambda: operator._has_started or operator.exit_code is not None,
+                lambda: has_started(operator) or operator.exit_code is not None,
                 "the operator to start",
             )
-            if not operator._has_started:
+            if not has_started(operator):
                 raise WaitTimeoutError(f"The operator exited at its start.{self._logs()}")
         return operator
 

@@ -32,10 +32,6 @@ class OperatorProcess:
         return self._process.poll()
 
     @property
-    def _has_started(self) -> bool:
-        return (self._folder / "started").exists()
-
-    @property
     def log(self) -> str:
         """All that it has printed so far."""
         if self._final_log is not None:
@@ -52,6 +48,11 @@ class OperatorProcess:
     def kill(self) -> None:
         """Send SIGKILL, as a crash would."""
         self.stop(0)
+
+
+def has_started(operator: OperatorProcess) -> bool:
+    """Whether it has opened its watches."""
+    return (operator._folder / "started").exists()  # noqa: SLF001
 
 
 class RunOperator(Protocol):
