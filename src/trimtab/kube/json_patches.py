@@ -41,7 +41,7 @@ def changes(
         keys += [key for key in current if key not in desired]
     for key in keys:
         old, new = current.get(key, MISSING), desired.get(key, MISSING)
-        path = at + pointer([key])
+        path = at + _step(key)
         if descend and isinstance(old, dict) and isinstance(new, dict):
             found += changes(old, new, path, guarded=guarded)
         elif not same(old, new):
@@ -57,7 +57,11 @@ def changes(
 
 def pointer(steps: Iterable[str | int]) -> str:
     """The JSON pointer (RFC 6901) for those keys and indexes."""
-    return "".join(f"/{str(it).replace('~', '~0').replace('/', '~1')}" for it in steps)
+    return "".join(_step(str(it)) for it in steps)
+
+
+def _step(key: str) -> str:
+    return "/" + key.replace("~", "~0").replace("/", "~1")
 
 
 def _test(path: str, value: Any) -> Json:
