@@ -302,7 +302,7 @@ def test_a_patch_that_admission_forbids_fails_its_handler_only(lab):
     rule = {
         "apiGroups": ["test.example"],
         "apiVersions": ["*"],
-        "operations": ["*"],
+        "operations": ["CREATE", "UPDATE"],
         "resources": ["guardeds"],
     }
     check = {"expression": "!has(object.spec.bad)", "reason": "Forbidden", "message": "no bad"}
