@@ -213,28 +213,6 @@ class Lab:
         has_news = any(int(it["resourceVersion"]) > watch["version"] for it in listed)
         return has_news or not {it["uid"] for it in listed}.issuperset(watch["uids"])
 
-    def rest(self, *bodies):
-        """Wait until these objects, the writes and the calls have stayed the same for 12 looks.
-
-        It is for showing that nothing more happens, after waiting for what should.
-        """
-
-        def snapshot():
-            current = [self.cluster.get(body) for body in bodies]
-            return (
-                [it and it["metadata"]["resourceVersion"] for it in current],
-                len(self.relay.writes()),
-                len(self.notes()),
-            )
-
-        history = []
-
-        def is_still():
-            history.append(snapshot())
-            return len(history) >= 12 and all(it == history[-1] for it in history[-12:])
-
-        self.cluster.wait_until(is_still, "everything to come to rest")
-
     def events(self, body):
         return self.cluster.client.list(
             "events", fields={"involvedObject.uid": body["metadata"]["uid"]}
