@@ -503,7 +503,8 @@ def a_timer(kopf):
         return spec["n"]
 
 
-@scenario(create(n=1), edit(n=2))
+# With a timer that never ends, the operator is never idle, so the script stops it.
+@scenario(create(n=1), edit(n=2), edit(n=3), STOP)
 def timers_that_are_idle_delayed_sharp_or_single(kopf):
     kopf.on.create(*W, id="c")(noting("c"))
 

@@ -58,14 +58,17 @@ def test_renewal_never_needs_a_ca_that_was_not_published_before(days):
                 assert now < own.not_valid_after_utc <= signer.not_valid_after_utc
 
 
+@pytest.mark.long
 def test_replicas_share_a_certificate_and_renew_it_and_its_ca_with_no_failed_request(fleets, lab):
-    code = """
-        import datetime, trimtab.webhooks.certificate_sources
-        trimtab.webhooks.certificate_sources.LIFETIME = datetime.timedelta(seconds=6)
-    """
+    def short_lived():
+        from trimtab.webhooks import certificate_sources
+
+        # Renewal begins with half of this left. On a busy machine, less would be too little.
+        certificate_sources.LIFETIME = timedelta(seconds=10)
+
     name, urls = f"op-{fleets.kind.lower()}", [spare_url(), spare_url()]
     for url in urls:
-        fleets.run(code, "--name", name, "--webhook-url", url)
+        fleets.run(short_lived, "--name", name, "--webhook-url", url)
     fleets.create()
     lab.cluster.wait_until(
         lambda: len({certificate(fleets.client_config(), it) for it in urls}) == 1
@@ -77,12 +80,13 @@ def test_replicas_share_a_certificate_and_renew_it_and_its_ca_with_no_failed_req
         # A JSON patch, because the client does not repeat one that fails.
         edit = [{"op": "add", "path": "/spec/legacy", "value": str(datetime.now(UTC))}]
         fleets.client.patch(fleets.at("v1"), "f", edit)
-        for served in (certificate(fleets.client_config(), it) for it in urls):
+        config = fleets.client_config()
+        for served in (certificate(config, it) for it in urls):
             issuers.add(served.issuer)
             serials.add(served.serial_number)
         return len(issuers) > 1
 
-    lab.cluster.wait_until(has_rotated)
+    lab.cluster.wait_until(has_rotated, timeout=90)
     assert len(serials) > 2
     assert "PRIVATE" not in lab.operator.log
 

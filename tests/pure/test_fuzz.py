@@ -107,7 +107,8 @@ def test_namespace_patterns_can_be_matched_and_watched(patterns):
 def test_a_resource_selector_can_be_shown_and_applied(parts, keywords):
     if selector := attempt(DeclarationError, parse_selector, tuple(parts), **keywords):
         assert str(selector) and {selector}
-        assert selector.select([WIDGETS]) in ([], [WIDGETS])
+        chosen = selector.select([WIDGETS])
+        assert selector.select(chosen) == chosen
 
 
 RETRY = {"progress": "retrying", "baseline": 1, "reason": "update", "attempts": 2}
