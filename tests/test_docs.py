@@ -4,13 +4,11 @@ import dataclasses
 import os
 import re
 import runpy
-import shlex
 import subprocess
 import sys
 
 import pytest
 from support.commands import ROOT
-from support.commands import trimtab as command
 from support.lab import crd, manifest
 from support.raw import ask
 from support.relay import write_kubeconfig
@@ -110,15 +108,6 @@ def test_every_handler_of_an_operator_succeeds(name, own_plane, tmp_path):
                 lambda it=handler: re.search(f"'{it}[^\n]* succeeded", operator.log), handler
             )
         assert "ERROR" not in operator.log
-
-
-def test_the_command_on_the_lists_page_works():
-    folder, line = re.search(
-        r"```sh\ncd (.*)\ntrimtab (.*)\n", (ROOT / "docs/lists.md").read_text()
-    ).groups()
-    code, output = command(*shlex.split(line), cwd=ROOT / folder)
-    assert code == 0, output
-    assert "Handler 'node_group' for 'type-a' gets: change replicas: 2 -> 3" in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

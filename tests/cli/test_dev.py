@@ -2,6 +2,7 @@ import contextlib
 import os
 import pty
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -32,13 +33,11 @@ def plane():
 
 
 @pytest.fixture
-def once(plane, project, monkeypatch):
-    """Runs `trimtab dev --once` in this process, and lends it a control plane that is up already."""
+def lent(plane, project, monkeypatch):
+    """Runs a command in this process, and lends `trimtab dev` a control plane that is up."""
 
     def run(*arguments):
-        result = CliRunner().invoke(
-            cli, ["dev", "main.py", "--once", *arguments], catch_exceptions=False
-        )
+        result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
         assert "Traceback" not in result.output
         return result.exit_code, result.output
 
@@ -66,11 +65,27 @@ def test_once_shows_each_step_and_the_final_table_in_a_pipe(project):
     ]
 
 
-def test_a_folder_of_manifests_is_applied(project, once):
+def test_a_folder_of_manifests_is_applied(project, lent):
     """F54"""
     (project / "edited.yaml").unlink()
-    code, output = once("--apply", ".")
+    code, output = lent("dev", "main.py", "--apply", ".", "--once")
     assert (code, output.split()[-1]) == (0, '{"result":"Created"}'), output
+
+
+def test_converters_need_no_flag(lent, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples/changing-versions")
+    code, output = lent("dev", "main.py", "--apply", "sample.yaml", "--once")
+    assert code == 0, output
+    assert "Complete" in output.splitlines()[-1]
+
+
+def test_the_command_on_the_lists_page_works(lent, monkeypatch):
+    page = (ROOT / "docs/lists.md").read_text()
+    folder, line = re.search(r"```sh\ncd (.*)\ntrimtab (.*)\n", page).groups()
+    monkeypatch.chdir(ROOT / folder)
+    code, output = lent(*shlex.split(line))
+    assert code == 0, output
+    assert "Handler 'node_group' for 'type-a' gets: change replicas: 2 -> 3" in output
 
 
 @pytest.mark.parametrize(
@@ -118,9 +133,9 @@ def test_a_folder_of_manifests_is_applied(project, once):
         "not yaml",
     ],
 )
-def test_once_exits_with_1_and_says_why(project, once, file, old, new, options, expected):
+def test_once_exits_with_1_and_says_why(project, lent, file, old, new, options, expected):
     replace(project / file, old, new)
-    code, output = once(*APPLY, *options)
+    code, output = lent("dev", "main.py", *APPLY, "--once", *options)
     assert code == 1
     assert re.search(expected, output), output
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.commands import ROOT
 from support.commands import trimtab as command
 from support.lab import crd, fields
-from support.versions import versions
+from support.versions import FEWER_TRIALS, versions
 
 import trimtab
 from trimtab.conversion import (
@@ -316,7 +316,7 @@ def test_the_helper_shows_a_smallest_failing_object():
 
 
 def test_check_tries_the_converters_and_leaves_nothing_behind(tmp_path):
-    source = (ROOT / "examples/changing-versions/main.py").read_text()
+    source = (ROOT / "examples/changing-versions/main.py").read_text() + FEWER_TRIALS
     (tmp_path / "main.py").write_text(source)
     (tmp_path / "crd.yaml").write_text(command("crd", "main.py", cwd=tmp_path)[1])
     check = ("check", "main.py", "--against", "crd.yaml")

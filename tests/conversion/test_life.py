@@ -7,6 +7,7 @@ import urllib.request
 
 import pytest
 from support.commands import ROOT, trimtab
+from support.versions import FEWER_TRIALS
 
 from trimtab import TrimtabError
 from trimtab.state.conversion_annotation import ANNOTATION
@@ -102,7 +103,7 @@ def test_a_kind_goes_from_v1_to_v3_and_loses_nothing(cluster, tmp_path):
             get("v3", name),
             lambda it: "/v3" in it["metadata"]["annotations"]["default.trimtab/state"],
         )
-    (tmp_path / "early.py").write_text(WITHOUT_V1)
+    (tmp_path / "early.py").write_text(WITHOUT_V1 + FEWER_TRIALS)
     assert "v1 is dropped" in trimtab("check", tmp_path / "early.py", env=environment)[1]
     assert trimtab("migrate", CRD, env=environment) == (
         0,

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import dataclasses
 import http.client
 import json
 import socket
@@ -58,15 +59,25 @@ def test_renewal_never_needs_a_ca_that_was_not_published_before(days):
                 assert now < own.not_valid_after_utc <= signer.not_valid_after_utc
 
 
-@pytest.mark.long
+def secret_with_an_old_ca(operator, lifetime):
+    """Its CA is about to get a successor, which a new one would after two lifetimes."""
+    material = renewed(Material(), "127.0.0.1", datetime.now(UTC) - 1.7 * lifetime, lifetime)
+    names = ("tls.crt", "tls.key", "ca.crt", "ca.key")
+    data = dict(zip(names, map(bytes.decode, dataclasses.astuple(material)), strict=True))
+    head = manifest("Secret", f"trimtab-{operator}-webhooks", None, "v1", namespace="default")
+    return head | {"type": "kubernetes.io/tls", "stringData": data}
+
+
 def test_replicas_share_a_certificate_and_renew_it_and_its_ca_with_no_failed_request(fleets, lab):
+    seconds = 10  # Renewal begins with half of this left. A busy machine needs that much.
+
     def short_lived():
         from trimtab.webhooks import certificate_sources
 
-        # Renewal begins with half of this left. On a busy machine, less would be too little.
-        certificate_sources.LIFETIME = timedelta(seconds=10)
+        certificate_sources.LIFETIME = timedelta(seconds=seconds)
 
     name, urls = f"op-{fleets.kind.lower()}", [spare_url(), spare_url()]
+    lab.cluster.apply(secret_with_an_old_ca(name, timedelta(seconds=seconds)))
     for url in urls:
         fleets.run(short_lived, "--name", name, "--webhook-url", url)
     fleets.create()
@@ -84,10 +95,9 @@ def test_replicas_share_a_certificate_and_renew_it_and_its_ca_with_no_failed_req
         for served in (certificate(config, it) for it in urls):
             issuers.add(served.issuer)
             serials.add(served.serial_number)
-        return len(issuers) > 1
+        return len(issuers) > 1 and len(serials) > 2
 
     lab.cluster.wait_until(has_rotated, timeout=90)
-    assert len(serials) > 2
     assert "PRIVATE" not in lab.operator.log
 
 
@@ -258,10 +268,3 @@ def test_a_wrong_address_is_explained(lab, flags, expected):
     )
     assert code == 1
     assert expected in output
-
-
-def test_dev_needs_no_flag():
-    folder = ROOT / "examples/changing-versions"
-    code, output = trimtab("dev", "main.py", "--apply", "sample.yaml", "--once", cwd=folder)
-    assert code == 0, output
-    assert "Complete" in output.splitlines()[-1]

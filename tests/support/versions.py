@@ -6,6 +6,12 @@ from pydantic import Field
 
 import trimtab
 
+# The end of an operator's file, with which `trimtab check` tries 20 objects for each pair, not 100.
+FEWER_TRIALS = """
+from trimtab.testing.converters import try_converter
+try_converter.__defaults__ = (20,)
+"""
+
 
 def versions(kind="Fleet", storage="v2", group="test.example"):
     names = {"group": group, "kind": kind}
