@@ -50,6 +50,7 @@ def serve(requests):
 
 def fork_and_watch(output, report):
     """Only a parent learns an exit code, so each child has a parent that passes it on."""
+    os.setsid()  # The server's process group is killed with the tests, and this must outlive it.
     line = socket.socket(fileno=report)
     with line.makefile() as lines:
         request = json.loads(lines.readline())
