@@ -11,7 +11,8 @@ STARTER = """
 import sys
 from support import forks
 from support.commands import TRIMTAB
-print(forks.start([*TRIMTAB, "run", "main.py"], stdout=sys.stderr, stderr=sys.stderr).pid, flush=True)
+fork = forks.start([*TRIMTAB, "run", "main.py"], stdout=sys.stderr, stderr=sys.stderr)
+print(fork.pid, flush=True)
 sys.stdin.read()
 """
 

@@ -36,7 +36,7 @@ def start(command, **options):
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the test kit uses."""
+    """As much of `subprocess.Popen` as the test kit uses. If it is dropped, the fork is killed."""
 
     def __init__(self, arguments, env, cwd, output):
         self.args, self.returncode = arguments, None
