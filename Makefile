@@ -8,7 +8,7 @@ DEMO := examples/results-in-status
 # Only what is imported gets compiled, once. Compiling all that pip installs takes a minute.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint compat chaos soak benchmark
+.PHONY: demo test lint k8s compat chaos soak benchmark
 
 demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
@@ -36,6 +36,10 @@ chaos: .venv/.test
 
 soak: .venv/.test
 	$(BIN)/pytest -s tests/chaos/soak.py
+
+# Writes the built-in kinds' models anew. A test fails while they differ from the API server's.
+k8s: .venv/.dev
+	$(BIN)/python tools/generate_k8s.py
 
 lint: .venv/.test
 	$(BIN)/ruff check

@@ -119,8 +119,10 @@ def _defined_by(crd: Json) -> Iterator[Resource]:
 
 
 def _external() -> Iterator[Resource]:
+    """The kinds that classes say are someone else's, less those that are known in more detail."""
+    known = {(it.group, it.kind) for it in built_in()}
     for model in declared.values():
-        if (own := definition_of(model)).external:
+        if (own := definition_of(model)).external and (own.group, own.kind) not in known:
             scopes = {definition_of(it).scope for it in versions_of(model).values()}
             plural = crd_name_of(model).partition(".")[0]
             yield Resource(

@@ -71,7 +71,7 @@ class CustomResource(Model):
     def to_body(self) -> dict[str, Any]:
         """The object as the wire has it, with any fields that the model does not know."""
         definition, body = definitions.definition_of(type(self)), dumping.dump(self)
-        metadata = {key: value for key, value in body["metadata"].items() if value}
+        metadata = dumping.without_blanks(body.get("metadata", {}))
         own = {"apiVersion": definition.api_version, "kind": definition.kind}
         return body | own | {"metadata": metadata}
 

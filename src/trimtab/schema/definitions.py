@@ -49,7 +49,7 @@ class Definition:
 
     @property
     def api_version(self) -> str:
-        return f"{self.group}/{self.version}"
+        return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
     def selector(self) -> Selector:
@@ -150,7 +150,7 @@ def parse_keywords(class_name: str, given: Mapping[str, Any]) -> Definition:
         raise DeclarationError("scale= is True, or a trimtab.Scale that names the fields")
     plural = given.get("plural")
     return Definition(
-        group=check_group(given["group"]),
+        group=_group(given),
         version=check_name(given["version"], "version", "v1"),
         kind=check_kind(given.get("kind", class_name)),
         plural=None if plural is None else check_name(plural, "plural", "databases"),
@@ -164,6 +164,14 @@ def parse_keywords(class_name: str, given: Mapping[str, Any]) -> Definition:
         scale=Scale() if scale is True else scale or None,
         external=given.get("external", False),
     )
+
+
+def _group(given: Mapping[str, Any]) -> str:
+    """Only a CRD's group needs a dot. That of Pods is empty, and that of Deployments is `apps`."""
+    group = given["group"]
+    if given.get("external") and (group == "" or (isinstance(group, str) and "." not in group)):
+        return group and check_name(group, "group", "apps")
+    return check_group(group)
 
 
 def _names(given: Mapping[str, Any], keyword: str, example: str) -> tuple[str, ...]:

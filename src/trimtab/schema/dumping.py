@@ -79,7 +79,9 @@ def _fields(model: type[Any], every: bool) -> list[_Field] | None:
 def _tidy(value: Any, data: Any, style: _Style) -> Any:
     """`data` is pydantic's dump of `value`. A custom serializer may have given it any shape."""
     if isinstance(data, dict):
-        if (fields := _fields(value.__class__, not style.has_defaults)) is not None:
+        if getattr(value.__class__, "__sends_only_set_fields__", False):
+            _keep_set_fields(value, data, style)
+        elif (fields := _fields(value.__class__, not style.has_defaults)) is not None:
             if fields or value.__pydantic_extra__:
                 _tidy_fields(value, fields, data, style)
         elif isinstance(value, dict) and len(value) == len(data):
@@ -104,10 +106,8 @@ def _tidy(value: Any, data: Any, style: _Style) -> Any:
 
 def _tidy_fields(model: BaseModel, fields: list[_Field], data: Json, style: _Style) -> None:
     values, given = model.__dict__, model.__pydantic_fields_set__
-    unknown = model.__pydantic_extra__
-    if unknown and style.is_converted and model.model_config.get("extra") is KEEP_UNKNOWN:
-        for key in unknown:
-            data.pop(key, None)
+    if style.is_converted:
+        _drop_unknown(model, data)
     for name, key, is_optional, is_collection in fields:
         if key not in data:
             continue
@@ -121,6 +121,36 @@ def _tidy_fields(model: BaseModel, fields: list[_Field], data: Json, style: _Sty
             del data[key]
         elif type(value) not in _SCALARS:
             data[key] = _tidy(value, data[key], style)
+
+
+def _keep_set_fields(shape: BaseModel, data: Json, style: _Style) -> None:
+    """A field that was not set is still sent if its default has been edited in place."""
+    values, given = shape.__dict__, shape.__pydantic_fields_set__
+    if style.is_converted:
+        _drop_unknown(shape, data)
+    for name, key, _, _ in _fields(type(shape), True) or ():
+        value = values.get(name)
+        if name not in given and (value is None or _is_default(shape, name)):
+            data.pop(key, None)
+        elif key == "metadata" and isinstance(data.get(key), dict) and _is_object_meta(value):
+            data[key] = without_blanks(_tidy(value, data[key], _WHOLE))
+        elif key in data and type(value) not in _SCALARS:
+            data[key] = _tidy(value, data[key], style)
+
+
+def _is_object_meta(value: object) -> bool:
+    return getattr(value.__class__, "__is_object_meta__", False)
+
+
+def without_blanks(metadata: Json) -> Json:
+    """`ObjectMeta` has an empty value for each field that the object lacks."""
+    return {key: it for key, it in metadata.items() if it or key == "deletionGracePeriodSeconds"}
+
+
+def _drop_unknown(model: BaseModel, data: Json) -> None:
+    if model.model_config.get("extra") is KEEP_UNKNOWN:
+        for key in model.__pydantic_extra__ or ():
+            data.pop(key, None)
 
 
 def _is_default(model: BaseModel, name: str) -> bool:

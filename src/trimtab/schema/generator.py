@@ -34,12 +34,14 @@ from trimtab.schema.markers import (
     PROBLEM,
     PYTHON_PATTERN,
     STRIPPED,
+    VERBATIM,
     WIRE_NAMES,
     with_rules,
 )
-from trimtab.schema.models import Model
-from trimtab.schema.reading import is_model
-from trimtab.values.json import Json
+from trimtab.schema.models import Model, ObjectMeta
+from trimtab.schema.reading import alternatives, is_model
+from trimtab.schema.shapes import Shape
+from trimtab.values.json import MISSING, Json
 
 _FLAGS: Final = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 # pydantic makes a description of each class's docstring, but editing ours must not change users'
@@ -62,6 +64,17 @@ _DESCRIPTIONS: Final = {
     "Resource": "One version of one kind, as the API server describes it.",
     "Scale": "The fields behind `kubectl scale`, and autoscalers.",
     "StandardStatus": "How the resource is doing. Its operator keeps this current.",
+}
+_TEXTS: Final = {"type": "object", "additionalProperties": {"type": "string"}}
+# The parts of a nested `metadata` that someone writes. The others are the server's to set.
+_TEMPLATE_METADATA: Final = {
+    "type": "object",
+    "properties": {
+        **{name: {"type": "string"} for name in ("name", "generateName", "namespace")},
+        "labels": _TEXTS,
+        "annotations": _TEXTS,
+        "finalizers": {"type": "array", "items": {"type": "string"}},
+    },
 }
 
 
@@ -154,6 +167,8 @@ class _Generator(GenerateJsonSchema):
             result.pop("additionalProperties", None)
         if issubclass(model, Model) and model.__rules__:
             result = with_rules(result, model.__rules__)
+        if issubclass(model, Shape):
+            result = _as_shape(result, model)
         return result | {MODEL: id(model)}
 
     def model_fields_schema(self, schema: Any) -> Json:
@@ -182,6 +197,21 @@ class _Generator(GenerateJsonSchema):
     def typed_dict_schema(self, schema: Any) -> Json:
         result = super().typed_dict_schema(schema)
         return result | {ALIASES: _aliases(schema["fields"], result["properties"])}
+
+
+def _as_shape(schema: Json, model: type[Shape]) -> Json:
+    """In a shape, None stands for an absent field and not for a null."""
+    properties = {name: _without_null(it) for name, it in schema.get("properties", {}).items()}
+    metadata = model.__pydantic_fields__.get("metadata")
+    if metadata is not None and ObjectMeta in alternatives(metadata.annotation):
+        properties["metadata"] = _TEMPLATE_METADATA
+    return schema | {"properties": properties, VERBATIM: model.__keywords__}
+
+
+def _without_null(field: Json) -> Json:
+    if "anyOf" not in field or field.get("default", MISSING) is not None:
+        return field
+    return field | {"anyOf": [it for it in field["anyOf"] if it != {"type": "null"}]}
 
 
 def _paths(name: str, field: Json) -> list[list[Any]]:

@@ -27,6 +27,8 @@ STRIPPED: Final = "x-trimtab-stripped"
 ENCODED: Final = "x-trimtab-encoded"
 # A string whose length the model counts in bytes.
 BYTES: Final = "x-trimtab-bytes"
+# Keywords that go into the CRD as they are.
+VERBATIM: Final = "x-trimtab-verbatim"
 
 
 class _Inherited(str):

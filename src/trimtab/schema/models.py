@@ -136,6 +136,8 @@ class OwnerReference(Model):
 class ObjectMeta(Model):
     """A typed resource's `metadata`. `uid` and the like are empty until the server has set them."""
 
+    __is_object_meta__: ClassVar[bool] = True
+
     name: str = ""
     generate_name: str | None = None
     namespace: str | None = None

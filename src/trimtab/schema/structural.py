@@ -29,6 +29,7 @@ from trimtab.schema.markers import (
     MODEL,
     OPEN_ENUM,
     PROBLEM,
+    VERBATIM,
     WIRE_NAMES,
 )
 from trimtab.schema.scalars import allow_null, counts, one_of, scalar_checks
@@ -126,7 +127,7 @@ class _Converter:
                 )
         elif _defaults_to_empty(node) and not schema.get("required"):
             schema = with_own_defaults(schema)
-        return schema
+        return {**schema, **node.get(VERBATIM, {})}
 
     def _flatten(self, node: Json, place: _Place) -> tuple[Json, _Place, bool]:
         """Inline references, and take null out of unions. The outer keywords win."""
@@ -152,6 +153,7 @@ class _Converter:
             else:
                 break
             node = inner | outer | {RULES: [*inner.get(RULES, ()), *outer.get(RULES, ())]}
+            node[VERBATIM] = inner.get(VERBATIM, {}) | outer.get(VERBATIM, {})
         if "const" in node:
             node = node | {"enum": [node["const"]]}
         if None in node.get("enum", ()):

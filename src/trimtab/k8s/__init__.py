@@ -1,0 +1,9 @@
+"""Models of Kubernetes' built-in kinds, in `trimtab.k8s.<group>.<version>`.
+
+The names listed here are what those models, and the ones that `trimtab import` writes, are made of.
+"""
+
+from trimtab.schema.field_types import Int32, Int64, Keywords, Quantity
+from trimtab.schema.shapes import Kind, Shape
+
+__all__ = ["Int32", "Int64", "Keywords", "Kind", "Quantity", "Shape"]
