@@ -11,8 +11,6 @@ import pytest
 from chaos.arena import arena
 from support.relay import LOSE_REPLY, refusal
 
-from trimtab.testing import processes
-
 SEED = int(os.environ.get("SEED") or 1)
 ROUNDS = int(os.environ.get("ROUNDS") or 1)
 
@@ -48,7 +46,7 @@ def restart_the_server(own, _):
 
     One that lives on can lose sight of a CRD while the server starts, and miss deletions for good.
     """
-    processes.stop(own.plane._processes.pop("kube-controller-manager"))
+    own.plane._collector.stop()
     own.plane.restart_apiserver()
     own.plane.start_garbage_collector()
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from trimtab.testing.cluster import Cluster, WaitTimeoutError
 from trimtab.testing.control_plane import ControlPlane
 from trimtab.testing.converters import ConverterCheckError, check_converters
+from trimtab.testing.nodes.facade import Nodes
 from trimtab.testing.operators import OperatorProcess, RunOperator
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ __all__ = [
     "ControlPlane",
     "ConverterCheckError",
     "KopfRunner",
+    "Nodes",
     "OperatorProcess",
     "RunOperator",
     "WaitTimeoutError",

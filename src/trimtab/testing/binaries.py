@@ -1,10 +1,15 @@
-"""Finds etcd, kube-apiserver and kubectl, and fetches them from conda-forge the first time."""
+"""Finds etcd, kube-apiserver and kubectl, and fetches them from conda-forge the first time.
+
+It also starts them, each with its output in a log.
+"""
 
 import importlib.util
 import os
 import platform
 import shutil
+import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
@@ -47,6 +52,22 @@ def find_binaries() -> Path:
                 f"folder that you can write to. Or: {_OWN_COPIES}"
             ) from None
     return prefix / "bin"
+
+
+def launch(program: Path, flags: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
+    unwanted = ("ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "KUBERNETES_")
+    environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(unwanted)}
+    environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # Or etcd 3.4 refuses to start there.
+    # The data is thrown away. An etcd that is too old for this flag ignores it as a variable.
+    environment["ETCD_UNSAFE_NO_FSYNC"] = "true"
+    with log.open("ab") as output:
+        return processes.start([program, *flags], stdout=output, stderr=output, env=environment)
+
+
+def log_tail(log: Path) -> str:
+    # Older servers follow an error with pages of usage.
+    text = log.read_text(errors="replace").partition("\nUsage:")[0]
+    return "\n".join(text.splitlines()[-8:])
 
 
 def _cache() -> Path:

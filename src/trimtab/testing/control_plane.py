@@ -12,12 +12,14 @@ import socket
 import ssl
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final, Self
 
 from trimtab.testing import processes
-from trimtab.testing.binaries import ControlPlaneError, find_binaries
+from trimtab.testing.binaries import ControlPlaneError, find_binaries, launch, log_tail
+from trimtab.testing.controller_manager import ControllerManager
+from trimtab.testing.nodes.facade import Nodes, restoring_rules, simulated_nodes
 
 _HOST: Final = "127.0.0.1"
 _START_TIMEOUT: Final = 90.0
@@ -28,14 +30,25 @@ class ControlPlane:
     """A real etcd and kube-apiserver on loopback. Use it as a context manager.
 
     `apiserver_args` are more flags for the server. Owned objects outlive their owners unless
-    `garbage_collector=True`. It has no nodes, so pods are stored but never run.
+    `garbage_collector=True`. Pods are stored and stay pending, unless `nodes=True` adds simulated
+    nodes, Kubernetes' workload controllers and the garbage collector. No container ever runs.
     """
 
     def __init__(
-        self, *, garbage_collector: bool = False, apiserver_args: Sequence[str] = ()
+        self,
+        *,
+        garbage_collector: bool = False,
+        nodes: bool = False,
+        apiserver_args: Sequence[str] = (),
     ) -> None:
         self._wants_collector = garbage_collector
+        self._wants_nodes = nodes
         self._apiserver_args = apiserver_args
+        self._collector: ControllerManager | None = None
+        # Whether the collector was asked for, rather than started along with the nodes.
+        self._keeps_collector = False
+        self._nodes: Nodes | None = None
+        self._own_nodes = contextlib.ExitStack()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._folder: Path | None = None
         self.token = secrets.token_hex(16)
@@ -63,6 +76,13 @@ class ControlPlane:
         """The path of the certificate by which to verify the server, while it runs."""
         return self._path("apiserver.crt")
 
+    @property
+    def nodes(self) -> Nodes:
+        """Its simulated nodes, while they run. Raises TrimtabError if it has none."""
+        if self._nodes is None:
+            raise ControlPlaneError("No nodes are running. Start a ControlPlane(nodes=True).")
+        return self._nodes
+
     def start(self) -> None:
         """Start it, and wait until it answers. The first use may download the programs."""
         self._binaries = find_binaries()
@@ -78,26 +98,22 @@ class ControlPlane:
 
     def stop(self) -> None:
         """End its processes, and delete all its data."""
-        while self._processes:  # Nothing in them is worth an orderly exit.
-            processes.stop(self._processes.popitem()[1])
-        if self._folder is not None:
-            processes.remove_folder(self._folder)
-            self._folder = None
+        try:
+            self._own_nodes.close()
+        finally:
+            if self._collector is not None:
+                self._collector.stop()
+            self._collector, self._keeps_collector = None, False
+            while self._processes:  # Nothing in them is worth an orderly exit.
+                processes.stop(self._processes.popitem()[1])
+            if self._folder is not None:
+                processes.remove_folder(self._folder)
+                self._folder = None
 
     def start_garbage_collector(self) -> None:
         """Also empties deleted namespaces. Install CRDs first: a later one takes it 40 s to see."""
-        name = "kube-controller-manager"
-        if name in self._processes:
-            return
-        if not (self._binaries / name).exists():
-            raise ControlPlaneError(f"The garbage collector needs {name} in {self._binaries}.")
-        self._launch(
-            name,
-            f"--kubeconfig={self.kubeconfig}",
-            "--controllers=garbagecollector,namespace",
-            "--leader-elect=false",
-            "--secure-port=0",
-        )
+        self._garbage_collector().start("The garbage collector")
+        self._keeps_collector = True
 
     def restart_apiserver(self) -> None:
         """Kill it and start it again, on the same port and with the same data."""
@@ -136,6 +152,36 @@ class ControlPlane:
         self.kubeconfig.write_text(json.dumps(config, indent=2))
         if self._wants_collector:
             self.start_garbage_collector()
+        if self._wants_nodes:
+            self._own_nodes.enter_context(running_nodes(self))
+
+    def _garbage_collector(self) -> ControllerManager:
+        kubeconfig, controllers = self.kubeconfig, ("garbagecollector", "namespace")
+        self._collector = self._collector or ControllerManager(
+            self._binaries, kubeconfig, controllers
+        )
+        return self._collector
+
+    @contextlib.contextmanager
+    def _running_nodes(self, garbage_collector: bool) -> Iterator[Nodes]:
+        if self._nodes is not None:
+            with restoring_rules(self._nodes) as nodes:
+                yield nodes
+            return
+        collector = self._garbage_collector()
+        # The collector would take 40 s to notice a new CRD, but it finds them all as it starts.
+        with simulated_nodes(
+            self._binaries, self.kubeconfig, collector.restart_if_running
+        ) as nodes:
+            self._nodes = nodes
+            try:
+                if garbage_collector:
+                    collector.start("The garbage collector")
+                yield nodes
+            finally:
+                self._nodes = None
+                if not self._keeps_collector:
+                    collector.stop()
 
     def _start_apiserver(self) -> None:
         self._launch(
@@ -153,6 +199,9 @@ class ControlPlane:
             f"--service-account-signing-key-file={self._path('accounts.key')}",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--disable-admission-plugins=ServiceAccount",
+            # No simulated node has such an address, so `kubectl logs` fails at once instead of
+            # having the server dial a kubelet that does not exist.
+            "--kubelet-preferred-address-types=InternalDNS",
             *(["--insecure-port=0"] if _opens_plain_port(self._binaries) else []),
             *self._apiserver_args,
         )
@@ -180,25 +229,22 @@ class ControlPlane:
             return False
 
     def _launch(self, name: str, *args: str) -> None:
-        unwanted = ("ETCD_", "HTTP_PROXY", "HTTPS_PROXY", "KUBERNETES_")
-        environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(unwanted)}
-        environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # Or etcd 3.4 refuses to start there.
-        # The data is thrown away. An etcd that is too old for this flag ignores it as a variable.
-        environment["ETCD_UNSAFE_NO_FSYNC"] = "true"
-        with self._path(f"{name}.log").open("ab") as log:
-            self._processes[name] = processes.start(
-                [self._binaries / name, *args], stdout=log, stderr=log, env=environment
-            )
+        self._processes[name] = launch(self._binaries / name, args, self._path(f"{name}.log"))
 
     def _log_tail(self, name: str) -> str:
-        # Older servers follow an error with pages of usage.
-        text = self._path(f"{name}.log").read_text(errors="replace").partition("\nUsage:")[0]
-        return "\n".join(text.splitlines()[-8:])
+        return log_tail(self._path(f"{name}.log"))
 
     def _path(self, name: str) -> Path:
         if self._folder is None:
             raise ControlPlaneError("The control plane is not running. Call start() first.")
         return self._folder / name
+
+
+def running_nodes(
+    plane: ControlPlane, *, garbage_collector: bool = True
+) -> contextlib.AbstractContextManager[Nodes]:
+    """Nodes for a while. If the plane has some already, only the rules set meanwhile are undone."""
+    return plane._running_nodes(garbage_collector)  # noqa: SLF001
 
 
 @functools.cache

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import pytest
 
 from trimtab.testing.cluster import Cluster
-from trimtab.testing.control_plane import ControlPlane
+from trimtab.testing.control_plane import ControlPlane, running_nodes
+from trimtab.testing.nodes.facade import Nodes
 from trimtab.testing.operators import RunOperator
 
 
@@ -31,6 +32,13 @@ def cluster(control_plane: ControlPlane) -> Iterator[Cluster]:
 def namespace(cluster: Cluster) -> str:
     """The name of this test's namespace."""
     return cluster.namespace
+
+
+@pytest.fixture
+def nodes(cluster: Cluster) -> Iterator[Nodes]:
+    """Simulated nodes for this test, on which pods become ready though no container runs."""
+    with running_nodes(cluster.control_plane) as nodes:
+        yield nodes
 
 
 @pytest.fixture

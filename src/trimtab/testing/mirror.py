@@ -1,0 +1,75 @@
+"""A copy in memory of all the objects of one resource, kept current by a watch."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Final
+
+from trimtab.client.api_server import ApiServer
+from trimtab.client.collection import Collection
+from trimtab.client.errors import APIError, UnreachableError
+from trimtab.client.following import follow
+from trimtab.client.wire import is_later
+from trimtab.kube.resources import Resource
+from trimtab.values.json import Json
+
+# An object's namespace, which is empty at the cluster's scope, and its name.
+Key = tuple[str, str]
+
+_RETRY_DELAY: Final = 1.0
+
+
+def key_of(body: Json) -> Key:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
+
+
+class Mirror:
+    def __init__(self, server: ApiServer, resource: Resource) -> None:
+        self.resource = resource
+        self.objects: dict[Key, Json] = {}
+        self.is_listed = asyncio.Event()
+        self._collection = Collection(server.transport, resource)
+        self._listeners: list[Callable[[Key], object]] = []
+
+    def on_change(self, listener: Callable[[Key], object]) -> None:
+        """Have it called whenever an object comes, changes or goes."""
+        self._listeners.append(listener)
+
+    def take(self, body: Json) -> None:
+        """Keep this version, unless a later one is known: a write's reply can outrun the watch."""
+        known = self.objects.get(key := key_of(body))
+        version = body["metadata"]["resourceVersion"]
+        if known is None or is_later(version, known["metadata"]["resourceVersion"]):
+            self.objects[key] = body
+            self._tell(key)
+
+    async def run(self) -> None:
+        """Follow the resource until cancelled, through any outage of the server."""
+        while True:
+            try:
+                await self._follow()
+            except (APIError, UnreachableError):
+                await asyncio.sleep(_RETRY_DELAY)
+
+    async def _follow(self) -> None:
+        async with aclosing(follow(self._collection)) as batches:
+            listed = [event["object"] for event in await anext(batches)]
+            for key in self.objects.keys() - map(key_of, listed):
+                self._drop(key)
+            for body in listed:
+                self.take(body)
+            self.is_listed.set()
+            async for events in batches:
+                for event in events:
+                    if event["type"] == "DELETED":
+                        self._drop(key_of(event["object"]))
+                    else:
+                        self.take(event["object"])
+
+    def _drop(self, key: Key) -> None:
+        self.objects.pop(key, None)
+        self._tell(key)
+
+    def _tell(self, key: Key) -> None:
+        for listener in self._listeners:
+            listener(key)
