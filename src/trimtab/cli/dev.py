@@ -8,21 +8,27 @@ import queue
 import shlex
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Final
 
+import click
+
 from trimtab.cli.dev_child import Child, Event
+from trimtab.cli.dev_descendants import DescendantWatch
 from trimtab.cli.dev_files import watching_folders
 from trimtab.cli.dev_protocol import Launch, Loaded, Row, Served
 from trimtab.cli.dev_screen import Screen
+from trimtab.cli.dev_tree import Descendant
 from trimtab.cli.loading import Program
 from trimtab.client.errors import APIError, UnknownResourceError
 from trimtab.client.manifest_files import SUFFIXES
 from trimtab.client.wire import is_later
 from trimtab.errors import TrimtabError
 from trimtab.testing.cluster import Cluster, read_manifests
-from trimtab.testing.control_plane import ControlPlane, spare_url
+from trimtab.testing.control_plane import ControlPlane, running_nodes, spare_url
+from trimtab.testing.controller_manager import NoControllerManagerError
+from trimtab.testing.nodes.rules import OUTCOMES, Rule, RuleError, checked_rule
 from trimtab.values.json import Json
 from trimtab.webhooks.address import SPARE_URL
 
@@ -30,12 +36,34 @@ from trimtab.webhooks.address import SPARE_URL
 _GROUNDWORK: Final = ("CustomResourceDefinition", "Namespace")
 # How long a CRD that a startup handler installs may take to be served.
 _LATE_CRD: Final = 5.0
+# How long `--once` waits for children that their parent did not wait for, to show them running.
+_LATE_CHILDREN: Final = 3.0
+
+
+def parse_pod_rule(text: str) -> Rule:
+    """A value of `--pods`."""
+    image, _, outcome = text.rpartition("=")
+    try:
+        if not image:
+            raise RuleError(f"Write GLOB=OUTCOME, with one of: {', '.join(OUTCOMES)}.")
+        return checked_rule(image, outcome)
+    except RuleError as error:
+        raise click.BadParameter(str(error), param_hint=f"--pods {text!r}") from None
 
 
 class DevSession:
     def __init__(
-        self, program: Program, manifests: tuple[Path, ...], *, verbose: bool, timeout: float
+        self,
+        program: Program,
+        manifests: tuple[Path, ...],
+        *,
+        verbose: bool,
+        timeout: float,
+        pod_rules: Sequence[Rule] | None,
     ) -> None:
+        """With `pod_rules=None`, there are no nodes."""
+        self._pod_rules = pod_rules
+        self._has_nodes = False
         self._program = program
         self._manifests = [path.absolute() for path in manifests]
         self._verbose = verbose
@@ -66,6 +94,11 @@ class DevSession:
                 self._screen.say("Starting a local control plane...")
                 self._plane = stack.enter_context(ControlPlane())
                 self._cluster = stack.enter_context(Cluster(self._plane))
+                self._start_nodes(stack)
+                self._descendants = DescendantWatch(
+                    self._plane.kubeconfig, lambda it: self._events.put((None, it))
+                )
+                stack.callback(self._descendants.stop)
                 stack.callback(self._stop_children)
                 for path in self._manifests:
                     self._apply(path, [it for it in bodies[path] if it["kind"] in _GROUNDWORK])
@@ -84,13 +117,14 @@ class DevSession:
             self._apply(path, bodies[path])
             if not self._wait_until(self._is_settled, self._timeout) or self._failed():
                 break
+        self._catch_up_on_descendants()
         is_settled = self._is_settled()
+        if is_settled and self._has_nodes and not self._failed():
+            self._wait_until(self._are_descendants_settled, min(_LATE_CHILDREN, self._timeout))
+            # The operator may have reacted to its children meanwhile, and the table must show that.
+            is_settled = self._wait_until(self._is_settled, self._timeout)
         self._screen.close()
-        rows = [
-            row
-            for uid, row in self._screen.rows.items()
-            if uid in self._applied or row.condition != "handled"
-        ]
+        rows = self._final_rows()
         is_alive = self._running is not None
         self._stop_children()
         self._screen.say("")
@@ -102,6 +136,19 @@ class DevSession:
             )
         has_failed = any(row.condition == "failed" for row in rows)
         return 0 if is_alive and is_settled and not has_failed else 1
+
+    def _final_rows(self) -> list[Row]:
+        rows = self._screen.rows.values()
+        return [it for it in rows if it.uid in self._applied or it.condition != "handled"]
+
+    def _catch_up_on_descendants(self) -> None:
+        self._descendants.catch_up()
+        for _ in range(self._events.qsize()):
+            self._handle_event(0)
+
+    def _are_descendants_settled(self) -> bool:
+        lines = self._screen.lines_under(self._final_rows())
+        return all(it.row.condition != "retrying" for it in lines if not it.is_handled)
 
     def _run_live(self) -> int:
         plane = self._plane
@@ -132,6 +179,20 @@ class DevSession:
             self._screen.say(f"{', '.join(sorted(path.name for path in edited))} changed.")
             unapplied = [path for path in self._manifests if path in edited or path in unapplied]
             is_stale = bool(edited - set(self._manifests))
+
+    def _start_nodes(self, stack: contextlib.ExitStack) -> None:
+        if self._pod_rules is None:
+            return
+        try:
+            # The garbage collector starts after the operator, which may install CRDs.
+            nodes = stack.enter_context(running_nodes(self._plane, garbage_collector=False))
+        except NoControllerManagerError as error:
+            unused = ", and --pods has no effect" if self._pod_rules else ""
+            self._screen.say(f"{error} Without it, no pod becomes ready{unused}.", "yellow")
+            return
+        self._has_nodes = True
+        for rule in self._pod_rules:
+            nodes.set(rule.image, rule.outcome)
 
     def _start_collector(self) -> None:
         try:
@@ -175,7 +236,7 @@ class DevSession:
         children, self._running, self._loading = (self._running, self._loading), None, None
         for child in filter(None, children):
             child.stop()
-        while not self._events.empty():
+        for _ in range(self._events.qsize()):
             self._handle_event(0)
 
     def _apply(self, path: Path, bodies: list[Json]) -> None:
@@ -221,6 +282,8 @@ class DevSession:
             self._screen.log(event)
         elif isinstance(event, Path):
             self._edited.add(event)
+        elif isinstance(event, Descendant):
+            self._screen.update_descendant(event)
         elif sender is self._loading:
             exited = Loaded("The operator exited while it was imported.")
             self._loaded(event if isinstance(event, Loaded) else exited)

@@ -1,8 +1,12 @@
-"""What `trimtab dev` shows: a scrolling log, and under it a table of the objects."""
+"""What `trimtab dev` shows: a scrolling log, and under it a table of the objects.
+
+Each object that the operator handles has its children beneath it, down to their pods.
+"""
 
 from collections.abc import Iterable
 from typing import Final
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.constrain import Constrain
 from rich.live import Live
@@ -10,10 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.cli.dev_protocol import Row
+from trimtab.cli.dev_tree import Descendant, Line, ancestor_among, families
 from trimtab.kube.standard_status import Phase
 from trimtab.values.text import printable, printable_lines
 
 _COLOURS: Final = {"working": "cyan", "retrying": "yellow", "failed": "red", "handled": "green"}
+_ASCII_BRANCHES: Final = str.maketrans("├└│", "+`|")
 _LEVELS: Final = {"DEBUG": "dim", "WARNING": "yellow", "ERROR": "red"}
 
 
@@ -22,6 +28,9 @@ class Screen:
 
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
+        self._descendants: dict[str, Descendant] = {}
+        # In a pipe, the descendants that have had no line yet, since their parents have no row.
+        self._untold: dict[str, Descendant] = {}
         self._console = Console(markup=False, highlight=False, emoji=False)
         if not self._console.is_terminal:
             self._console.width = 1000
@@ -55,21 +64,64 @@ class Screen:
         is_news = before is None or _cells(before) != _cells(row)
         if is_news and (row.phase or row.condition != "working") and not self._console.is_terminal:
             self.say("  ".join(filter(None, _cells(row))), "")
+        if before is None:
+            self._tell_of_descendants()
+
+    def update_descendant(self, descendant: Descendant) -> None:
+        uid = descendant.row.uid
+        is_new = uid not in self._descendants
+        self._descendants[uid] = descendant
+        if not self._console.is_terminal:
+            self._untold[uid] = descendant
+            self._tell_of_descendants(None if is_new else uid)
+        if descendant.row.condition == "gone":
+            del self._descendants[uid]
+            self._untold.pop(uid, None)
+
+    def lines_under(self, rows: Iterable[Row]) -> list[Line]:
+        """Those rows, each followed by its descendants."""
+        return [it for family in families(rows, self.rows, self._descendants) for it in family]
+
+    def _tell_of_descendants(self, only: str | None = None) -> None:
+        for uid in [only] if only else list(self._untold):
+            if ancestor_among(self.rows, uid, self._descendants):
+                row = self._untold.pop(uid).row
+                if uid not in self.rows:
+                    self.say("  " + "  ".join(map(printable, filter(None, _cells(row)))), "")
 
     def print_table(self, rows: Iterable[Row]) -> None:
-        for line in self._console.render_lines(_table(list(rows), wrap=True), pad=False):
+        table = self._table(self.lines_under(rows), wrap=True)
+        for line in self._console.render_lines(table, pad=False):
             text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
             text.rstrip()
             self._console.print(text)
 
     def _live_table(self) -> Constrain:
-        # Those that need attention are the last to be cut off.
-        rows = sorted(self.rows.values(), key=lambda row: row.condition == "handled")
-        room = max(3, self._console.height // 2)
-        table = _table(rows[:room], wrap=False)
-        table.caption = f"and {len(rows) - room} more" if len(rows) > room else None
+        # This runs in rich's thread, so it works on copies.
+        rows, descendants = self.rows.copy(), self._descendants.copy()
+        found = families(rows.values(), rows, descendants)
+        lines = _most_telling(found, room=max(3, self._console.height // 2))
+        table = self._table(lines, wrap=False)
+        hidden = sum(map(len, found)) - len(lines)
+        table.caption = f"and {hidden} more" if hidden else None
         # With room for the terminal's ^C, which would wrap the line and leave a row behind.
         return Constrain(table, self._console.width - 3)
+
+    def _table(self, lines: list[Line], *, wrap: bool) -> Table:
+        if self._console.options.ascii_only:
+            lines = [replace(it, branch=it.branch.translate(_ASCII_BRANCHES)) for it in lines]
+        return _table(lines, wrap=wrap)
+
+
+def _most_telling(found: list[list[Line]], room: int) -> list[Line]:
+    """As many lines as fit. Parents are kept before children, and of each, those in trouble."""
+    ranked = [
+        (bool(line.branch), line.row.condition == "handled", len(line.branch), line.row.uid)
+        for family in found
+        for line in family
+    ]
+    kept = {rank[-1] for rank in sorted(ranked, key=lambda rank: rank[:-1])[:room]}
+    return [line for family in found for line in family if line.row.uid in kept]
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -77,8 +129,12 @@ def _cells(row: Row) -> tuple[str, ...]:
     return (row.kind, row.namespace, row.name, state, row.operand_version, row.detail, row.status)
 
 
-def _columns(row: Row, is_standard: bool) -> dict[str, Text]:
-    ready = str(row.phase in (Phase.COMPLETE, Phase.RECONCILING)).lower() if row.phase else ""
+def _columns(line: Line, is_standard: bool) -> dict[str, Text]:
+    row = replace(line.row, kind=line.branch + line.row.kind)
+    is_ready = row.phase in (Phase.COMPLETE, Phase.RECONCILING)
+    if not line.is_handled:
+        is_ready = row.condition == "handled"
+    ready = str(is_ready).lower() if row.phase else ""
     state = "PHASE" if is_standard else "STATE"
     titles = ("KIND", "NAMESPACE", "NAME", state, "VERSION", "MESSAGE", "STATUS", "READY")
     cells = {
@@ -88,10 +144,10 @@ def _columns(row: Row, is_standard: bool) -> dict[str, Text]:
     return cells
 
 
-def _table(rows: list[Row], *, wrap: bool) -> Table:
+def _table(shown: list[Line], *, wrap: bool) -> Table:
     table = Table(box=None, pad_edge=False)
-    is_standard = any(row.phase for row in rows)
-    lines = [_columns(row, is_standard) for row in sorted(rows, key=_cells)]
+    is_standard = any(it.row.phase for it in shown if it.is_handled)
+    lines = [_columns(it, is_standard) for it in shown]
     titles = ["KIND", "NAMESPACE", "NAME"]
     titles += ["READY", "PHASE", "VERSION"] if is_standard else ["STATE"]
     for title in titles:

@@ -128,11 +128,24 @@ def run(controls: Controls | None, /, **given: Any) -> None:
     show_default=True,
     help="How long to wait for each file's objects.",
 )
+@click.option("--no-nodes", is_flag=True, help="Simulate no nodes, so that no pod becomes ready.")
+@click.option(
+    "--pods",
+    multiple=True,
+    metavar="GLOB=OUTCOME",
+    help="What happens to pods with a matching image: ready, pending, unready, crash or "
+    "pull-error, as in 'shop:2=crash'. Repeat it for more: the last match wins.",
+)
 def dev(manifests: tuple[Path, ...], once: bool, timeout: float, **given: Any) -> None:
     """Run the operator in FILES on a private, real control plane, and reload it on edits."""
-    from trimtab.cli.dev import DevSession
+    from trimtab.cli.dev import DevSession, parse_pod_rule
 
-    session = DevSession(program_of(given), manifests, verbose=given["verbose"], timeout=timeout)
+    if given["no_nodes"] and given["pods"]:
+        raise click.UsageError("--pods needs the nodes, so drop --no-nodes.")
+    rules = None if given["no_nodes"] else list(map(parse_pod_rule, given["pods"]))
+    session = DevSession(
+        program_of(given), manifests, verbose=given["verbose"], timeout=timeout, pod_rules=rules
+    )
     raise SystemExit(session.run(once=once))
 
 

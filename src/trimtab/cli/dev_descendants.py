@@ -1,0 +1,99 @@
+"""Follows the objects that have an owner, so that `trimtab dev` can show them beneath it."""
+
+import asyncio
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from trimtab.cli.dev_tree import Descendant, describe
+from trimtab.client.api_server import ApiServer
+from trimtab.client.collection import Collection
+from trimtab.client.errors import APIError, UnreachableError
+from trimtab.client.following import list_all
+from trimtab.client.schemas import CRDS
+from trimtab.kube.resources import Resource
+from trimtab.settings import OperatorSettings
+from trimtab.testing.background import Background
+from trimtab.testing.mirror import Key, Mirror
+
+# Kubernetes' own bookkeeping, which says nothing that the objects above it don't.
+_UNSHOWN: Final = frozenset(
+    (
+        *("events", "endpoints", "endpointslices", "controllerrevisions", "leases", "nodes"),
+        *("ipaddresses", "servicecidrs", "flowschemas", "prioritylevelconfigurations"),
+    )
+)
+# Discovery lists a kind a moment after its CRD has changed.
+_DISCOVERY_LAG: Final = 0.2
+_CATCH_UP_TIMEOUT: Final = 3.0
+
+
+class DescendantWatch:
+    """`tell` is called in another thread, with each descendant that is new, changed or gone."""
+
+    def __init__(self, kubeconfig: Path, tell: Callable[[Descendant], None]) -> None:
+        self._server = ApiServer.from_kubeconfig(kubeconfig, None, OperatorSettings())
+        self._tell = tell
+        self._mirrors: dict[str, Mirror] = {}
+        self._told: dict[tuple[str, Key], Descendant] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._background = Background(self._run(), "trimtab-descendants")
+
+    def stop(self) -> None:
+        self._background.stop()
+        if self._background.error:
+            raise self._background.error
+
+    def catch_up(self) -> None:
+        """Return once all that exists now has been told of, even if a watch is behind."""
+        is_done = threading.Event()
+
+        async def list_again(mirror: Mirror) -> None:
+            with contextlib.suppress(APIError, UnreachableError):
+                for body in await list_all(Collection(self._server.transport, mirror.resource)):
+                    mirror.take(body)
+
+        async def list_everything() -> None:
+            await asyncio.gather(*map(list_again, self._mirrors.values()))
+            is_done.set()
+
+        self._background.call(lambda: self._tasks.create_task(list_everything()))
+        is_done.wait(_CATCH_UP_TIMEOUT)
+
+    async def _run(self) -> None:
+        have_kinds_changed = asyncio.Event()
+        async with contextlib.aclosing(self._server), self._tasks:
+            self._follow(CRDS).on_change(lambda _: have_kinds_changed.set())
+            while True:
+                with contextlib.suppress(APIError, UnreachableError):
+                    await self._server.discovery.refresh()
+                for resource in filter(_is_shown, self._server.discovery.resources):
+                    if resource.name not in self._mirrors:
+                        self._follow(resource)
+                await have_kinds_changed.wait()
+                have_kinds_changed.clear()
+                await asyncio.sleep(_DISCOVERY_LAG)
+
+    def _follow(self, resource: Resource) -> Mirror:
+        mirror = self._mirrors[resource.name] = Mirror(self._server, resource)
+        mirror.on_change(functools.partial(self._changed, mirror))
+        self._tasks.create_task(mirror.run())
+        return mirror
+
+    def _changed(self, mirror: Mirror, key: Key) -> None:
+        body, place = mirror.objects.get(key), (mirror.resource.name, key)
+        before, now = self._told.pop(place, None), describe(body) if body else None
+        if before and (now is None or now.row.uid != before.row.uid):
+            self._tell(before.as_gone())
+        if now:
+            self._told[place] = now
+            if now != before:
+                self._tell(now)
+
+
+def _is_shown(resource: Resource) -> bool:
+    is_bookkeeping = not resource.is_custom and resource.plural in _UNSHOWN
+    return resource.preferred and {"list", "watch"} <= resource.verbs and not is_bookkeeping
