@@ -8,7 +8,7 @@ DEMO := examples/results-in-status
 # Only what is imported gets compiled, once. Compiling all that pip installs takes a minute.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint k8s compat chaos soak benchmark
+.PHONY: demo test lint k8s pyright compat chaos soak benchmark
 
 demo: .venv/.dev
 	$(BIN)/trimtab dev $(DEMO)/main.py --once \
@@ -40,6 +40,10 @@ soak: .venv/.test
 # Writes the built-in kinds' models anew. A test fails while they differ from the API server's.
 k8s: .venv/.dev
 	$(BIN)/python tools/generate_k8s.py
+
+# Checks that pyright, like mypy in `make test`, finds typos in the built-in kinds. It needs Node.js.
+pyright: .venv/.test
+	$(BIN)/pytest tests/k8s/pyright.py
 
 lint: .venv/.test
 	$(BIN)/ruff check

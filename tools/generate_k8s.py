@@ -10,20 +10,20 @@ from trimtab.codegen.formatting import formatted
 from trimtab.testing import Cluster, ControlPlane
 
 PACKAGE = Path(__file__).parents[1] / "src/trimtab/k8s"
-# A CRD's group has a dot too, so the built-in ones with a dot are told by their ending.
+# The paths of the stable APIs that are built in. A CRD's group has a dot, and another ending.
 BUILT_IN = re.compile(r"(api|apis/[a-z]+|apis/[a-z.]+\.k8s\.io)/v\d+")
 
 
-def sources_from(cluster):
+def documents_of(cluster):
     def read(path):
         return json.loads(cluster.kubectl("get", "--raw", f"/openapi/v3/{path}".rstrip("/")))
 
-    return built_in_sources(read(it) for it in sorted(read("")["paths"]) if BUILT_IN.fullmatch(it))
+    return [read(it) for it in sorted(read("")["paths"]) if BUILT_IN.fullmatch(it)]
 
 
 def main():
     with ControlPlane() as plane, Cluster(plane) as cluster:
-        sources = sources_from(cluster)
+        sources = built_in_sources(documents_of(cluster))
     for folder in (it for it in PACKAGE.iterdir() if it.is_dir()):
         shutil.rmtree(folder)
     for name, source in sources.items():

@@ -11,14 +11,12 @@ import __future__
 import re
 import sys
 import threading
-from contextvars import ContextVar
 from importlib import resources
 from typing import Any, Final
 
 from pydantic import ConfigDict
 from pydantic_core import core_schema
 
-from trimtab.kube.schemas import PRESERVE
 from trimtab.schema.field_types import FROM_WIRE, is_from_wire
 from trimtab.schema.shapes import Kind, Shape
 from trimtab.values.json import Json
@@ -29,8 +27,6 @@ _NAME: Final = re.compile(r"[A-Z]\w+")
 # `def` handlers run in threads, and two of them must not each make their own class of one name.
 _lock: Final = threading.RLock()
 _modules: Final[dict[str, "LazyModule"]] = {}
-# The classes whose JSON schemas are being worked out, from the outermost in.
-_describing: ContextVar[tuple[type, ...]] = ContextVar("trimtab.describing", default=())
 
 
 class LazyModule:
@@ -103,14 +99,8 @@ class BuiltInShape(Shape):
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Json:
         if schema["type"] != "function-plain":
             return dict(handler(schema))
-        if cls in _describing.get():  # A CRD can't express a shape inside itself.
-            return {"type": "object", PRESERVE: True}
-        token = _describing.set((*_describing.get(), cls))
-        try:
-            cls.model_rebuild()
-            return dict(handler.generate_json_schema.generate_inner(cls.__pydantic_core_schema__))
-        finally:
-            _describing.reset(token)
+        cls.model_rebuild()
+        return dict(handler.generate_json_schema.generate_inner(cls.__pydantic_core_schema__))
 
 
 class BuiltInKind(BuiltInShape, Kind):

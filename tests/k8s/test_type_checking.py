@@ -1,0 +1,25 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.commands import ROOT
+from support.typos import TYPOS, WRONG_LINES
+
+
+@pytest.mark.long
+def test_mypy_faults_each_typo_and_nothing_in_the_example(tmp_path):
+    shutil.copy(TYPOS, tmp_path)
+    shutil.copy(ROOT / "examples/database/main.py", tmp_path)
+    # No type of these shows in the files, and reading them would take most of the time.
+    unread = "aiohttp click cryptography hypothesis opentelemetry prometheus_client pytest rich"
+    sections = ",".join(f"{it}.*" for it in unread.split())
+    (tmp_path / "mypy.ini").write_text(
+        f"[mypy]\ncache_dir = {os.devnull}\n[mypy-{sections}]\nfollow_imports = skip\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--strict", "typos.py", "main.py"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    faulted = set(re.findall(r"^(.+):(\d+): error", output, re.MULTILINE))
+    assert faulted == {("typos.py", str(it)) for it in WRONG_LINES}, output
