@@ -3,7 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
-DEMO := examples/results-in-status
+DEMO := examples/database
 
 # Only what is imported gets compiled, once. Compiling all that pip installs takes a minute.
 unexport PYTHONDONTWRITEBYTECODE
@@ -11,8 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint k8s pyright compat chaos soak benchmark
 
 demo: .venv/.dev
-	$(BIN)/trimtab dev $(DEMO)/main.py --once \
-		--apply $(DEMO)/crd.yaml --apply $(DEMO)/sample.yaml --apply $(DEMO)/edited.yaml
+	$(BIN)/trimtab dev $(DEMO)/main.py --once --apply $(DEMO)/sample.yaml
 
 # Each worker runs a control plane of its own. GOGC gives those memory in return for CPU. Tests
 # spend much of their time waiting, so it takes six workers to keep two cores busy.

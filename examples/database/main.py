@@ -6,6 +6,9 @@ from typing import Annotated
 from pydantic import Field
 
 import trimtab
+from trimtab.k8s.apps.v1 import StatefulSet, StatefulSetSpec
+from trimtab.k8s.core import v1 as core
+from trimtab.k8s.meta.v1 import LabelSelector, ObjectMeta
 
 LABEL = "example.com/database"
 
@@ -23,7 +26,7 @@ class DatabaseV1(trimtab.CustomResource, group="example.com", version="v1", kind
 class Pool(trimtab.Model):
     name: str = Field(pattern=r"^[a-z][a-z0-9]*$", max_length=20)
     replicas: int = Field(default=1, ge=0, le=9)
-    memory: trimtab.Quantity = "1Gi"
+    resources: core.ResourceRequirements | None = None
 
 
 class Spec(trimtab.Model):
@@ -55,7 +58,7 @@ def down(new: Database) -> DatabaseV1:
     return DatabaseV1(spec=SpecV1(engine_version=new.spec.engine_version, replicas=replicas))
 
 
-trimtab.permit("secrets", verbs=["get"])
+trimtab.permit(core.Secret, verbs=["get"])
 
 
 def databases_of(secret: trimtab.Body) -> list[tuple[str | None, str]]:
@@ -64,18 +67,18 @@ def databases_of(secret: trimtab.Body) -> list[tuple[str | None, str]]:
 
 
 @trimtab.on.reconcile(
-    Database, owns=["statefulsets.apps", "services"], watches={"secrets": databases_of}
+    Database, owns=[StatefulSet, core.Service], watches={core.Secret: databases_of}
 )
 async def converge(
     obj: Database, children: trimtab.Children, client: trimtab.Client, report: trimtab.Reporter
 ) -> Status:
     name = obj.metadata.name
     try:
-        login = await client.get("secrets", f"{name}-login")
+        login = await client.get(core.Secret, f"{name}-login")
     except trimtab.NotFoundError:
         raise trimtab.Pending(f"waiting for the Secret {name}-login", delay=600) from None
     # A new password restarts the pods. The salt keeps a weak one from being looked up.
-    salted = f"{login['metadata']['uid']}{login.get('data')}"
+    salted = f"{login.metadata.uid}{login.data}"
     checksum = hashlib.sha256(salted.encode()).hexdigest()
 
     await children.ensure(service(obj))
@@ -90,37 +93,34 @@ async def converge(
     return Status(endpoint=f"{name}.{obj.metadata.namespace}.svc:5432")
 
 
-def service(obj: Database) -> dict[str, object]:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": obj.metadata.name},
-        "spec": {"selector": {LABEL: obj.metadata.name}, "ports": [{"port": 5432}]},
-    }
+def service(obj: Database) -> core.Service:
+    name = obj.metadata.name
+    spec = core.ServiceSpec(selector={LABEL: name}, ports=[core.ServicePort(port=5432)])
+    return core.Service(metadata=ObjectMeta(name=name), spec=spec)
 
 
-def statefulset(obj: Database, pool: Pool, checksum: str) -> dict[str, object]:
+def statefulset(obj: Database, pool: Pool, checksum: str) -> StatefulSet:
     name = obj.metadata.name
     labels = {LABEL: name, "example.com/pool": pool.name}
-    password = {"secretKeyRef": {"name": f"{name}-login", "key": "password"}}
-    container = {
-        "name": "postgres",
-        "image": f"postgres:{obj.spec.engine_version}",
-        "env": [{"name": "POSTGRES_PASSWORD", "valueFrom": password}],
-        "ports": [{"containerPort": 5432}],
-        "resources": {"requests": {"cpu": "1000m", "memory": pool.memory}},
-    }
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "StatefulSet",
-        "metadata": {"name": f"{name}-{pool.name}"},
-        "spec": {
-            "serviceName": name,
-            "replicas": pool.replicas,
-            "selector": {"matchLabels": labels},
-            "template": {
-                "metadata": {"labels": labels, "annotations": {"example.com/login": checksum}},
-                "spec": {"containers": [container]},
-            },
-        },
-    }
+    password = core.SecretKeySelector(name=f"{name}-login", key="password")
+    source = core.EnvVarSource(secret_key_ref=password)
+    container = core.Container(
+        name="postgres",
+        image=f"postgres:{obj.spec.engine_version}",
+        env=[core.EnvVar(name="POSTGRES_PASSWORD", value_from=source)],
+        ports=[core.ContainerPort(container_port=5432)],
+        resources=pool.resources,
+    )
+    template = core.PodTemplateSpec(
+        metadata=ObjectMeta(labels=labels, annotations={"example.com/login": checksum}),
+        spec=core.PodSpec(containers=[container]),
+    )
+    spec = StatefulSetSpec(
+        service_name=name,
+        replicas=pool.replicas,
+        selector=LabelSelector(match_labels=labels),
+        template=template,
+        # By default, a StatefulSet waits for a broken pod for ever, even after a rollback.
+        pod_management_policy="Parallel",
+    )
+    return StatefulSet(metadata=ObjectMeta(name=f"{name}-{pool.name}"), spec=spec)

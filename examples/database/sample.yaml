@@ -1,4 +1,3 @@
-# With no nodes, as under `trimtab dev`, it stays Progressing: its pods never start.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -15,4 +14,5 @@ spec:
     - name: main
       replicas: 2
     - name: reports
-      memory: 4096Mi
+      resources:
+        requests: {cpu: 0.5, memory: 4096Mi}

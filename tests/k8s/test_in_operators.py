@@ -24,6 +24,7 @@ from trimtab.k8s.core.v1 import (
     ServicePort,
 )
 from trimtab.k8s.meta.v1 import LabelSelector, ObjectMeta
+from trimtab.testing import check_converters
 
 
 def test_a_spec_that_holds_a_whole_pod_template_is_checked_and_kept_by_the_server(cluster):
@@ -146,3 +147,36 @@ def test_only_an_external_kind_may_have_a_group_with_no_dot():
 
         class Mine(trimtab.CustomResource, group="apps", version="v1"):
             pass
+
+
+def test_converters_carry_embedded_shapes_and_keep_those_that_a_version_lacks():
+    class Old(trimtab.Model):
+        template: PodTemplateSpec
+
+    class New(trimtab.Model):
+        pods: PodTemplateSpec
+        resources: ResourceRequirements | None = None
+
+    names = {"group": "shapes.example.com", "kind": "App", "external": True}
+
+    class V1(trimtab.CustomResource, version="v1", storage=True, **names):
+        spec: Old
+
+    class V2(trimtab.CustomResource, version="v2", **names):
+        spec: New
+
+    def up(old: V1) -> V2:
+        return V2(spec=New(pods=old.spec.template))
+
+    def down(new: V2) -> V1:
+        return V1(spec=Old(template=new.spec.pods))
+
+    converter = trimtab.conversion.Converter(up, down)
+    # As in a server-side apply, required fields are missing.
+    pods = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"image": "a", "env": []}]}}
+    spec = {"pods": pods, "resources": {"limits": {"cpu": 0.5}}}
+    body = manifest("App", "a", spec, "shapes.example.com/v2")
+    old = converter.convert(body, "v1")
+    assert old["spec"] == {"template": pods}
+    assert converter.convert(old, "v2")["spec"] == spec
+    check_converters(converter, examples=10)

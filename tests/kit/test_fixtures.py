@@ -42,9 +42,12 @@ def test_a_crd_that_was_just_applied_is_too_old_for_the_server_to_delay_creation
     assert (established["status"], age >= timedelta(seconds=5)) == ("True", True)
 
 
-def test_the_examples_own_test_passes_with_no_configuration(control_plane, pytester, monkeypatch):
+@pytest.mark.parametrize("example", ["results-in-status", "database"])
+def test_an_examples_own_test_passes_with_no_configuration(
+    example, control_plane, pytester, monkeypatch
+):
     # pytester moves the home folder, and with it the cache.
     monkeypatch.setenv("KUBEBUILDER_ASSETS", str(control_plane.kubectl.parent))
-    for file in (ROOT / "examples" / "results-in-status").glob("*.*"):
+    for file in (ROOT / "examples" / example).glob("*.*"):
         (pytester.path / file.name).write_bytes(file.read_bytes())
     pytester.runpytest_subprocess().assert_outcomes(passed=1)

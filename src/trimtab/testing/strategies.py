@@ -52,6 +52,8 @@ def values_of(schema: Json) -> st.SearchStrategy[Any]:
         return st.sampled_from(choices)
     if schema.get(INT_OR_STRING):
         return _texts(schema) | _integers({"minimum": 0} | schema)
+    if "type" not in schema and schema.get("pattern") == PATTERN:
+        return _QUANTITIES | st.sampled_from([2, 0.5])
     kinds = {
         "string": _texts,
         "integer": _integers,
