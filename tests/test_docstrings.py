@@ -8,9 +8,10 @@ import textwrap
 import pytest
 
 import trimtab
+import trimtab.k8s
 import trimtab.testing
 
-MODULES = (trimtab, trimtab.on, trimtab.conversion, trimtab.testing)
+MODULES = (trimtab, trimtab.on, trimtab.conversion, trimtab.k8s, trimtab.testing)
 METHODS = property | functools.cached_property | classmethod | staticmethod
 
 

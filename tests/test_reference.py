@@ -8,13 +8,14 @@ import pytest
 from support.commands import ROOT
 
 import trimtab
+import trimtab.k8s
 import trimtab.testing
 from trimtab.cli.main import cli
 from trimtab.handlers.calling.context import _BUILDERS
 from trimtab.handlers.declaring.checks import _ROLES
 
 PAGE = (ROOT / "docs/reference.md").read_text()
-MODULES = [trimtab, trimtab.on, trimtab.conversion, trimtab.testing]
+MODULES = [trimtab, trimtab.on, trimtab.conversion, trimtab.k8s, trimtab.testing]
 
 
 def rows(title):

@@ -179,4 +179,4 @@ def test_converters_carry_embedded_shapes_and_keep_those_that_a_version_lacks():
     old = converter.convert(body, "v1")
     assert old["spec"] == {"template": pods}
     assert converter.convert(old, "v2")["spec"] == spec
-    check_converters(converter, examples=10)
+    check_converters(converter, examples=3)

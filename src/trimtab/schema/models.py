@@ -106,6 +106,7 @@ class Model(_Base):
         defer_build=True,
     )
     __rules__: ClassVar[tuple[Rule, ...]] = ()
+    __sends_only_set_fields__: ClassVar[bool] = False
 
     def __init_subclass__(cls, *, rules: Sequence[Rule] = (), **keywords: Any) -> None:
         if keywords:
