@@ -5,7 +5,7 @@ import re
 from collections.abc import Container
 from typing import Final
 
-from trimtab.schema.shapes import Kind
+from trimtab.schema.kinds import Kind
 
 # In order: an acronym's plural (IPs), one with a version (IPv6), one before a version (API in
 # openAPIV3), any other acronym, and a plain word.

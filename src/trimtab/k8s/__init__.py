@@ -4,6 +4,7 @@ The names listed here are what those models, and the ones that `trimtab import` 
 """
 
 from trimtab.schema.field_types import Int32, Int64, Keywords, Quantity
-from trimtab.schema.shapes import Kind, Shape
+from trimtab.schema.kinds import Kind
+from trimtab.schema.shapes import Shape
 
 __all__ = ["Int32", "Int64", "Keywords", "Kind", "Quantity", "Shape"]

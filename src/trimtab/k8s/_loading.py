@@ -18,7 +18,8 @@ from pydantic import ConfigDict
 from pydantic_core import core_schema
 
 from trimtab.schema.field_types import FROM_WIRE, is_from_wire
-from trimtab.schema.shapes import Kind, Shape
+from trimtab.schema.kinds import Kind
+from trimtab.schema.shapes import Shape
 from trimtab.values.json import Json
 
 _CLASS_START: Final = re.compile(r"^(?=class )", re.MULTILINE)

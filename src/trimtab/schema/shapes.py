@@ -1,10 +1,8 @@
-"""`Shape` and `Kind`, the bases of generated models, which behave as Kubernetes' own types do."""
+"""`Shape`, the base of generated models, which behave as Kubernetes' own types do."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from trimtab.schema import definitions
-from trimtab.schema.custom_resource import CustomResource
 from trimtab.schema.models import Model
 from trimtab.values.json import Json
 
@@ -40,12 +38,3 @@ class Shape(_Base):
     def __init_subclass__(cls, *, keywords: Mapping[str, Any] | None = None, **others: Any) -> None:
         super().__init_subclass__(**others)
         cls.__keywords__ = cls.__keywords__ | dict(keywords or {})
-
-
-class Kind(Shape, CustomResource):
-    """A `CustomResource` that is a `Shape` too. It takes the class keywords of both."""
-
-    def __init_subclass__(
-        cls, *, keywords: Mapping[str, Any] | None = None, **others: Unpack[definitions.Keywords]
-    ) -> None:
-        super().__init_subclass__(keywords=keywords, **others)
