@@ -25,6 +25,7 @@ def _refuse_unknown(model: type["Model"], names: Any, error: type[Exception]) ->
     """Unknown fields are kept when they come from the server. In code they are typos."""
     if model.model_config.get("extra") is not KEEP_UNKNOWN:
         return
+    model.model_rebuild(raise_errors=False)  # Until it is built, some aliases are not known.
     fields = model.__pydantic_fields__
     for name in names - fields.keys():
         is_alias = any(name == field.alias for field in fields.values())
