@@ -2,6 +2,7 @@ import contextlib
 import os
 import pty
 import re
+import secrets
 import shlex
 import shutil
 import signal
@@ -68,13 +69,13 @@ def test_once_shows_each_step_and_the_final_table_in_a_pipe(project):
 def test_a_folder_of_manifests_is_applied(project, lent):
     """F54"""
     (project / "edited.yaml").unlink()
-    code, output = lent("dev", "main.py", "--apply", ".", "--once")
+    code, output = lent("dev", "main.py", "--apply", ".", "--once", "--no-nodes")
     assert (code, output.split()[-1]) == (0, '{"result":"Created"}'), output
 
 
 def test_converters_need_no_flag(lent, monkeypatch):
     monkeypatch.chdir(ROOT / "examples/changing-versions")
-    code, output = lent("dev", "main.py", "--apply", "sample.yaml", "--once")
+    code, output = lent("dev", "main.py", "--apply", "sample.yaml", "--once", "--no-nodes")
     assert code == 0, output
     assert "Complete" in output.splitlines()[-1]
 
@@ -86,6 +87,70 @@ def test_the_command_on_the_lists_page_works(lent, monkeypatch):
     code, output = lent(*shlex.split(line))
     assert code == 0, output
     assert "Handler 'node_group' for 'type-a' gets: change replicas: 2 -> 3" in output
+    # Its handlers don't wait for the pods, but the table does.
+    assert re.search(r"└ StatefulSet +default +search-type-c +Ready\n +├ Pod .*Running", output)
+
+
+@pytest.fixture
+def shop(project, plane):
+    """The arguments that run an operator which keeps a Deployment for a ConfigMap."""
+    namespace = f"shop-{secrets.token_hex(4)}"
+    (project / "shop.yaml").write_text(
+        f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {namespace}}}\n---\napiVersion: v1\n"
+        f"kind: ConfigMap\nmetadata: {{name: shop, namespace: {namespace}, labels: {{app: shop}}}}"
+    )
+    yield "dev", str(ROOT / "tests/cli/operators/shop.py"), "--apply", "shop.yaml", "--once"
+    ask(plane, "DELETE", f"/api/v1/namespaces/{namespace}/configmaps/shop")
+
+
+def test_children_are_shown_down_to_their_pods_which_follow_the_rules(lent, shop):
+    rules = ("--pods", "shop:*=pending", "--pods", "shop:2=crash", "--pods", "shop=ready")
+    code, output = lent(*shop, *rules)
+    assert code == 0, output
+    *steps, table = output.split("\n\n")
+    assert [
+        re.sub(r" +shop-\S+ +shop\S* +", " ", it).split("  0 of")[0].rstrip()
+        for it in table.splitlines()[1:4]
+    ] == [
+        "ConfigMap handled",
+        "└ Deployment Progressing",
+        "  └ ReplicaSet Progressing",
+    ]
+    crashing = (
+        r"Pod +\S+ +shop-\S+ +CrashLoopBackOff +back-off 10s restarting failed container=shop"
+    )
+    assert re.search(f"\n    └ {crashing}", table)
+    assert re.search(f"\n  {crashing}", steps[0])
+    assert re.search("--pods 'shop' matched no image. The images were: .*shop:2", output)
+    assert output.count("matched no image") == 1
+
+
+def test_without_a_controller_manager_it_warns_and_runs_without_nodes(
+    lent, shop, plane, tmp_path, monkeypatch
+):
+    (tmp_path / "kubectl").symlink_to(plane.kubectl)
+    monkeypatch.setattr(plane, "_binaries", tmp_path)
+    code, output = lent(*shop, "--pods", "shop:2=crash")
+    assert code == 0, output
+    assert re.search("needs kube-controller-manager in .* --pods has no effect", output)
+    assert re.search(r"└ Deployment .* its controller has not seen it yet\n$", output)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (
+            ("--pods", "shop:2=crush"),
+            "no outcome 'crush'. There are: ready, pending, unready, crash",
+        ),
+        (("--pods", "shop:2"), "Write GLOB=OUTCOME"),
+        (("--pods", "=crash"), "Write GLOB=OUTCOME"),
+        (("--pods", "a=crash", "--no-nodes"), "drop --no-nodes"),
+    ],
+)
+def test_a_bad_rule_is_refused_before_anything_starts(options, expected):
+    result = CliRunner().invoke(cli, ["dev", "main.py", *options])
+    assert (result.exit_code, expected in result.output) == (2, True), result.output
 
 
 @pytest.mark.parametrize(
@@ -135,7 +200,7 @@ def test_the_command_on_the_lists_page_works(lent, monkeypatch):
 )
 def test_once_exits_with_1_and_says_why(project, lent, file, old, new, options, expected):
     replace(project / file, old, new)
-    code, output = lent("dev", "main.py", *APPLY, "--once", *options)
+    code, output = lent("dev", "main.py", *APPLY, "--once", "--no-nodes", *options)
     assert code == 1
     assert re.search(expected, output), output
 

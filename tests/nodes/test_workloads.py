@@ -1,8 +1,10 @@
-"""Kubernetes' own controllers, on the simulated nodes. Each test has images of its own."""
+"""Kubernetes' own controllers, on the simulated nodes."""
 
 import re
+import time
 
 import pytest
+from support.commands import ROOT
 from support.lab import crd
 from support.workloads import claim, condition, container, job, pod, waiting, workload
 
@@ -27,6 +29,12 @@ def ready(cluster, body):
 
 def is_ready(body):
     return condition(body, "Ready")["status"] == "True"
+
+
+def test_the_sample_in_the_manual_passes(cluster, nodes):
+    sample = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/nodes.md").read_text(), re.S)[1], sample)
+    sample["test_a_crash_takes_the_shop_down"](cluster, nodes)
 
 
 def test_a_deployment_rolls_stalls_on_a_bad_image_and_is_rolled_back(cluster, nodes):
@@ -171,12 +179,9 @@ def test_an_outcome_reaches_new_and_running_pods_and_can_be_undone(cluster, node
 
 def test_an_outcome_comes_after_its_delay(cluster, nodes):
     nodes.set("brief:1", "crash", after=0.5)
-    events = cluster.client.watch("pods")
-    cluster.apply(pod("brief", "brief:1"))
-    statuses = (it["object"]["status"].get("containerStatuses") for it in events)
-    states = (it[0]["state"] for it in statuses if it)
-    assert next(it for it in states if "waiting" in it)["waiting"]["reason"] == "CrashLoopBackOff"
-    events.close()
+    began = time.monotonic()
+    cluster.wait_for(cluster.apply(pod("brief", "brief:1")), waiting)
+    assert time.monotonic() - began >= 0.5
 
 
 def test_a_crashing_init_container_holds_up_the_others(cluster, nodes):

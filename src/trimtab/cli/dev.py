@@ -28,6 +28,7 @@ from trimtab.errors import TrimtabError
 from trimtab.testing.cluster import Cluster, read_manifests
 from trimtab.testing.control_plane import ControlPlane, running_nodes, spare_url
 from trimtab.testing.controller_manager import NoControllerManagerError
+from trimtab.testing.nodes.facade import Nodes, images_seen
 from trimtab.testing.nodes.rules import OUTCOMES, Rule, RuleError, checked_rule
 from trimtab.values.json import Json
 from trimtab.webhooks.address import SPARE_URL
@@ -63,7 +64,7 @@ class DevSession:
     ) -> None:
         """With `pod_rules=None`, there are no nodes."""
         self._pod_rules = pod_rules
-        self._has_nodes = False
+        self._nodes: Nodes | None = None
         self._program = program
         self._manifests = [path.absolute() for path in manifests]
         self._verbose = verbose
@@ -119,7 +120,7 @@ class DevSession:
                 break
         self._catch_up_on_descendants()
         is_settled = self._is_settled()
-        if is_settled and self._has_nodes and not self._failed():
+        if is_settled and self._nodes and not self._failed():
             self._wait_until(self._are_descendants_settled, min(_LATE_CHILDREN, self._timeout))
             # The operator may have reacted to its children meanwhile, and the table must show that.
             is_settled = self._wait_until(self._is_settled, self._timeout)
@@ -127,6 +128,7 @@ class DevSession:
         rows = self._final_rows()
         is_alive = self._running is not None
         self._stop_children()
+        self._warn_of_idle_rules()
         self._screen.say("")
         self._screen.print_table(rows)
         if is_alive and not is_settled:
@@ -190,9 +192,19 @@ class DevSession:
             unused = ", and --pods has no effect" if self._pod_rules else ""
             self._screen.say(f"{error} Without it, no pod becomes ready{unused}.", "yellow")
             return
-        self._has_nodes = True
+        self._nodes = nodes
         for rule in self._pod_rules:
             nodes.set(rule.image, rule.outcome)
+
+    def _warn_of_idle_rules(self) -> None:
+        """A glob must match the whole image, so one without the tag is an easy mistake."""
+        if self._nodes is None:
+            return
+        images = images_seen(self._nodes)
+        there_were = f"The images were: {', '.join(images)}." if images else "There was no pod."
+        for rule in self._pod_rules or ():
+            if not any(map(rule.matches, images)):
+                self._screen.say(f"--pods {rule.image!r} matched no image. {there_were}", "yellow")
 
     def _start_collector(self) -> None:
         try:

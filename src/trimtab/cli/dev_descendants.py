@@ -11,9 +11,9 @@ from typing import Final
 from trimtab.cli.dev_tree import Descendant, describe
 from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
-from trimtab.client.errors import APIError, UnreachableError
 from trimtab.client.following import list_all
 from trimtab.client.schemas import CRDS
+from trimtab.errors import TrimtabError
 from trimtab.kube.resources import Resource
 from trimtab.settings import OperatorSettings
 from trimtab.testing.background import Background
@@ -37,7 +37,8 @@ class DescendantWatch:
     def __init__(self, kubeconfig: Path, tell: Callable[[Descendant], None]) -> None:
         self._server = ApiServer.from_kubeconfig(kubeconfig, None, OperatorSettings())
         self._tell = tell
-        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors: dict[Resource, Mirror] = {}
+        self._watches: dict[Resource, asyncio.Task[None]] = {}
         self._told: dict[tuple[str, Key], Descendant] = {}
         self._tasks = asyncio.TaskGroup()
         self._background = Background(self._run(), "trimtab-descendants")
@@ -52,7 +53,7 @@ class DescendantWatch:
         is_done = threading.Event()
 
         async def list_again(mirror: Mirror) -> None:
-            with contextlib.suppress(APIError, UnreachableError):
+            with contextlib.suppress(TrimtabError):
                 for body in await list_all(Collection(self._server.transport, mirror.resource)):
                     mirror.take(body)
 
@@ -68,19 +69,25 @@ class DescendantWatch:
         async with contextlib.aclosing(self._server), self._tasks:
             self._follow(CRDS).on_change(lambda _: have_kinds_changed.set())
             while True:
-                with contextlib.suppress(APIError, UnreachableError):
+                with contextlib.suppress(TrimtabError):
                     await self._server.discovery.refresh()
-                for resource in filter(_is_shown, self._server.discovery.resources):
-                    if resource.name not in self._mirrors:
-                        self._follow(resource)
+                self._follow_only(set(filter(_is_shown, self._server.discovery.resources)) | {CRDS})
                 await have_kinds_changed.wait()
                 have_kinds_changed.clear()
                 await asyncio.sleep(_DISCOVERY_LAG)
 
+    def _follow_only(self, resources: set[Resource]) -> None:
+        """A reload may take a CRD's version away, and bring another."""
+        for resource in self._mirrors.keys() - resources:
+            self._watches.pop(resource).cancel()
+            self._mirrors.pop(resource).clear()
+        for resource in resources - self._mirrors.keys():
+            self._follow(resource)
+
     def _follow(self, resource: Resource) -> Mirror:
-        mirror = self._mirrors[resource.name] = Mirror(self._server, resource)
+        mirror = self._mirrors[resource] = Mirror(self._server, resource)
         mirror.on_change(functools.partial(self._changed, mirror))
-        self._tasks.create_task(mirror.run())
+        self._watches[resource] = self._tasks.create_task(mirror.run())
         return mirror
 
     def _changed(self, mirror: Mirror, key: Key) -> None:

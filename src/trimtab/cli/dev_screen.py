@@ -65,7 +65,7 @@ class Screen:
         if is_news and (row.phase or row.condition != "working") and not self._console.is_terminal:
             self.say("  ".join(filter(None, _cells(row))), "")
         if before is None:
-            self._tell_of_descendants()
+            self._tell_of_untold()
 
     def update_descendant(self, descendant: Descendant) -> None:
         uid = descendant.row.uid
@@ -73,7 +73,9 @@ class Screen:
         self._descendants[uid] = descendant
         if not self._console.is_terminal:
             self._untold[uid] = descendant
-            self._tell_of_descendants(None if is_new else uid)
+            # A new one may be the link between a parent and objects that were seen earlier.
+            if self._tell_of(uid) and is_new:
+                self._tell_of_untold()
         if descendant.row.condition == "gone":
             del self._descendants[uid]
             self._untold.pop(uid, None)
@@ -82,12 +84,18 @@ class Screen:
         """Those rows, each followed by its descendants."""
         return [it for family in families(rows, self.rows, self._descendants) for it in family]
 
-    def _tell_of_descendants(self, only: str | None = None) -> None:
-        for uid in [only] if only else list(self._untold):
-            if ancestor_among(self.rows, uid, self._descendants):
-                row = self._untold.pop(uid).row
-                if uid not in self.rows:
-                    self.say("  " + "  ".join(map(printable, filter(None, _cells(row)))), "")
+    def _tell_of_untold(self) -> None:
+        for uid in list(self._untold):
+            self._tell_of(uid)
+
+    def _tell_of(self, uid: str) -> bool:
+        """Print a descendant's line, if it is known whose it is. Returns whether that is known."""
+        if not ancestor_among(self.rows, uid, self._descendants):
+            return False
+        row = self._untold.pop(uid).row
+        if uid not in self.rows:
+            self.say("  " + "  ".join(map(printable, filter(None, _cells(row)))), "")
+        return True
 
     def print_table(self, rows: Iterable[Row]) -> None:
         table = self._table(self.lines_under(rows), wrap=True)

@@ -78,7 +78,9 @@ def _pod_state(pod: Json) -> tuple[str, str]:
         for state in (it["state"] for it in status.get(key, ())):
             waiting = state.get("waiting", {})
             if waiting.get("message") or waiting.get("reason") not in (None, "PodInitializing"):
-                return prefix + waiting.get("reason", ""), waiting.get("message", "")
+                # A crash loop's message ends by naming the pod, which the row has done already.
+                message = waiting.get("message", "").partition(" pod=")[0]
+                return prefix + waiting.get("reason", ""), message
             if code := state.get("terminated", {}).get("exitCode"):
                 return f"{prefix}Error", f"exit code {code}"
     if status.get("phase") == "Succeeded":

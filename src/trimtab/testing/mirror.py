@@ -7,9 +7,9 @@ from typing import Final
 
 from trimtab.client.api_server import ApiServer
 from trimtab.client.collection import Collection
-from trimtab.client.errors import APIError, UnreachableError
 from trimtab.client.following import follow
 from trimtab.client.wire import is_later
+from trimtab.errors import TrimtabError
 from trimtab.kube.resources import Resource
 from trimtab.values.json import Json
 
@@ -43,12 +43,16 @@ class Mirror:
             self.objects[key] = body
             self._tell(key)
 
+    def clear(self) -> None:
+        for key in list(self.objects):
+            self._drop(key)
+
     async def run(self) -> None:
         """Follow the resource until cancelled, through any outage of the server."""
         while True:
             try:
                 await self._follow()
-            except (APIError, UnreachableError):
+            except TrimtabError:
                 await asyncio.sleep(_RETRY_DELAY)
 
     async def _follow(self) -> None:

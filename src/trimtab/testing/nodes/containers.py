@@ -14,6 +14,7 @@ RestartPolicy = Literal["Always", "OnFailure", "Never"]
 
 CREATING: Final = "ContainerCreating"
 INITIALIZING: Final = "PodInitializing"
+CONFIG_ERROR: Final = "CreateContainerConfigError"
 CRASH_LOOP: Final = "CrashLoopBackOff"
 
 # A kubelet waits 10 s before a second restart, and then twice as long each time. A task's restarts
@@ -60,7 +61,10 @@ def next_status(container: Container, before: Json, now: float) -> tuple[Json, f
     if now < due:
         if rule.since > container.since:
             return before, due
-        return _under(_MEANWHILE[rule.outcome], container, before, now)[0], due
+        # A task has no readiness probe, so it is ready for as long as it is on its way to success.
+        is_working = rule.outcome == "ready" and container.policy != "Always"
+        meanwhile = "ready" if is_working else _MEANWHILE[rule.outcome]
+        return _under(meanwhile, container, before, now)[0], due
     status, wake_at = _under(rule.outcome, container, before, now)
     if rule.outcome == "pull-error" and now < due + _PULL_ATTEMPT:
         message = f'failed to pull and unpack image "{container.image}": not found'
@@ -117,7 +121,7 @@ def _under(outcome: Outcome, container: Container, before: Json, now: float) -> 
         return waiting(_interrupted(before, now), "ImagePullBackOff", message), math.inf
     # A container reads its environment as it starts, so one that runs misses nothing.
     if container.config_error and not is_running(before):
-        return waiting(before, "CreateContainerConfigError", container.config_error), math.inf
+        return waiting(before, CONFIG_ERROR, container.config_error), math.inf
     if outcome == "crash":
         return _crashing(container, before, now)
     return _running(container, before, now) | {"ready": outcome == "ready"}, math.inf
@@ -152,23 +156,24 @@ def _crashing(container: Container, before: Json, now: float) -> tuple[Json, flo
     if not crashed["restartCount"]:  # A kubelet's first restart comes with no delay.
         crashed = terminated(_running(container, crashed, now), 1, now)
     message = (
-        f"back-off {_backoff(container, crashed):g}s restarting failed "
+        f"back-off {_backoff(container, crashed)}s restarting failed "
         f"container={container.name} pod={container.pod}"
     )
     status = waiting(crashed | {"lastState": crashed["state"]}, CRASH_LOOP, message)
     return status, _restart_time(container, status)
 
 
-def _backoff(container: Container, status: Json) -> float:
+def _backoff(container: Container, status: Json) -> int:
+    """In whole seconds, since it is counted from a timestamp that has nothing finer."""
     doublings = min(status["restartCount"] - 1, 16)
-    return min(_FIRST_BACKOFF.get(container.policy, 0) * 2.0**doublings, _LONGEST_BACKOFF)
+    delay = _FIRST_BACKOFF.get(container.policy, _LONGEST_BACKOFF) * 2.0**doublings
+    return math.ceil(min(delay, _LONGEST_BACKOFF))
 
 
 def _restart_time(container: Container, status: Json) -> float:
-    finished = status["lastState"].get("terminated", {}).get("finishedAt")
-    # A status holds whole seconds, so a shorter wait could be over before it has begun.
-    backoff = math.ceil(_backoff(container, status))
-    return datetime.fromisoformat(finished).timestamp() + backoff if finished else 0
+    if finished := status["lastState"].get("terminated", {}).get("finishedAt"):
+        return datetime.fromisoformat(finished).timestamp() + _backoff(container, status)
+    return 0
 
 
 def _digest(*parts: object) -> str:

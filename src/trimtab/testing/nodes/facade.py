@@ -54,6 +54,11 @@ class Nodes:
         self._background.call(lambda: self._simulation.kubelet.follow_rules(rules))
 
 
+def images_seen(nodes: Nodes) -> list[str]:
+    """The images of all the pods that have been on the nodes."""
+    return sorted(nodes._simulation.kubelet.images.copy())  # noqa: SLF001
+
+
 @contextlib.contextmanager
 def restoring_rules(nodes: Nodes) -> Iterator[Nodes]:
     """Forget afterwards the rules that were set meanwhile."""
@@ -70,27 +75,24 @@ def simulated_nodes(
 ) -> Iterator[Nodes]:
     """Run Kubernetes' workload controllers and the simulation. Raises ControlPlaneError."""
     manager = ControllerManager(binaries, kubeconfig, _CONTROLLERS, _FLAGS)
+    simulation = Simulation(kubeconfig, on_new_kinds)
     manager.start("Simulating nodes")
+    background = Background(simulation.run(), "trimtab-nodes")
     try:
-        simulation = Simulation(kubeconfig, on_new_kinds)
-        background = Background(simulation.run(), "trimtab-nodes")
-        try:
-            deadline = time.monotonic() + _START_TIMEOUT
-            while background.is_running and not simulation.has_started.wait(0.05):
-                manager.check()
-                if time.monotonic() > deadline:
-                    raise ControlPlaneError(f"The nodes did not start in {_START_TIMEOUT:g} s.")
-            _check(background)
-            yield Nodes(simulation, background)
-        finally:
-            # The controllers stop first, or they would react to the Nodes' removal.
-            manager.stop()
-            background.stop()
-        _check(background)
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not simulation.has_started.wait(0.05):
+            _check(manager, background)
+            if time.monotonic() > deadline:
+                raise ControlPlaneError(f"The nodes did not start in {_START_TIMEOUT:g} s.")
+        yield Nodes(simulation, background)
+        _check(manager, background)
     finally:
+        # The controllers stop first, or they would react to the Nodes' removal.
         manager.stop()
+        background.stop()
 
 
-def _check(background: Background) -> None:
+def _check(manager: ControllerManager, background: Background) -> None:
+    manager.check()
     if error := background.error:
         raise ControlPlaneError(f"The simulated nodes failed: {error}") from error

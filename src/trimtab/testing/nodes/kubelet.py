@@ -22,6 +22,7 @@ class Kubelet:
         self._addresses = addresses.AddressPool(addresses.PODS)
         # With the pod's UID, since a StatefulSet's pod is followed by another of the same name.
         self._turns: dict[Key, tuple[str, Turns]] = {}
+        self.images: set[str] = set()
         self.queue = SyncQueue(state.pods, self._sync)
         state.pods.on_change(self._forget_if_gone)
         for mirror in (state.secrets, state.config_maps, state.claims):
@@ -53,6 +54,8 @@ class Kubelet:
             if metadata.get("deletionGracePeriodSeconds"):
                 await self._state.delete(pod)
             return
+        containers = (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])
+        self.images.update(it["image"] for it in containers)
         find = functools.partial(self._state.find, key[0])
         around = Surroundings(self._rules, find, host_ip, self._address_for(pod))
         uid, turns = self._turns.get(key, ("", {}))

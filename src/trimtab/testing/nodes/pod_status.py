@@ -145,6 +145,8 @@ def _advance(
                 config_error=missing_variable(spec, metadata["namespace"], around.find),
             )
             status, changes_at = containers.next_status(container, status, now)
+            if containers.waiting_reason(status) == containers.CONFIG_ERROR:
+                del new_turns[turn]  # A rule's delay counts from when the container can start.
             if key == INIT:
                 is_blocked = is_blocked or not _lets_others_start(spec, status)
                 if not _is_sidecar(spec):
@@ -216,7 +218,9 @@ def _summed_up(pod: Json, status: Json, phase: str, now: float) -> Json:
     conditions = status.get("conditions", [])
     for name, verdict in verdicts.items():
         conditions = with_condition(conditions, {"type": name} | verdict, now)
-    return status | {"phase": phase, "conditions": conditions}
+    # Pods have a generation from Kubernetes 1.33 on.
+    seen = {"observedGeneration": it} if (it := pod["metadata"].get("generation")) else {}
+    return status | seen | {"phase": phase, "conditions": conditions}
 
 
 def _verdict(reason: str, adjective: str, names: list[str]) -> Json:

@@ -24,6 +24,9 @@ class Rule(msgspec.Struct, frozen=True):
     # When the rule was set. For a container that is older, `after` counts from here.
     since: float = 0
 
+    def matches(self, image: str) -> bool:
+        return fnmatchcase(image, self.image)
+
 
 _DEFAULT: Final = Rule("*", "ready")
 
@@ -42,4 +45,4 @@ def checked_rule(image: object, outcome: object, after: object = 0, *, now: floa
 
 def rule_for(image: str, rules: Sequence[Rule]) -> Rule:
     """The last rule that matches. With none, a container becomes ready."""
-    return next((it for it in reversed(rules) if fnmatchcase(image, it.image)), _DEFAULT)
+    return next((it for it in reversed(rules) if it.matches(image)), _DEFAULT)

@@ -27,6 +27,7 @@ from trimtab.testing.nodes.state import ClusterState
 from trimtab.values.json import Json, decode
 
 _REPLICA_SETS: Final = Resource("apps", "v1", "replicasets", "ReplicaSet")
+_NOT_READY: Final = "node.kubernetes.io/not-ready"
 _CLEANUP_TIMEOUT: Final = 5.0
 # CRDs tend to come several at a time, and discovery lists each a moment after it is established.
 _CRD_QUIET: Final = 0.3
@@ -80,9 +81,7 @@ class Simulation:
         for name in inventory.NODE_IPS:
             node = inventory.node(name, version["gitVersion"], time.time())
             await self._make(state.nodes.resource, node)
-            # The API server taints a new Node as not ready, for a controller that is not running.
-            untainted = {"spec": {"taints": None}}
-            state.nodes.take(await self._server.patch(state.nodes.resource, name, untainted))
+            await self._untaint(name)
         has_default = any(
             it["metadata"].get("annotations", {}).get(inventory.DEFAULT_CLASS) == "true"
             for it in state.classes.objects.values()
@@ -90,6 +89,15 @@ class Simulation:
         await self._make(
             state.classes.resource, inventory.storage_class(is_default=not has_default)
         )
+
+    async def _untaint(self, name: str) -> None:
+        """The API server taints a new Node as not ready, for a controller that is not running."""
+        nodes = self._state.nodes
+        node = await self._server.send(
+            nodes.resource, Request("GET", nodes.resource.path(None, name))
+        )
+        taints = [it for it in node["spec"].get("taints", ()) if it["key"] != _NOT_READY]
+        nodes.take(await self._server.patch(nodes.resource, name, {"spec": {"taints": taints}}))
 
     async def _remove_inventory(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -8,11 +8,13 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from trimtab.client.api_server import ApiServer
-from trimtab.client.errors import APIError, ConflictError, NotFoundError, UnreachableError
+from trimtab.client.errors import ConflictError, NotFoundError
 from trimtab.client.http.requests import Request
+from trimtab.errors import TrimtabError
 from trimtab.kube.resources import Resource
 from trimtab.testing.mirror import Key, Mirror, key_of
 from trimtab.values.json import Json, encode
+from trimtab.values.text import printable
 
 logger = logging.getLogger("trimtab.nodes")
 
@@ -110,9 +112,10 @@ class SyncQueue:
             return
         try:
             await self._sync(body)
-        except (APIError, UnreachableError) as error:
-            # Losing a race with another writer is routine. Anything else may be a user's webhook.
+        except Exception as error:  # One object's trouble must not hold up the others.
+            # Losing a race with another writer is routine. A refusal may be a user's webhook's.
             if delay == _FIRST_RETRY and not isinstance(error, ConflictError | NotFoundError):
-                logger.warning("The nodes can't update %s %s: %s", body["kind"], key[1], error)
+                text = printable(f"The nodes can't update {body['kind']} {key[1]}: {error}")
+                logger.warning("%s", text, exc_info=not isinstance(error, TrimtabError))
             self._retry_delays[key] = min(2 * delay, _LONGEST_RETRY)
             self.add_at(key, time.time() + delay)
