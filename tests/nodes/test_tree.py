@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from trimtab.cli.dev_protocol import Row
-from trimtab.cli.dev_screen import Screen
+from trimtab.cli.dev_screen import Screen, _most_telling
 from trimtab.cli.dev_tree import Descendant, describe, families
 
 
@@ -28,6 +28,13 @@ def test_a_handled_object_that_has_a_parent_comes_once_beneath_it():
 
 def test_owners_that_circle_hide_nothing():
     assert drawn("ab", owned(a="b", b="a", c="cb")) == ["a", "└ b", "  └ c"]
+
+
+def test_a_short_screen_keeps_the_parents_and_then_the_children_in_trouble():
+    descendants = owned(a="y", b="y") | {"c": Descendant(row("c", "failed"), ("z",))}
+    rows = {it: row(it) for it in "yz"}
+    kept = _most_telling(families(rows.values(), rows, descendants), room=3)
+    assert [it.row.name for it in kept] == ["y", "z", "c"]
 
 
 def test_a_child_in_another_namespace_is_known_by_its_label():

@@ -29,6 +29,7 @@ class Mirror:
         self.objects: dict[Key, Json] = {}
         self.is_listed = asyncio.Event()
         self._collection = Collection(server.transport, resource)
+        self._watched_version = "0"
         self._listeners: list[Callable[[Key], object]] = []
 
     def on_change(self, listener: Callable[[Key], object]) -> None:
@@ -36,12 +37,12 @@ class Mirror:
         self._listeners.append(listener)
 
     def take(self, body: Json) -> None:
-        """Keep this version, unless a later one is known: a write's reply can outrun the watch."""
-        known = self.objects.get(key := key_of(body))
-        version = body["metadata"]["resourceVersion"]
-        if known is None or is_later(version, known["metadata"]["resourceVersion"]):
-            self.objects[key] = body
-            self._tell(key)
+        """Keep a version that a request has brought, unless the watch is past it already.
+
+        If it is, the object may have been deleted since, and must not come back.
+        """
+        if is_later(body["metadata"]["resourceVersion"], self._watched_version):
+            self._keep(body)
 
     def clear(self) -> None:
         for key in list(self.objects):
@@ -61,14 +62,22 @@ class Mirror:
             for key in self.objects.keys() - map(key_of, listed):
                 self._drop(key)
             for body in listed:
-                self.take(body)
+                self._keep(body)
             self.is_listed.set()
             async for events in batches:
                 for event in events:
+                    self._watched_version = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] == "DELETED":
                         self._drop(key_of(event["object"]))
                     else:
-                        self.take(event["object"])
+                        self._keep(event["object"])
+
+    def _keep(self, body: Json) -> None:
+        known = self.objects.get(key := key_of(body))
+        version = body["metadata"]["resourceVersion"]
+        if known is None or is_later(version, known["metadata"]["resourceVersion"]):
+            self.objects[key] = body
+            self._tell(key)
 
     def _drop(self, key: Key) -> None:
         self.objects.pop(key, None)

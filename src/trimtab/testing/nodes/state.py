@@ -56,8 +56,7 @@ class ClusterState:
         reply = await self.server.patch(
             mirror.resource, name, patch, namespace=namespace, subresource=subresource
         )
-        if (namespace, name) in mirror.objects:  # Else the watch has seen it go meanwhile.
-            mirror.take(reply)
+        mirror.take(reply)
 
     async def delete(self, body: Json) -> None:
         """Delete that very object, with no grace period."""
