@@ -68,7 +68,9 @@ class Program(msgspec.Struct, frozen=True):
         crds = [make_crd(versions, to_install=to_install) for versions in kinds]
         converters = declarations_in().converters_by_crd()
         for crd in crds:
-            check_routes(crd, converters.get(crd["metadata"]["name"]))
+            converter = converters.get(crd["metadata"]["name"])
+            if converter or "conversion" not in crd["spec"]:  # A `crd_patch=` may name its own.
+                check_routes(crd, converter)
         return crds
 
     def load(self, **options: Any) -> Config:

@@ -214,6 +214,26 @@ def check(against: Path | None, **given: Any) -> None:
     raise SystemExit(0 if check(_crds(given), against or server_of(given)) else 1)
 
 
+@cli.command("import")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the models to this file. Else they are printed.",
+)
+@click.option("--own", is_flag=True, help="The CRDs are yours, and the models are to make them.")
+@cluster_options
+def import_(sources: tuple[str, ...], output: Path | None, own: bool, **given: Any) -> None:
+    """Write models of CRDs. A SOURCE is a YAML file, a folder, or a CRD's name on the cluster."""
+    from trimtab.cli.importing import import_crds, is_crd_name
+
+    if (given["kubeconfig"] or given["context"]) and not any(map(is_crd_name, sources)):
+        raise click.UsageError("Files need no cluster, so drop --kubeconfig and --context.")
+    import_crds(sources, output, lambda: server_of(given), is_own=own)
+
+
 @cli.command()
 @click.argument("crd_name", metavar="CRD")
 @click.option("--dry-run", is_flag=True, help="Have the server try each object, and store nothing.")

@@ -11,11 +11,16 @@ SUFFIXES: Final = (".yaml", ".yml", ".json")
 
 
 def read_manifests_at(path: Path, *, recursive: bool = False) -> list[Json]:
-    """A folder's files are read in the order of their names."""
+    files = files_at(path, recursive=recursive)
+    return [body for it in files for body in parse_manifests(read_file(it, "the file"), str(it))]
+
+
+def files_at(path: Path, *, recursive: bool = False) -> list[Path]:
+    """That file, or the manifests in that folder in the order of their names."""
     files = _files_in(path, recursive) if path.is_dir() else [path]
     if not files:
         raise DocumentError(f"There is no .yaml, .yml or .json file in the folder {path}.")
-    return [body for it in files for body in parse_manifests(read_file(it, "the file"), str(it))]
+    return files
 
 
 def _files_in(folder: Path, recursive: bool) -> list[Path]:

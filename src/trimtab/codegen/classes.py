@@ -1,26 +1,41 @@
 """Writes the source of one model from an object's schema.
 
-Whatever comes from the schema reaches the source only as a `repr` or as an identifier from
-`names.py`, so none of it can become code.
+Whatever comes from the schema reaches the source only as a `repr`, as an identifier from
+`names.py` or as an escaped docstring, so none of it can become code.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Final
 
 import msgspec
 
-from trimtab.codegen.names import field_name
+from trimtab.codegen.docstrings import docstring
+from trimtab.codegen.names import field_names
 from trimtab.kube.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE
 from trimtab.schema.models import to_wire_name
 from trimtab.values.json import MISSING, Json
 
 MAP_TYPE: Final = "x-kubernetes-map-type"
+# In a schema, the text for its class's or field's docstring.
+DOCSTRING: Final = "x-trimtab-docstring"
 
 _SCALARS: Final = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _FORMATS: Final = {("integer", "int32"): "Int32", ("integer", "int64"): "Int64"}
 
-# Given a schema, it returns the name of the class or alias that stands for it, or None.
-NameOf = Callable[[Json], str | None]
+# Given a schema, it returns the class, alias or annotation that stands for it, or None.
+NameOf = Callable[[Json], "str | Type | None"]
+
+
+class Source(str):
+    """An expression that we have written. Among values, its `repr` is that expression."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def call(function: str, /, *arguments: object, **keywords: object) -> Source:
+    listed = [*map(repr, arguments), *(f"{key}={it!r}" for key, it in keywords.items())]
+    return Source(f"{function}({', '.join(listed)})")
 
 
 class Type(msgspec.Struct, frozen=True):
@@ -36,20 +51,29 @@ class Type(msgspec.Struct, frozen=True):
         return Type(self.text, (*self.markers, *markers))
 
     def or_none(self) -> "Type":
-        return self if self.text == "Any" else Type(f"{self} | None")
+        has_none = self.text == "Any" or self.text.endswith(" | None")
+        return self if has_none else Type(f"{self} | None")
 
 
 def class_source(
-    name: str, bases: Sequence[str], keywords: Mapping[str, Any], schema: Json, name_of: NameOf
+    name: str,
+    bases: Sequence[str],
+    keywords: Mapping[str, Any],
+    schema: Json,
+    name_of: NameOf,
+    inherited: Collection[str] = (),
 ) -> str:
-    """The class statement, unformatted. `keywords` are the values of its class keywords."""
+    """The class statement, unformatted. `keywords` are the values of its class keywords.
+
+    `inherited` are the names of the bases' fields.
+    """
     arguments = [*bases, *(f"{key}={value!r}" for key, value in keywords.items())]
-    names: set[str] = set()
-    lines = []
-    for wire_name, field in schema.get("properties", {}).items():
-        names.add(own := field_name(wire_name, names))
-        is_required = wire_name in schema.get("required", ())
+    fields = schema.get("properties", {})
+    lines = docstring(schema.get(DOCSTRING, ""))
+    for wire_name, own in field_names(fields, inherited).items():
+        field, is_required = fields[wire_name], wire_name in schema.get("required", ())
         lines.append(_field_source(own, wire_name, field, name_of, is_required=is_required))
+        lines += docstring(field.get(DOCSTRING, ""))
     body = "".join(f"    {line}\n" for line in lines or ["pass"])
     return f"class {name}({', '.join(arguments)}):\n{body}"
 
@@ -80,7 +104,7 @@ def type_of(schema: Json, name_of: NameOf) -> Type:
 def _bare_type(schema: Json, name_of: NameOf) -> Type:
     kind = schema.get("type")
     if (name := name_of(schema)) is not None:
-        return Type(name)
+        return name if isinstance(name, Type) else Type(name)
     if schema.get("enum"):
         return Type(f"Literal[{', '.join(map(repr, schema['enum']))}]")
     if schema.get(INT_OR_STRING):

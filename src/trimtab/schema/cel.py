@@ -36,7 +36,9 @@ def mentions(rules: str, name: str) -> bool:
 def has_typed_items(schema: Json) -> bool:
     """CEL has no type for a list or mapping whose items have none."""
     items = schema.get("items") or schema.get("additionalProperties")
-    return not items or (("type" in items or INT_OR_STRING in items) and has_typed_items(items))
+    if not (items and isinstance(items, dict)):
+        return True
+    return ("type" in items or INT_OR_STRING in items) and has_typed_items(items)
 
 
 def is_too_costly_to_compare(schema: Json, copies: float) -> bool:

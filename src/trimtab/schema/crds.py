@@ -13,8 +13,10 @@ from trimtab.schema.definitions import Definition, ResourceClass, definition_of,
 from trimtab.schema.generator import json_schema
 from trimtab.schema.markers import Column, Scale
 from trimtab.schema.models import StandardStatus
+from trimtab.schema.shapes import Shape
 from trimtab.schema.structural import Remarks, structural, with_own_defaults
 from trimtab.values.json import Json, clone
+from trimtab.values.patches import merge
 from trimtab.values.text import printable, shorten
 
 _ENVELOPE: Final = {
@@ -58,13 +60,16 @@ def make_crd(versions: Mapping[str, ResourceClass], *, to_install: bool = True) 
         "scope": scope,
         "versions": [_version(it, name == storage, to_install) for name, it in versions.items()],
     }
-    return {
+    crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{plural}.{group}"},
-        # The schemas share parts with constants, and the caller may edit the result.
-        "spec": clone(spec),
+        "spec": spec,
     }
+    for definition in definitions:
+        crd = merge(crd, definition.crd_patch)
+    # The schemas share parts with constants, and the caller may edit the result.
+    return dict(clone(crd))
 
 
 def standard_status_fragment() -> Json:
@@ -117,10 +122,13 @@ def _version(model: ResourceClass, is_storage: bool, to_install: bool) -> Json:
         if definition.scale:
             subresources["scale"] = _scale(definition.scale, schema)
         columns = _columns(definition.columns, schema, is_standard=has_standard_status(model))
+        if issubclass(model, Shape) and not has_standard_status(model):
+            columns = columns[: len(definition.columns)]  # It gets no Age that it did not ask for.
     except DeclarationError as error:
         raise DeclarationError(f"Class {model.__name__}: {error}.") from None
     optional = {"subresources": subresources, "additionalPrinterColumns": columns}
-    return version | _without_empty(optional) | {"schema": {"openAPIV3Schema": schema}}
+    version |= _without_empty(optional) | {"schema": {"openAPIV3Schema": schema}}
+    return dict(merge(version, definition.version_patch))
 
 
 def _report_remarks(model: ResourceClass, schema: Json, remarks: Remarks) -> None:
@@ -168,6 +176,8 @@ def resource_schema(model: ResourceClass, remarks: Remarks | None = None) -> Jso
             properties["status"] = _status(properties["status"])
     except DeclarationError as error:
         raise DeclarationError(f"Class {model.__name__}: {error}.") from None
+    if issubclass(model, Shape):  # It requires just what its fields say, as a CRD from Go does.
+        return schema
     # The server drops `status` from a new object, and would then miss it.
     required = [name for name in schema.pop("required", ()) if name != "status"]
     spec = properties.get("spec", {})

@@ -1,7 +1,7 @@
 """What a resource's class keywords say, and the classes that have been declared."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, Self, TypedDict, TypeGuard
 
 from trimtab.errors import DeclarationError
@@ -26,6 +26,8 @@ class Keywords(TypedDict, total=False):
     scale: bool | Scale
     rules: Sequence[Rule]
     external: bool
+    crd_patch: Mapping[str, Any]
+    version_patch: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,9 @@ class Definition:
     scale: Scale | None
     # Someone else installs its CRD and keeps its status.
     external: bool
+    # Merge patches of the CRD, and of this version's entry in it, for what no keyword says.
+    crd_patch: Mapping[str, Any] = field(hash=False)
+    version_patch: Mapping[str, Any] = field(hash=False)
 
     @property
     def api_version(self) -> str:
@@ -163,6 +168,8 @@ def parse_keywords(class_name: str, given: Mapping[str, Any]) -> Definition:
         columns=_columns(given.get("columns", ())),
         scale=Scale() if scale is True else scale or None,
         external=given.get("external", False),
+        crd_patch=_patch(given, "crd_patch"),
+        version_patch=_patch(given, "version_patch"),
     )
 
 
@@ -179,6 +186,14 @@ def _names(given: Mapping[str, Any], keyword: str, example: str) -> tuple[str, .
     if not isinstance(names, list | tuple):
         raise DeclarationError(f"{keyword}= is a list, like [{example!r}]")
     return tuple(check_name(name, f"name in {keyword}=", example) for name in names)
+
+
+def _patch(given: Mapping[str, Any], keyword: str) -> Mapping[str, Any]:
+    if not isinstance(patch := given.get(keyword, {}), dict):
+        raise DeclarationError(f"{keyword}= is a dict, which is applied as a merge patch")
+    if patch and given.get("external"):
+        raise DeclarationError(f"{keyword}= has no effect with external=True, so drop one of them")
+    return patch
 
 
 def _columns(columns: Any) -> tuple[Column, ...]:

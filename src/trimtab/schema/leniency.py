@@ -9,7 +9,7 @@ from typing import Final
 from trimtab.kube.schemas import RULES, enum_of
 from trimtab.schema import cel
 from trimtab.schema.go_patterns import misjudged_texts
-from trimtab.schema.markers import ENCODED, OPEN_ENUM, PYTHON_PATTERN, STRIPPED
+from trimtab.schema.markers import ENCODED, OPEN_ENUM, PYTHON_PATTERN, STRIPPED, VERBATIM
 from trimtab.values.json import Json
 
 # By format, what pydantic takes and the server does not.
@@ -31,8 +31,14 @@ def lenient(schema: Json, outer_rules: str = "", *, is_ruled: bool = False) -> J
 
     `is_ruled` says that a CEL rule among `outer_rules` may use this value.
     """
-    schema, is_ruled = dict(schema), is_ruled or RULES in schema
     rules = " ".join((outer_rules, *(it["rule"] for it in schema.get(RULES, ()))))
+    # The model does not check what was given verbatim, so there the server's verdict stands.
+    verbatim = {key: schema[key] for key in schema.get(VERBATIM, ()) if key in schema}
+    own = {key: it for key, it in schema.items() if key != VERBATIM and key not in verbatim}
+    return _loosened(own, rules, is_ruled=is_ruled or RULES in schema) | verbatim
+
+
+def _loosened(schema: Json, rules: str, *, is_ruled: bool) -> Json:
     for key in ("items", "additionalProperties"):
         if key in schema:
             schema[key] = lenient(schema[key], rules, is_ruled=is_ruled)

@@ -116,6 +116,9 @@ class _Converter:
         default = node.get("default", MISSING)
         if is_nullable or schema.get("nullable") or (PRESERVE in schema and "type" not in schema):
             schema = allow_null(schema, absence_is_null=default is None)
+        schema = _with_verbatim(schema, verbatim := node.get(VERBATIM, {}))
+        if "default" in verbatim:
+            return schema
         if default is not MISSING and default is not None:
             is_set = schema.get(LIST_TYPE) == "set" and node.get("uniqueItems")
             if fits(default, schema):
@@ -127,7 +130,7 @@ class _Converter:
                 )
         elif _defaults_to_empty(node) and not schema.get("required"):
             schema = with_own_defaults(schema)
-        return {**schema, **node.get(VERBATIM, {})}
+        return schema
 
     def _flatten(self, node: Json, place: _Place) -> tuple[Json, _Place, bool]:
         """Inline references, and take null out of unions. The outer keywords win."""
@@ -179,10 +182,11 @@ class _Converter:
 
     def _array(self, node: Json, place: _Place) -> Json:
         is_map = node.get(LIST_TYPE) == "map"
+        has_keys = is_map or node.get(VERBATIM, {}).get(LIST_TYPE) == "map"
         within = replace(
             place.repeated(node.get("maxItems")),
             path=f"{place.path}[]",
-            plain_list=place.plain_list or (None if is_map else place.path),
+            plain_list=place.plain_list or (None if has_keys else place.path),
         )
         members = [*node.get("prefixItems", ()), *([node["items"]] if "items" in node else ())]
         item = members[0] if len(members) == 1 else {"anyOf": members or [{}]}
@@ -254,6 +258,16 @@ class _Converter:
                     f"{path} can't be given as {'.'.join(map(str, [first, *inner]))}, which the "
                     f"server would drop. Add that field to the model of {first}"
                 )
+
+
+def _with_verbatim(schema: Json, keywords: Json) -> Json:
+    """The note VERBATIM names those keywords, so that `lenient` leaves them as they are."""
+    if not keywords:
+        return schema
+    # The server wants no `false` for PRESERVE, and stores none for `nullable`.
+    off = [key for key in (PRESERVE, "nullable") if keywords.get(key) is False]
+    merged = schema | keywords | {VERBATIM: sorted(keywords)}
+    return {key: it for key, it in merged.items() if key not in off}
 
 
 def _defaults_to_empty(node: Json) -> bool:

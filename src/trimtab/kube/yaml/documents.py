@@ -52,13 +52,13 @@ def parse_manifests(data: bytes, source: str) -> list[Json]:
     """The Kubernetes objects in a file, with those of any `List` unpacked."""
     manifests = []
     for number, document in enumerate(parse_documents(data, source, once="kind"), start=1):
-        for manifest in _objects_in(document):
+        for manifest in objects_in(document):
             check_manifest(manifest, f"Document {number} of {source}")
             manifests.append(manifest)
     return manifests
 
 
-def _objects_in(document: Any) -> list[Any]:
+def objects_in(document: Any) -> list[Any]:
     if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
         items = document.get("items", document) or []
         if isinstance(items, list):
