@@ -60,7 +60,7 @@ def _checks(schema):
             it = [_checks(member) for member in it]
         elif key in ("required", "enum"):
             it = sorted(it, key=repr)
-        is_unsaid = it is False or it in ([], {})
+        is_unsaid = it is False or it in ([], {}, "")
         if key in ("default", "additionalProperties", "not") or not (
             is_unsaid or key == "description"
         ):

@@ -74,7 +74,7 @@ def class_source(
         field, is_required = fields[wire_name], wire_name in schema.get("required", ())
         lines.append(_field_source(own, wire_name, field, name_of, is_required=is_required))
         lines += docstring(field.get(DOCSTRING, ""))
-    body = "".join(f"    {line}\n" for line in lines or ["pass"])
+    body = "".join(f"    {line}\n" if line else "\n" for line in lines or ["pass"])
     return f"class {name}({', '.join(arguments)}):\n{body}"
 
 

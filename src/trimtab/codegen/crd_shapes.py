@@ -25,7 +25,10 @@ _GO_QUANTITY: Final = (
     r"(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$"
 )
 # What Go's generator writes over and over gets a name. The first that fits is used.
-_INT_OR_STRINGS: Final[dict[str, Json]] = {"Quantity": _EITHER | {"pattern": _GO_QUANTITY}, "IntOrString": _EITHER}
+_INT_OR_STRINGS: Final[dict[str, Json]] = {
+    "Quantity": _EITHER | {"pattern": _GO_QUANTITY},
+    "IntOrString": _EITHER,
+}
 ALIASES: Final = {
     **{k: f"Annotated[int | str, {call('Keywords', it)}]" for k, it in _INT_OR_STRINGS.items()},
     "AtomicList": call("Keywords", {LIST_TYPE: "atomic"}),
@@ -42,7 +45,7 @@ class Shapes:
         self.sources: list[str] = []
         self.used_aliases: set[str] = set()
         self._taken = {*taken, *ALIASES}
-        self._names: dict[bytes | str, str] = {}
+        self._names: dict[bytes, str] = {}
 
     def add_kind(self, name: str, keywords: Json, schema: Json) -> None:
         """`keywords` are its class keywords, other than those that come from the schema."""
@@ -53,16 +56,21 @@ class Shapes:
 
     def _class_of(self, schema: Json, path: Path = (), *, is_item: bool = False) -> str:
         own = {key: it for key, it in schema.items() if key not in _OF_THE_USE}
-        if (identity := canonical(without_descriptions(own))) not in self._names:
-            if len(path) == 2 and path[1] in ("spec", "status"):
-                path = (f"{path[0]} {path[1]}",)
-            name = self._names[identity] = class_name(path, self._taken)
-            self._taken.add(name)
+        identity = canonical(without_descriptions(own))
+        if is_named_for_kind := path[1:] in (("spec",), ("status",)):
+            path = (".".join(path),)
+        if identity in self._names and not is_named_for_kind:
+            return self._names[identity]
+        self._taken.add(name := class_name(path, self._taken))
+        if identity in self._names:  # Whoever uses a kind expects its spec under its own name.
+            self.sources.append(f"{name} = {self._names[identity]}\n")
+        else:
+            self._names[identity] = name
             # A field has the whole of its description, so its class only repeats the beginning.
             text = schema.get("description", "")
             own["description"] = text if is_item else text.partition("\n\n")[0]
             self._add_class(name, own, path)
-        return self._names[identity]
+        return name
 
     def _add_class(self, name: str, schema: Json, path: Path, of_kind: Json | None = None) -> None:
         rest = {k: it for k, it in schema.items() if k not in ("type", "properties", "description")}
@@ -92,7 +100,7 @@ class Shapes:
             try:
                 field["default"] = default_of(schema["default"], schema, self._class_of)
             except MalformedError as error:
-                raise MalformedError(f"the default of {'.'.join(path[1:])} {error}") from None
+                raise MalformedError(f"the default of {'.'.join(path)} {error}") from None
         return field | {_ANNOTATION: annotation}
 
     def _annotation(
@@ -119,7 +127,8 @@ class Shapes:
             del rest["nullable"]
         if rest:
             own = own.marked(call("Keywords", rest))
-        return own.or_none() if has_none else own
+        # `Annotated[str | None, ...]` is shorter to read than `Annotated[str, ...] | None`.
+        return Type(Type(own.text).or_none().text, own.markers) if has_none or is_optional else own
 
     def _plain_type(self, schema: Json, rest: Json, path: Path) -> Type:
         form = form_of(schema)

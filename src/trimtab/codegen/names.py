@@ -72,7 +72,11 @@ def class_name(path: Sequence[str], taken: Container[str]) -> str:
 
 def singular(name: str) -> str:
     """What to call one item of the list or mapping of that name."""
-    for plural, ending in (("ies$", "y"), ("(?<=ss|us|ch|sh)es$", ""), ("(?<=.[^sui])s$", "")):
+    for plural, ending in (
+        ("ies$", "y"),
+        ("(?<=ss|us|ch|sh)es$|(?<=lias)es$", ""),
+        ("(?<=.[^sui])s$", ""),
+    ):
         if (changed := re.sub(plural, ending, name)) != name:
             return changed
     return name

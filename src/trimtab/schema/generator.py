@@ -65,6 +65,8 @@ _DESCRIPTIONS: Final = {
     "Scale": "The fields behind `kubectl scale`, and autoscalers.",
     "StandardStatus": "How the resource is doing. Its operator keeps this current.",
 }
+# pydantic follows these keys even inside a default, so there they go by other names for a while.
+_HIDDEN: Final = {"$ref": "x-trimtab-ref", "$defs": "x-trimtab-defs"}
 _TEXTS: Final = {"type": "object", "additionalProperties": {"type": "string"}}
 # The parts of a nested `metadata` that someone writes. The others are the server's to set.
 _TEMPLATE_METADATA: Final = {
@@ -83,10 +85,11 @@ def json_schema(
     mode: Literal["validation", "serialization"] = "validation",
 ) -> Json:
     try:
-        return model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator)
+        schema = model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         reason = error.message.strip().split("\n")[0]
         raise DeclarationError(f"pydantic can't describe it: {reason.rstrip('.')}") from None
+    return dict(_with_keys_renamed(schema, {hidden: key for key, hidden in _HIDDEN.items()}))
 
 
 class _Generator(GenerateJsonSchema):
@@ -104,6 +107,8 @@ class _Generator(GenerateJsonSchema):
                     described["description"] = _DESCRIPTIONS[cls.__name__]
                 else:
                     del described["description"]
+        for key in result.keys() & {"default", VERBATIM}:
+            result[key] = _with_keys_renamed(result[key], _HIDDEN)
         return result
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Json:
@@ -199,13 +204,22 @@ class _Generator(GenerateJsonSchema):
         return result | {ALIASES: _aliases(schema["fields"], result["properties"])}
 
 
+def _with_keys_renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {names.get(key, key): _with_keys_renamed(it, names) for key, it in value.items()}
+    return [_with_keys_renamed(it, names) for it in value] if isinstance(value, list) else value
+
+
 def _as_shape(schema: Json, model: type[Shape]) -> Json:
     """In a shape, None stands for an absent field and not for a null."""
     properties = {name: _without_null(it) for name, it in schema.get("properties", {}).items()}
     metadata = model.__pydantic_fields__.get("metadata")
     if metadata is not None and ObjectMeta in alternatives(metadata.annotation):
         properties["metadata"] = _TEMPLATE_METADATA
-    return schema | {"properties": properties, VERBATIM: model.__keywords__}
+    return schema | {
+        "properties": properties,
+        VERBATIM: _with_keys_renamed(model.__keywords__, _HIDDEN),
+    }
 
 
 def _without_null(field: Json) -> Json:
