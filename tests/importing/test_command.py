@@ -20,7 +20,7 @@ FLEET = Path(__file__).with_name("fleet.yaml")
 SHIP = {"name": "a", "sails": 1}
 TAKEN = [
     {},
-    {"size": 9, "speed": 0.75, "class": "ferry", "import": True, "größe": 1, "tons": 2**31 - 1},
+    {"size": 9, "speed": 0.75, "class": "ferry", "import": True, "größe": 1, "tons": 2**31},
     {"schema": None, "cargo": None, "crews": {"night": None}, "size": None},
     {"register": "b.2", "home-port": "https://example.com", "homePort": "äöü", "home_port": 1},
     {"home_port": 1},
@@ -172,3 +172,18 @@ def test_the_manual_shows_what_is_written(tmp_path):
     (tmp_path / "bucket.yaml").write_text(given)
     (tmp_path / "ruff.toml").write_text("line-length = 100")
     assert trimtab("import", "bucket.yaml", cwd=tmp_path) == (0, written)
+
+
+def test_the_models_break_nothing_of_the_original(owned):
+    assert trimtab("check", owned, "--against", FLEET) == (
+        0,
+        "fleets.imported.k8s.io: no breaking change\n",
+    )
+
+
+def test_converters_are_refused_beside_the_conversion_that_was_kept(owned, tmp_path):
+    converter = "@trimtab.on.convert\ndef up(old: FleetV1beta1) -> Fleet: ..."
+    (tmp_path / "main.py").write_text(f"{owned.read_text()}\n{converter}")
+    code, output = trimtab("crd", tmp_path / "main.py")
+    assert code == 1
+    assert "remove `conversion`" in output

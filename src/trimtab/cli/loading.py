@@ -68,9 +68,13 @@ class Program(msgspec.Struct, frozen=True):
         crds = [make_crd(versions, to_install=to_install) for versions in kinds]
         converters = declarations_in().converters_by_crd()
         for crd in crds:
-            converter = converters.get(crd["metadata"]["name"])
-            if converter or "conversion" not in crd["spec"]:  # A `crd_patch=` may name its own.
+            converter = converters.get(name := crd["metadata"]["name"])
+            if "conversion" not in crd["spec"]:  # A `crd_patch=` may name its own.
                 check_routes(crd, converter)
+            elif converter:
+                raise TrimtabError(
+                    f"{name} has converters, so remove `conversion` from its class's crd_patch=."
+                )
         return crds
 
     def load(self, **options: Any) -> Config:

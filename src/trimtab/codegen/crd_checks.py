@@ -71,9 +71,8 @@ def take_bounds(schema: Json, rest: Json) -> list[str]:
             bounds[f"{end}_length"] = rest.pop(f"{end}{unit}")
     if form is Form.SCALAR and schema["type"] in ("integer", "number"):
         for key, closed, open_ in (("minimum", "ge", "gt"), ("maximum", "le", "lt")):
-            # The server misjudges fractions and what a float can't hold, and `Int32` would take
-            # one of its own limits for implied.
-            if type(it := rest.get(key)) is int and abs(it) < 2**53 and abs(it) != 2**31:
+            # The server misjudges fractions and what a float can't hold.
+            if type(it := rest.get(key)) is int and abs(it) < 2**53:
                 is_open = rest.pop(f"exclusive{key.capitalize()}", False)
                 bounds[open_ if is_open else closed] = rest.pop(key)
     return [call("Field", **bounds)] if bounds else []

@@ -31,6 +31,9 @@ _INT_OR_STRINGS: Final[dict[str, Json]] = {
 }
 ALIASES: Final = {
     **{k: f"Annotated[int | str, {call('Keywords', it)}]" for k, it in _INT_OR_STRINGS.items()},
+    # Not `trimtab.k8s.Int32`, since the server lets a custom resource have larger values there,
+    # and Go's generator gives unsigned fields that format too.
+    "Int32": f"Annotated[int, {call('Keywords', {'format': 'int32'})}]",
     "AtomicList": call("Keywords", {LIST_TYPE: "atomic"}),
 }
 # These belong to the place where an object is used, and not to its class.
@@ -146,7 +149,10 @@ class Shapes:
             said["enum"] = rest.pop("enum")
         elif form is Form.OBJECT and not rest.pop(PRESERVE, False):
             rest[PRESERVE] = False
-        elif said["type"] == "integer" and rest.get("format") in ("int32", "int64"):
+        elif (said["type"], rest.get("format")) == ("integer", "int32"):
+            del rest["format"]
+            return Type(self._alias("Int32"))
+        elif (said["type"], rest.get("format")) == ("integer", "int64"):
             said["format"] = rest.pop("format")
         elif form in (Form.LIST, Form.MAPPING):
             key = "items" if form is Form.LIST else "additionalProperties"

@@ -26,7 +26,7 @@ from pydantic import Field
 
 import trimtab
 from trimtab import ListMap, ListSet
-from trimtab.k8s import Int32, Int64, Keywords, Kind, Shape
+from trimtab.k8s import Int64, Keywords, Kind, Shape
 """
 _RESERVED: Final = frozenset({*re.findall(r"\b[A-Z]\w+", _IMPORTS), *ALIASES})
 
