@@ -66,7 +66,7 @@ def one_run():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=5)
     runs = [one_run() for _ in range(parser.parse_args().runs)]
     print(f"{len(runs)} runs, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| | median (s) | slowest (s) |\n|---|---:|---:|")

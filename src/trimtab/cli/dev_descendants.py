@@ -24,10 +24,12 @@ _UNSHOWN: Final = frozenset(
     (
         *("events", "endpoints", "endpointslices", "controllerrevisions", "leases", "nodes"),
         *("ipaddresses", "servicecidrs", "flowschemas", "prioritylevelconfigurations"),
+        *("csinodes", "csistoragecapacities", "volumeattachments", "resourceslices"),
     )
 )
 # Discovery lists a kind a moment after its CRD has changed.
 _DISCOVERY_LAG: Final = 0.2
+_LIST_TURN: Final = 0.1
 _CATCH_UP_TIMEOUT: Final = 3.0
 
 
@@ -58,7 +60,8 @@ class DescendantWatch:
                     mirror.take(body)
 
         async def list_everything() -> None:
-            await asyncio.gather(*map(list_again, self._mirrors.values()))
+            for mirror in list(self._mirrors.values()):
+                await list_again(mirror)
             is_done.set()
 
         self._background.call(lambda: self._tasks.create_task(list_everything()))
@@ -71,18 +74,23 @@ class DescendantWatch:
             while True:
                 with contextlib.suppress(TrimtabError):
                     await self._server.discovery.refresh()
-                self._follow_only(set(filter(_is_shown, self._server.discovery.resources)) | {CRDS})
+                await self._follow_only(
+                    set(filter(_is_shown, self._server.discovery.resources)) | {CRDS}
+                )
                 await have_kinds_changed.wait()
                 have_kinds_changed.clear()
                 await asyncio.sleep(_DISCOVERY_LAG)
 
-    def _follow_only(self, resources: set[Resource]) -> None:
+    async def _follow_only(self, resources: set[Resource]) -> None:
         """A reload may take a CRD's version away, and bring another."""
         for resource in self._mirrors.keys() - resources:
             self._watches.pop(resource).cancel()
             self._mirrors.pop(resource).clear()
         for resource in resources - self._mirrors.keys():
-            self._follow(resource)
+            # In turn, the lists share one connection. All at once, each costs a TLS handshake.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LIST_TURN):
+                    await self._follow(resource).is_listed.wait()
 
     def _follow(self, resource: Resource) -> Mirror:
         mirror = self._mirrors[resource] = Mirror(self._server, resource)
