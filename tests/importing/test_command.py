@@ -14,6 +14,7 @@ from support.imports import loaded, meaning
 from support.lab import crd, fields, manifest, unique_kind
 from support.raw import try_creating
 
+from trimtab.codegen.crd_reading import MAX_LEVELS
 from trimtab.testing import Cluster
 
 FLEET = Path(__file__).with_name("fleet.yaml")
@@ -187,3 +188,16 @@ def test_converters_are_refused_beside_the_conversion_that_was_kept(owned, tmp_p
     code, output = trimtab("crd", tmp_path / "main.py")
     assert code == 1
     assert "remove `conversion`" in output
+
+
+def test_the_deepest_schema_that_is_imported_gives_its_crd_again(tmp_path):
+    schema, checks = (
+        {"type": "string"},
+        {"nullable": True, "x-kubernetes-validations": [{"rule": "true"}]},
+    )
+    for _ in range(MAX_LEVELS - 1):
+        schema = fields(**{"in-here": schema}) | checks
+    (tmp_path / "deep.json").write_text(json.dumps(original := crd("Deep", spec=schema)))
+    assert trimtab("import", "deep.json", "--own", "-o", "deep.py", cwd=tmp_path)[0] == 0
+    _, made = trimtab("crd", tmp_path / "deep.py")
+    assert meaning(yaml.safe_load(made)) == meaning(original)

@@ -141,7 +141,6 @@ def nested(levels):
 
 @settings(max_examples=150)
 @given(schemas())
-@example(nested(MAX_LEVELS))
 @example(({PRESERVE: True, "default": {"$ref": "#/a"}}, {"$ref": "b"}))
 @example((fields(**{"$ref": "string"}) | {"default": {"$ref": "a"}}, {"$ref": "b"}))
 def test_any_schema_comes_back_from_models_that_read_its_values(folder, drawn):

@@ -5,7 +5,8 @@ import enum
 import inspect
 import math
 import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from itertools import chain
 from typing import Any, Final, Literal
@@ -67,6 +68,7 @@ _DESCRIPTIONS: Final = {
 }
 # pydantic follows these keys even inside a default, so there they go by other names for a while.
 _HIDDEN: Final = {"$ref": "x-trimtab-ref", "$defs": "x-trimtab-defs"}
+_MORE_FRAMES: Final = 1500
 _TEXTS: Final = {"type": "object", "additionalProperties": {"type": "string"}}
 # The parts of a nested `metadata` that someone writes. The others are the server's to set.
 _TEMPLATE_METADATA: Final = {
@@ -85,11 +87,26 @@ def json_schema(
     mode: Literal["validation", "serialization"] = "validation",
 ) -> Json:
     try:
-        schema = model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator)
+        schema = _with_enough_stack(
+            lambda: model.model_json_schema(by_alias=True, mode=mode, schema_generator=_Generator)
+        )
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         reason = error.message.strip().split("\n")[0]
         raise DeclarationError(f"pydantic can't describe it: {reason.rstrip('.')}") from None
     return dict(_with_keys_renamed(schema, {hidden: key for key, hidden in _HIDDEN.items()}))
+
+
+def _with_enough_stack(describe: Callable[[], Json]) -> Json:
+    """pydantic takes some 40 frames for each nested model, so Python's limit allows only 23."""
+    try:
+        return describe()
+    except RecursionError:
+        limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _MORE_FRAMES)
+    try:
+        return describe()
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 class _Generator(GenerateJsonSchema):
