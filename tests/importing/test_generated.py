@@ -11,12 +11,12 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.imports import loaded, meaning, own_crds
-from support.lab import crd, fields
+from support.lab import crd, fields, manifest
 
 import trimtab
 from trimtab.codegen.crd_reading import MAX_LEVELS, MalformedError
 from trimtab.codegen.imported import imported_module
-from trimtab.errors import DeclarationError
+from trimtab.errors import DeclarationError, ModelError
 from trimtab.kube.schemas import INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, RULES
 
 FLEET = yaml.safe_load(Path(__file__).with_name("fleet.yaml").read_text())
@@ -242,3 +242,17 @@ def test_a_patch_is_refused_where_no_crd_is_made():
             trimtab.CustomResource, group="a.b", version="v1", external=True, crd_patch={"a": 1}
         ):
             pass
+
+
+def test_someone_elses_enum_may_gain_values_but_ones_own_may_not(tmp_path):
+    definition = crd("Tier", spec=fields(level={"type": "string", "enum": ["gold"]}))
+    body = manifest("Tier", "a", {"level": "iron"})
+    with loaded(imported_module([definition], is_own=False).source, tmp_path) as module:
+        assert module.Tier.from_body(body).to_body() == body
+        with pytest.raises(ValueError, match="'gold'"):
+            module.TierSpec(level="iron")
+    with (
+        loaded(imported_module([definition], is_own=True).source, tmp_path) as module,
+        pytest.raises(ModelError, match="level"),
+    ):
+        module.Tier.from_body(body)

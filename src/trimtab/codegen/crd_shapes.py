@@ -44,7 +44,8 @@ _ANNOTATION: Final = "x-trimtab-annotation"
 class Shapes:
     """The classes of one module. `taken` are the names that it has other uses for."""
 
-    def __init__(self, taken: Collection[str]) -> None:
+    def __init__(self, taken: Collection[str], *, is_own: bool) -> None:
+        self._is_own = is_own
         self.sources: list[str] = []
         self.used_aliases: set[str] = set()
         self._taken = {*taken, *ALIASES}
@@ -160,6 +161,9 @@ class Shapes:
             said[key] = {_ANNOTATION: self._annotation(inner, dict(inner), within, is_item=True)}
             said |= take_list_type(schema, rest) if form is Form.LIST else {}
         own = type_of(said, lambda it: it.get(_ANNOTATION))
+        # Someone else may add values to their CRD, and objects with those must still be read.
+        if form is Form.LITERAL and said["type"] == "string" and not self._is_own:
+            return own.marked("MayGrow")
         if form is Form.LIST and rest.get(LIST_TYPE) == "atomic":
             del rest[LIST_TYPE]
             return own.marked(self._alias("AtomicList"))

@@ -26,7 +26,7 @@ from pydantic import Field
 
 import trimtab
 from trimtab import ListMap, ListSet
-from trimtab.k8s import Int64, Keywords, Kind, Shape
+from trimtab.k8s import Int64, Keywords, Kind, MayGrow, Shape
 """
 _RESERVED: Final = frozenset({*re.findall(r"\b[A-Z]\w+", _IMPORTS), *ALIASES})
 
@@ -55,7 +55,7 @@ def imported_module(bodies: Sequence[Json], *, is_own: bool) -> Module:
         with _about(crd.metadata.name, warnings) as own:
             named = _named_versions(crd, {*classes, *_RESERVED}, own, is_own=is_own)
         classes |= {name: (crd, version) for name, version in named.items()}
-    shapes = Shapes({*classes, *_RESERVED})
+    shapes = Shapes({*classes, *_RESERVED}, is_own=is_own)
     for name, (crd, version) in classes.items():
         with _about(crd.metadata.name, warnings) as own:
             others = owning_keywords(crd, version, own) if is_own else {"external": True}

@@ -3,8 +3,8 @@
 The names listed here are what those models, and the ones that `trimtab import` writes, are made of.
 """
 
-from trimtab.schema.field_types import Int32, Int64, Keywords, Quantity
+from trimtab.schema.field_types import Int32, Int64, Keywords, MayGrow, Quantity
 from trimtab.schema.kinds import Kind
 from trimtab.schema.shapes import Shape
 
-__all__ = ["Int32", "Int64", "Keywords", "Kind", "Quantity", "Shape"]
+__all__ = ["Int32", "Int64", "Keywords", "Kind", "MayGrow", "Quantity", "Shape"]
