@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import os
 import pty
@@ -16,6 +17,7 @@ from support.commands import ROOT, TRIMTAB, are_gone, descendants, trimtab, unti
 from support.raw import ask
 
 from trimtab.cli import dev
+from trimtab.cli.dev_descendants import DescendantWatch
 from trimtab.cli.main import cli
 from trimtab.testing import ControlPlane
 
@@ -123,6 +125,20 @@ def test_children_are_shown_down_to_their_pods_which_follow_the_rules(lent, shop
     assert re.search(f"\n  {crashing}", steps[0])
     assert re.search("--pods 'shop' matched no image. The images were: .*shop:2", output)
     assert output.count("matched no image") == 1
+
+
+def test_the_table_has_the_children_even_if_their_watches_begin_late(lent, shop, monkeypatch):
+    is_table_due = threading.Event()
+    follow_only, catch_up = DescendantWatch._follow_only, DescendantWatch.catch_up
+
+    async def follow_late(watch, resources):
+        await asyncio.to_thread(is_table_due.wait, 60)
+        await follow_only(watch, resources)
+
+    monkeypatch.setattr(DescendantWatch, "_follow_only", follow_late)
+    monkeypatch.setattr(DescendantWatch, "catch_up", lambda it: is_table_due.set() or catch_up(it))
+    code, output = lent(*shop, "--no-nodes")
+    assert (code, output.splitlines()[-1].split()[:2]) == (0, ["└", "Deployment"]), output
 
 
 def test_without_a_controller_manager_it_warns_and_runs_without_nodes(

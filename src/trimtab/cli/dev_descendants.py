@@ -30,7 +30,7 @@ _UNSHOWN: Final = frozenset(
 # Discovery lists a kind a moment after its CRD has changed.
 _DISCOVERY_LAG: Final = 0.2
 _LIST_TURN: Final = 0.1
-_CATCH_UP_TIMEOUT: Final = 3.0
+_CATCH_UP_TIMEOUT: Final = 20.0
 
 
 class DescendantWatch:
@@ -42,6 +42,8 @@ class DescendantWatch:
         self._mirrors: dict[Resource, Mirror] = {}
         self._watches: dict[Resource, asyncio.Task[None]] = {}
         self._told: dict[tuple[str, Key], Descendant] = {}
+        # It is set while every kind that discovery last showed has its mirror.
+        self._is_following_all = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._background = Background(self._run(), "trimtab-descendants")
 
@@ -60,6 +62,7 @@ class DescendantWatch:
                     mirror.take(body)
 
         async def list_everything() -> None:
+            await self._is_following_all.wait()
             for mirror in list(self._mirrors.values()):
                 await list_again(mirror)
             is_done.set()
@@ -77,7 +80,9 @@ class DescendantWatch:
                 await self._follow_only(
                     set(filter(_is_shown, self._server.discovery.resources)) | {CRDS}
                 )
+                self._is_following_all.set()
                 await have_kinds_changed.wait()
+                self._is_following_all.clear()
                 have_kinds_changed.clear()
                 await asyncio.sleep(_DISCOVERY_LAG)
 
