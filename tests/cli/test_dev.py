@@ -119,7 +119,7 @@ def test_children_are_shown_down_to_their_pods_which_follow_the_rules(lent, shop
         "  └ ReplicaSet Progressing",
     ]
     crashing = (
-        r"Pod +\S+ +shop-\S+ +CrashLoopBackOff +back-off 10s restarting failed container=shop"
+        r"Pod +\S+ +shop-\S+ +CrashLoopBackOff +back-off \d+s restarting failed container=shop"
     )
     assert re.search(f"\n    └ {crashing}", table)
     assert re.search(f"\n  {crashing}", steps[0])

@@ -30,6 +30,8 @@ _UNSHOWN: Final = frozenset(
 # Discovery lists a kind a moment after its CRD has changed.
 _DISCOVERY_LAG: Final = 0.2
 _LIST_TURN: Final = 0.1
+# A kind that can't be listed, as when its conversion webhook is down, must not hold up the rest.
+_LIST_TIMEOUT: Final = 2.0
 _CATCH_UP_TIMEOUT: Final = 20.0
 
 
@@ -57,8 +59,10 @@ class DescendantWatch:
         is_done = threading.Event()
 
         async def list_again(mirror: Mirror) -> None:
-            with contextlib.suppress(TrimtabError):
-                for body in await list_all(Collection(self._server.transport, mirror.resource)):
+            with contextlib.suppress(TrimtabError, TimeoutError):
+                async with asyncio.timeout(_LIST_TIMEOUT):
+                    bodies = await list_all(Collection(self._server.transport, mirror.resource))
+                for body in bodies:
                     mirror.take(body)
 
         async def list_everything() -> None:
