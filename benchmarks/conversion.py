@@ -118,7 +118,7 @@ async def in_parallel(plane, count, act):
 def restore(cluster, storage, stored):
     """Store just these, at v1 as they were before any migration."""
     storage.delete(KEYS)
-    storage.write(stored)
+    storage.fill(stored)
     cluster.client.patch(
         CRDS, CRD, {"status": {"storedVersions": ["v1", "v2"]}}, subresource="status"
     )

@@ -44,7 +44,7 @@ class Size:
     async def life(self, *, has_updates=False):
         widgets, entrant = self._widgets, self._entrant
         if self._is_cold and self._is_used:
-            await widgets.copy(self._stored)
+            await widgets.copy(self._stored, is_observed=True)
             await widgets.handled(widgets.numbers, None)
         self._is_used = True
         async with entrants.serving(self.bench, entrant) as (operator,):

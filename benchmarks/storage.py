@@ -6,7 +6,6 @@ meanwhile.
 
 import contextlib
 import http.client
-import itertools
 import json
 from base64 import b64decode, b64encode
 from urllib.parse import urlsplit
@@ -26,12 +25,24 @@ class Storage:
         return {key: b64decode(it["value"]) for key, it in zip(keys, found, strict=True)}
 
     def write(self, stored):
-        left = iter(stored.items())
-        while batch := list(itertools.islice(left, BATCH)):
-            puts = [{"key": _key(key), "value": b64encode(value).decode()} for key, value in batch]
-            self._call("txn", {"success": [{"requestPut": it} for it in puts]})
+        """One at a time, so that each gets a resourceVersion of its own, as through the API."""
+        for key, value in stored.items():
+            self._call("put", _put(key, value))
+
+    def fill(self, stored):
+        """Far quicker than `write`, but only for a kind that nobody watches meanwhile.
+
+        The objects of one transaction share a resourceVersion, so a list or a watch that ends
+        among them never gets the others. The last object goes alone, which makes a consistent
+        list wait for all. An operator may list from the cache as it is, so start it after one.
+        """
+        *puts, last = ({"requestPut": _put(*it)} for it in stored.items())
+        for start in range(0, len(puts), BATCH):
+            self._call("txn", {"success": puts[start : start + BATCH]})
+        self._call("txn", {"success": [last]})
 
     def delete(self, prefix):
+        """Like `fill`, only for a kind that nobody watches."""
         self._call("deleterange", _range(prefix))
 
     def _call(self, verb, request):
@@ -44,6 +55,10 @@ class Storage:
 
 def _key(key):
     return b64encode(f"/registry/{key}".encode()).decode()
+
+
+def _put(key, value):
+    return {"key": _key(key), "value": b64encode(value).decode()}
 
 
 def _range(prefix):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import time
 import uuid
@@ -95,12 +96,19 @@ class Observer:
             yield
             task.cancel()
 
+    def forget(self):
+        """Make `seen` wait for each object's next event, even if its value stays the same."""
+        self._values.clear()
+
     async def seen(self, numbers, value):
         async with asyncio.timeout(900):
             for number in numbers:
                 while self._values.get(number, "absent") != value:
                     self._changed.clear()
                     await self._changed.wait()
+
+    async def listed(self, numbers):
+        await until(lambda: all(it in self._values for it in numbers))
 
     async def _watch(self):
         async for event in self._client.watch(self._resource):
@@ -133,14 +141,16 @@ class Widgets:
         await install(self._bench, crd, WIDGETS)
         await for_each(self.numbers, lambda it: self._bench.client.create(widget(it, **metadata)))
 
-    async def copy(self, stored):
+    async def copy(self, stored, *, is_observed=False):
         """Make every widget a copy of that stored one, but for its name and UID."""
         metadata, copies = json.loads(stored)["metadata"], {}
         for number in self.numbers:
             named = stored.replace(metadata["name"].encode(), f"widget-{number}".encode())
             copy = named.replace(metadata["uid"].encode(), str(uuid.uuid4()).encode())
             copies[f"{self.KEYS}widget-{number}"] = copy
-        await asyncio.to_thread(self._bench.storage.write, copies)
+        storage = self._bench.storage
+        if copies:
+            await asyncio.to_thread(storage.write if is_observed else storage.fill, copies)
 
     def remember(self):
         self._new = self._bench.storage.read(self.KEYS)
@@ -148,6 +158,7 @@ class Widgets:
     async def reset(self):
         """Put them back, byte for byte, as they were remembered before any operator ran."""
         self._bench.storage.delete("events/default/")
+        self._revisions.forget()
         self._bench.storage.write(self._new)
         await self.handled(self.numbers, None)
 
@@ -197,14 +208,13 @@ class Sites:
         self._new = read("secrets/default/site-") | read("bench.example/sites/")
 
     async def reset(self):
-        """Services go through the API, which frees their addresses."""
+        """Children are deleted through the API, which frees the Services' addresses."""
         storage, client = self._bench.storage, self._bench.client
         storage.delete("events/default/")
-        storage.delete("deployments/default/")
+        self._versions.forget()
         storage.write(self._new)
-        await for_each(
-            self.numbers, lambda it: client.delete("services", f"site-{it}", missing_ok=True)
-        )
+        children = itertools.product(("deployments", "services"), self.numbers)
+        await for_each(children, lambda it: client.delete(it[0], f"site-{it[1]}", missing_ok=True))
         await self._versions.seen(self.numbers, None)
         await self._rollouts.seen(self.numbers, "absent")
 
@@ -219,6 +229,7 @@ class Sites:
     @contextlib.asynccontextmanager
     async def observed(self):
         async with self._versions.watching(), self._rollouts.watching():
+            await self._versions.listed(self.numbers)
             yield
 
     def handled(self, numbers, revision):
