@@ -207,6 +207,20 @@ def test_children_that_cannot_be_fetched_stop_their_reconciler_and_nothing_else(
     lab.cluster.wait_until(lambda: len(children(lab)) == 1)
 
 
+def test_a_refill_that_breaks_is_made_up_for_by_a_fresh_list(lab, replicas):
+    code = f"""{OPERATOR}
+    from trimtab.cache.store import Store
+    Store.begin_refill = lambda store: lambda header, raw: 1 / 0
+    """
+    first, second, theirs, _ = start_pair(replicas, code)
+    name = names_in(lab, theirs)[0]
+    widget = lab.cluster.wait_for(lab.create({"n": 2}, name=name), status={"converge": 2})
+    assert first.stop() == 0
+    lab.edit(widget, n=1)
+    lab.cluster.wait_until(lambda: children(lab) == [f"{name}-0"])
+    assert "ZeroDivisionError" in second.log
+
+
 def test_a_lost_lease_takes_the_objects_along_and_a_regained_one_brings_them_back(lab, replicas):
     widget, only = lab.create({"n": 2}), replicas.start(OPERATOR, *TWO)
     lab.cluster.wait_for(widget, status={"converge": 2})

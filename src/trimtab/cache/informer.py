@@ -148,6 +148,12 @@ class Informer:
                 logger.debug("Can't list %s to catch up. %s", self, error)
                 await asyncio.sleep(growing_delay(attempt, 0.1, _LONGEST_BACKOFF))
                 continue
+            except _OvertakenError:
+                raise
+            except Exception:
+                # Callers run in the background, and would never hear of it. Starting over is safe.
+                logger.exception("Can't catch up with %s; listing again. Please report this.", self)
+                break
             if await self._advances_until(is_there, _MOST_SILENCE):
                 return
             if self._watcher.state is not State.UNLISTED:

@@ -35,7 +35,8 @@ class RollCall:
         if before is None:
             self._called_at = self._agreed_since = began
         await self._leases.show_presence(is_impaired=True)
-        strangers = strangers_in(await self._leases.claims(), self._own)
+        # A replica that is overlooked could still write the old version, so no label is trusted.
+        strangers = strangers_in(await self._leases.claims(unlabelled_too=True), self._own)
         # Once our Lease has expired, standbys stop answering, so their silence proves nothing.
         has_lapsed = before is None or clock() > before + self._leases.presence_duration
         if strangers or has_lapsed:
