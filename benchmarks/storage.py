@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 # The most that etcd takes in one transaction.
 BATCH = 128
+# So many objects stay well below the 4 MB that a reply may have.
+PAGE = 500
 
 
 class Storage:
@@ -20,9 +22,13 @@ class Storage:
 
     def read(self, prefix):
         """The stored bytes of each object, by its key below /registry/."""
-        found = self._call("range", _range(prefix)).get("kvs", [])
-        keys = (b64decode(it["key"]).decode().removeprefix("/registry/") for it in found)
-        return {key: b64decode(it["value"]) for key, it in zip(keys, found, strict=True)}
+        stored, request = {}, _range(prefix) | {"limit": PAGE}
+        while found := self._call("range", request).get("kvs"):
+            for it in found:
+                key = b64decode(it["key"]).decode().removeprefix("/registry/")
+                stored[key] = b64decode(it["value"])
+            request["key"] = _key(f"{key}\0")
+        return stored
 
     def write(self, stored):
         """One at a time, so that each gets a resourceVersion of its own, as through the API."""
