@@ -49,7 +49,9 @@ def test_a_pipe_gets_a_line_for_each_step_of_an_object_that_did_not_exist(shops,
         assert waiting.stdout.readline() == "shop/s: Progressing: starting\n"
         lab.relay.cut_watches()
         lab.open("ok")
-        assert waiting.stdout.read() == "shop/s: Complete: serving\n"
+        # Reports are written on a timer, which may fire just before the pass ends.
+        rest = waiting.stdout.read().removeprefix("shop/s: Progressing: serving\n")
+        assert rest == "shop/s: Complete: serving\n"
     assert waiting.returncode == 0
 
 
