@@ -12,7 +12,7 @@ from typing import Final
 
 from trimtab.app.migration_scope import PODS
 from trimtab.client.api_server import ApiServer
-from trimtab.client.collection import Collection
+from trimtab.client.collection import Collection, Listing
 from trimtab.client.errors import ForbiddenError
 from trimtab.election.leases import Candidate
 from trimtab.election.roll_call import RollCall
@@ -86,8 +86,7 @@ class OtherReplicas:
         pods = Collection(
             server.transport, PODS, server.namespace, labels, fields, is_metadata_only=True
         )
-        pages = pods.pages(max_retries=0)
-        return [decode(it)["metadata"] async for page in pages for it in page.items or ()]
+        return [decode(it)["metadata"] async for it in Listing(pods, max_retries=0)]
 
 
 def other_revisions(own: Json, pods: Iterable[Json]) -> list[str]:

@@ -5,7 +5,6 @@ Each step is safe to repeat, and `storedVersions` is trimmed last, so it may be 
 
 import asyncio
 import base64
-import contextlib
 import hashlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -15,7 +14,7 @@ from typing import Final
 
 from trimtab.client.api import Client, api_server_of
 from trimtab.client.api_server import ApiServer
-from trimtab.client.collection import Collection
+from trimtab.client.collection import Collection, Listing
 from trimtab.client.errors import (
     APIError,
     ConflictError,
@@ -142,12 +141,10 @@ async def has_managers_at_retired_versions(server: ApiServer, crd: Json) -> bool
     served = {f"{group}/{it}" for it in served_versions(crd)}
     resource = Resource(group, storage_version(crd), plural)
     objects = Collection(server.transport, resource, is_metadata_only=True)
-    async with contextlib.aclosing(objects.pages(max_retries=3)) as pages:
-        async for page in pages:
-            for item in page.items or ():
-                entries = decode(item)["metadata"].get("managedFields") or ()
-                if any(it.get("apiVersion") not in served for it in entries):
-                    return True
+    async for raw in Listing(objects, max_retries=3):
+        entries = decode(raw)["metadata"].get("managedFields") or ()
+        if any(it.get("apiVersion") not in served for it in entries):
+            return True
     return False
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from trimtab.kube.schemas import served_versions
 from trimtab.values.json import Json
 
 _VERSION = re.compile(r"v(\d{1,9})(?:(alpha|beta)(\d{1,9}))?")
@@ -44,7 +45,7 @@ def dropped_stored_versions(old: Json, new: Json) -> list[str]:
 def rollback_notes(old: Json, new: Json) -> list[str]:
     """What follows from each step back that the API server allows."""
     was, now, stored = _storage(old), _storage(new), _stored(old)
-    kept, served, notes = _names(new), _served(old), []
+    kept, served, notes = _names(new), served_versions(old), []
     if any(it not in kept for it in stored):
         return []
     for name in served:
@@ -58,7 +59,7 @@ def rollback_notes(old: Json, new: Json) -> list[str]:
             f"the storage version goes back from {was} to {now}. Keep {was} and its converters "
             "until the objects have been migrated back"
         )
-    for name in _served(new):
+    for name in served_versions(new):
         if name not in served and _is_newer(was, name):
             notes.append(
                 f"{name} is not served by the CRD in use. Install this CRD along with this code, "
@@ -76,10 +77,6 @@ def _is_newer(one: str, other: str) -> bool:
 
 def _names(crd: Json) -> list[str]:
     return [it["name"] for it in crd["spec"]["versions"]]
-
-
-def _served(crd: Json) -> list[str]:
-    return [it["name"] for it in crd["spec"]["versions"] if it.get("served")]
 
 
 def _storage(crd: Json) -> str:
