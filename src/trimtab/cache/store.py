@@ -54,6 +54,7 @@ class Entry:
         header = self.header
         header.namespace = compactor.share(header.namespace)
         header.labels = header.labels and compactor.share_labels(header.labels)
+        # Two equal strings become one, which saves the memory of the other.
         if self.watched_version == header.resource_version:
             self.watched_version = header.resource_version
 

@@ -381,6 +381,7 @@ class ObjectWorker(ControlledObject):
             keeper.compact(compactor)
         if memory.reconcilers is not None:
             memory.reconcilers.compact()
+        # Two equal strings become one, which saves the memory of the other.
         if self._handled_version == self.header.resource_version:
             self._handled_version = self.header.resource_version
         # A sample outlives its object, which a Secret's values must not.
